@@ -1,0 +1,49 @@
+"""Rerank places by meaning, distance and rating."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from h2ce.errors import (
+    DeadlineExceededError,
+    H2ceError,
+    InvalidRequestError,
+    ModelError,
+    ServerError,
+    UnavailableError,
+)
+from h2ce.result import Ranking, Result
+
+if TYPE_CHECKING:
+    from h2ce.client import AsyncClient, Client
+    from h2ce.request import Position
+    from h2ce.reranker import Reranker
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "DeadlineExceededError",
+    "H2ceError",
+    "InvalidRequestError",
+    "ModelError",
+    "Position",
+    "Ranking",
+    "Reranker",
+    "Result",
+    "ServerError",
+    "UnavailableError",
+]
+
+# These load on first use: a client has no tokenizer installed, and an engine needs no gRPC.
+_MODULE_OF = {
+    "AsyncClient": "h2ce.client",
+    "Client": "h2ce.client",
+    "Position": "h2ce.request",
+    "Reranker": "h2ce.reranker",
+}
+
+if not TYPE_CHECKING:  # A visible __getattr__ would let a misspelt name pass type checks.
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'h2ce' has no attribute {name!r}")
+        return getattr(import_module(_MODULE_OF[name]), name)

@@ -1,0 +1,3 @@
+from h2ce.cli.app import main
+
+main()

@@ -1,0 +1,28 @@
+"""Array types, and arithmetic on runs of unequal length that lie end to end."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.float32]
+Ints = NDArray[np.signedinteger[Any]]
+Tensors = Mapping[str, NDArray[Any]]
+"""Arrays under their Triton names."""
+
+
+def run_starts(lengths: Ints) -> Ints:
+    """[2, 3, 1] gives [0, 2, 5]."""
+    return np.cumsum(lengths) - lengths
+
+
+def run_offsets(lengths: Ints) -> Ints:
+    """Each element's place in its own run: [2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - np.repeat(run_starts(lengths), lengths)
+
+
+def run_indices(starts: Ints, lengths: Ints) -> Ints:
+    """The indices that runs cover: starts [7, 0] and lengths [2, 3] give [7, 8, 0, 1, 2]."""
+    return np.repeat(starts, lengths) + run_offsets(lengths)

@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from h2ce.limits import MAX_CANDIDATES
+
+
+def synthesize(
+    catalogues: Annotated[
+        list[Path],
+        Argument(exists=True, dir_okay=False, help="Places, as JSON Lines or Overture Parquet."),
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The JSON Lines file to write.")],
+    requests: Annotated[int, Option(min=1, help="How many requests to draw.")] = 2000,
+    candidates: Annotated[int, Option(min=2, max=MAX_CANDIDATES, help="Places in each.")] = 12,
+    seed: int = 0,
+) -> None:
+    """Turn catalogues of places into rule-labelled requests to train on."""
+    from h2ce.progress import console
+    from h2ce.synthesize.run import synthesize
+
+    places = synthesize(catalogues, output, requests, candidates, seed)
+    console.print(
+        f"Wrote {requests:,} rule-labelled requests to {output}, "
+        f"from {places:,} places with a name and a category."
+    )

@@ -1,0 +1,69 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+from h2ce.cli.options import FormatOption, ModelArgument
+from h2ce.train.recipe import FULL_LEARNING_RATE, LORA_LEARNING_RATE, Recipe
+
+
+def _above_zero(value: float | None) -> float | None:
+    if value is not None and not value > 0:
+        raise BadParameter("must be above 0")
+    return value
+
+
+def train(
+    model: ModelArgument,
+    data: Annotated[Path, Argument(exists=True, dir_okay=False, help="Labelled requests.")],
+    output: Annotated[Path, Argument(help="A new folder for the checkpoint.")],
+    format: FormatOption = None,
+    epochs: Annotated[
+        float, Option(callback=_above_zero, help="Passes over the data in stage 1.")
+    ] = Recipe.epochs,
+    pairwise_epochs: Annotated[
+        float, Option(min=0, help="The same in stage 2; 0 makes a model with one stage.")
+    ] = Recipe.pairwise_epochs,
+    batch_size: Annotated[int, Option(min=1, help="Requests in a step.")] = Recipe.batch_size,
+    lora_rank: Annotated[
+        int | None, Option(min=1, help="Train adapters of this rank, not every weight.")
+    ] = None,
+    learning_rate: Annotated[
+        float | None,
+        Option(
+            callback=_above_zero,
+            help="For the encoder.",
+            show_default=f"{FULL_LEARNING_RATE}, or {LORA_LEARNING_RATE} for adapters",
+        ),
+    ] = None,
+    head_learning_rate: Annotated[
+        float, Option(min=0, help="For the numeric MLPs and the fusion.")
+    ] = Recipe.head_learning_rate,
+    dropout: Annotated[float, Option(min=0, max=0.9)] = Recipe.dropout,
+    seed: Annotated[int, Option(min=0)] = Recipe.seed,
+    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
+    save_every: Annotated[float, Option(min=0, help="Seconds between resume points.")] = 300,
+    save_precision: Annotated[
+        Literal["fp32", "fp16"], Option(help="fp16 halves the checkpoint.")
+    ] = "fp32",
+) -> None:
+    """Train both stages on labelled requests. Repeat the command to resume a stopped run."""
+    import torch
+
+    from h2ce.model.checkpoint import load_model
+    from h2ce.progress import console
+    from h2ce.train.run import train
+
+    recipe = Recipe(
+        epochs=epochs,
+        pairwise_epochs=pairwise_epochs,
+        batch_size=batch_size,
+        lora_rank=lora_rank,
+        learning_rate=learning_rate,
+        head_learning_rate=head_learning_rate,
+        dropout=dropout,
+        seed=seed,
+    )
+    dtype = torch.float16 if save_precision == "fp16" else torch.float32
+    train(load_model(model, format), data, output, recipe, device, save_every, dtype)
+    console.print(f"Wrote the checkpoint to {output}.")

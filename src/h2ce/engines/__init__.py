@@ -1,0 +1,1 @@
+"""Engines map packed rows of tokens to logits, and know nothing else."""

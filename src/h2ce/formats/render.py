@@ -1,0 +1,136 @@
+"""Apply a format to a request."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from h2ce.arrays import Floats
+from h2ce.errors import InvalidRequestError
+from h2ce.formats.schema import Format, ListField, NumberField, TextField
+from h2ce.geo import LatLon, checked_point, haversine_km
+from h2ce.request import EncodedRequest
+
+POSITION_MARK = "; Position:"
+DISTANCE_KEY = "distance_km"
+
+_DEGREES = r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
+_WRITTEN_POSITION = re.compile(rf"[(\[]?\s*{_DEGREES}\s*,\s*{_DEGREES}\s*(?:[)\]]\s*)?(?:;|$)")
+_VALUE_TYPES = {TextField: str, ListField: list[str] | str, NumberField: float}
+
+
+class RenderedCandidate(NamedTuple):
+    text: str
+    cuttable: list[tuple[int, int]]
+    """The character spans that hold the caller's text. Labels and bucket words lie outside them."""
+    numbers: list[tuple[float, float]]
+    """For each channel (transformed value, 1), or (0, 0) where the number is missing."""
+
+
+class RenderedRequest(NamedTuple):
+    query: str
+    candidates: list[RenderedCandidate]
+    numbers: Floats
+    """[candidates, channels, 2]"""
+
+
+class Renderer:
+    def __init__(self, format: Format) -> None:
+        self._format = format
+        # Triton has no tensor of width zero, so a format without numbers has one, always missing.
+        self._no_numbers = [(0.0, 0.0)] * max(1, len(format.channels))
+        types: dict[str, Any] = {field.key: _VALUE_TYPES[type(field)] for field in format.fields}
+        if DISTANCE_KEY in types:
+            types |= {"lat": float, "lon": float}
+        self._keys = list(types)
+        record = msgspec.defstruct(
+            "Candidate",
+            [(f"field_{i}", kind | None, None) for i, kind in enumerate(types.values())],
+            rename={f"field_{i}": key for i, key in enumerate(types)},
+        )
+        self._decoder = msgspec.json.Decoder(record | str, strict=False)
+
+    def __call__(self, request: EncodedRequest) -> RenderedRequest:
+        rules = self._format.query
+        query, written = request.query, None
+        if rules.strip_position and POSITION_MARK in query:
+            query, written = query.split(POSITION_MARK, 1)
+
+        # Read on demand: what follows the mark is an error only if some distance depends on it.
+        @cache
+        def origin() -> LatLon | None:
+            return request.position or (None if written is None else _parse_position(written))
+
+        candidates = []
+        for index, encoded in enumerate(request.candidates):
+            try:
+                candidates.append(self._render(self._decoder.decode(encoded), origin))
+            except (InvalidRequestError, msgspec.DecodeError, UnicodeError) as error:
+                raise InvalidRequestError(f"candidate {index}: {error}") from None
+            except RecursionError:
+                raise InvalidRequestError(f"candidate {index}: JSON nests too deeply") from None
+        numbers = np.array([candidate.numbers for candidate in candidates], np.float32)
+        return RenderedRequest(
+            rules.prefix + query[: rules.max_chars],
+            candidates,
+            numbers.reshape(len(candidates), len(self._no_numbers), 2),
+        )
+
+    def _render(self, candidate: Any, origin: Callable[[], LatLon | None]) -> RenderedCandidate:
+        if isinstance(candidate, str):
+            if self._format.string_field is None:
+                return RenderedCandidate(candidate, [(0, len(candidate))], self._no_numbers)
+            return self._render_fields({self._format.string_field: candidate})
+        values = dict(zip(self._keys, msgspec.structs.astuple(candidate), strict=True))
+        if DISTANCE_KEY in values:
+            values[DISTANCE_KEY] = _distance_km(values, origin)
+        return self._render_fields(values)
+
+    def _render_fields(self, values: dict[str, Any]) -> RenderedCandidate:
+        text, separator = "", ""
+        cuttable, numbers = [], []
+        for field in self._format.fields:
+            value = values.get(field.key)
+            if value is None and field.required:
+                raise InvalidRequestError(
+                    f"`{field.key}` is required by the '{self._format.name}' format"
+                )
+            if isinstance(field, NumberField):
+                value = None if value is None else field.checked(value)
+                if field.transform:
+                    numbers.append((0.0, 0.0) if value is None else (field.transform(value), 1.0))
+            own_words = None if value is None else field.text(value)
+            words = own_words or field.missing
+            if words is None:
+                continue
+            text += separator + field.label
+            if own_words and not isinstance(field, NumberField):
+                cuttable.append((len(text), len(text) + len(words)))
+            text += words
+            separator = self._format.separator
+        return RenderedCandidate(text, cuttable, numbers or self._no_numbers)
+
+
+def _distance_km(values: dict[str, Any], origin: Callable[[], LatLon | None]) -> float | None:
+    given: float | None = values[DISTANCE_KEY]
+    if given is not None:
+        return None if -np.inf < given < 0 else given  # Search engines write -1 for unknown.
+    lat, lon = values["lat"], values["lon"]
+    if lat is None and lon is None:
+        return None
+    if lat is None or lon is None:
+        raise InvalidRequestError("`lat` and `lon` must be given together")
+    point, user = checked_point(lat, lon), origin()
+    return None if user is None else haversine_km(user, point)
+
+
+def _parse_position(written: str) -> LatLon:
+    try:
+        if found := _WRITTEN_POSITION.match(written.strip()):
+            return checked_point(float(found[1]), float(found[2]))
+        raise InvalidRequestError(f"write it as '{POSITION_MARK} 48.137, 11.576'")
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"its distance needs the query's position: {error}") from None

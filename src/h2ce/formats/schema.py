@@ -1,0 +1,159 @@
+"""What a format file may say. docs/formats.md describes every key."""
+
+import math
+from bisect import bisect_right
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from h2ce.errors import InvalidRequestError, ModelError
+from h2ce.versioned import read_versioned
+
+FORMAT_VERSION = 1
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+
+FEATURE_BOUND = 8.0
+"""Transformed numbers are clipped to this size, so no input can overflow a 16-bit engine."""
+
+Count = Annotated[int, msgspec.Meta(gt=0)]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A misspelt key is an error, since ignoring it would change scores in silence."""
+
+    def __post_init__(self) -> None:
+        for key in self.__struct_fields__:
+            if isinstance(value := getattr(self, key), float) and not math.isfinite(value):
+                raise ValueError(f"`{key}` must be finite")
+
+
+class Query(_Table, frozen=True):
+    prefix: str = ""
+    max_chars: Count | None = None
+    max_tokens: Count = 64
+    strip_position: bool = False
+
+
+class Bucket(_Table, frozen=True):
+    words: str
+    under: float | None = None
+
+
+class Transform(_Table, frozen=True):
+    """(function(value / unit) - center) / scale"""
+
+    function: Literal["identity", "log1p"]
+    unit: Positive = 1.0
+    center: float = 0.0
+    scale: Positive = 1.0
+
+    def __call__(self, value: float) -> float:
+        value /= self.unit
+        if self.function == "log1p":
+            value = math.copysign(math.log1p(abs(value)), value)
+        return max(-FEATURE_BOUND, min(FEATURE_BOUND, (value - self.center) / self.scale))
+
+
+class _Field(_Table, frozen=True, tag_field="kind"):
+    key: str
+    label: str = ""
+    missing: str | None = None
+    required: bool = False
+
+
+class TextField(_Field, frozen=True, tag="text"):
+    max_chars: Count | None = None
+
+    def text(self, value: str) -> str:
+        return value[: self.max_chars]
+
+
+class ListField(_Field, frozen=True, tag="list"):
+    max_items: Count | None = None
+    join: str = ", "
+    underscores_as_spaces: bool = False
+
+    def text(self, value: list[str] | str) -> str:
+        joined = value if isinstance(value, str) else self.join.join(value[: self.max_items])
+        return joined.replace("_", " ") if self.underscores_as_spaces else joined
+
+
+class NumberField(_Field, frozen=True, tag="number"):
+    buckets: tuple[Bucket, ...] = ()
+    transform: Transform | None = None
+    min: float | None = None
+    max: float | None = None
+    missing_up_to: float | None = None
+    halve_above: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bounds = [bucket.under for bucket in self.buckets[:-1] if bucket.under is not None]
+        if self.buckets and (len(bounds) < len(self.buckets) - 1 or self.buckets[-1].under):
+            raise ValueError("every bucket but the last needs `under`, and the last has none")
+        if any(lower >= upper for lower, upper in pairwise(bounds)):
+            raise ValueError("bucket bounds must rise")
+        if not (self.buckets or self.label or self.transform):
+            raise ValueError("a number needs `buckets`, a `label` or a `transform` to be read")
+
+    def checked(self, value: float) -> float | None:
+        """The value as the model should take it, or None where it stands for a missing one."""
+        if not math.isfinite(value):
+            raise InvalidRequestError(f"`{self.key}` must be finite, not {value}")
+        if self.missing_up_to is not None and value <= self.missing_up_to:
+            return None
+        if self.halve_above is not None and value > self.halve_above:
+            value /= 2
+        if self.min is not None and value < self.min:
+            raise InvalidRequestError(f"`{self.key}` must be at least {self.min:g}, not {value:g}")
+        if self.max is not None and value > self.max:
+            raise InvalidRequestError(f"`{self.key}` must be at most {self.max:g}, not {value:g}")
+        return value
+
+    def text(self, value: float) -> str | None:
+        """The bucket's words; without buckets the digits if there is a label, or else nothing."""
+        if not self.buckets:
+            return f"{value:.15g}" if self.label else None
+        last = len(self.buckets) - 1
+        place = bisect_right(self.buckets, value, hi=last, key=lambda bucket: bucket.under or 0.0)
+        return self.buckets[place].words
+
+
+Field = TextField | ListField | NumberField
+
+
+class Format(_Table, frozen=True):
+    version: int
+    name: str
+    fields: Annotated[tuple[Field, ...], msgspec.Meta(min_length=1)]
+    query: Query = Query()
+    separator: str = "; "
+    string_field: str | None = None
+    max_tokens: Count | None = None
+    cut: Literal["longest_field", "longest_first"] = "longest_field"
+
+    def __post_init__(self) -> None:
+        keys = [field.key for field in self.fields]
+        if repeated := {key for key in keys if keys.count(key) > 1}:
+            raise ValueError(f"field `{repeated.pop()}` is declared twice")
+        if "label" in keys:
+            raise ValueError("`label` is the training target, so it cannot be a field")
+        texts = [field.key for field in self.fields if isinstance(field, TextField)]
+        if self.string_field not in (None, *texts):
+            raise ValueError(f"`string_field` must name a text field, not `{self.string_field}`")
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The keys of the numbers that have an MLP of their own."""
+        return tuple(f.key for f in self.fields if isinstance(f, NumberField) and f.transform)
+
+
+def load_format(name: str | Path) -> Format:
+    """A built-in format by its name, or a user's by the path of its TOML file."""
+    path = BUILT_IN.get(str(name), Path(name))
+    if not path.is_file():
+        raise ModelError(f"format '{name}' is neither a TOML file nor one of {', '.join(BUILT_IN)}")
+    return read_versioned(path, Format, FORMAT_VERSION)

@@ -1,0 +1,154 @@
+"""A model with its format: loaded from a checkpoint or a plain cross-encoder, and saved."""
+
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import torch
+from safetensors.torch import save_file
+
+from h2ce.errors import ModelError
+from h2ce.formats.schema import BUILT_IN, Format, load_format
+from h2ce.model.backbone import read_backbone, read_safetensors, weights_digest
+from h2ce.model.encoder import EncoderShape
+from h2ce.model.hub import Located, locate
+from h2ce.model.lora import merge_adapters
+from h2ce.model.scorer import Scorer, Weights, with_number_channels
+from h2ce.stages.kinds import Stage
+from h2ce.stages.tokenize import RequestTokenizer
+from h2ce.stages.vocabulary import Vocabulary
+from h2ce.versioned import read_versioned, write_versioned
+
+CHECKPOINT_VERSION = 1
+CONFIG_FILE = "checkpoint.json"
+TOKENIZER_FILE = "tokenizer.json"
+IMPLIED_FORMATS = {"amazon/poiss-bge-m3-reranker": "poiss"}
+
+
+class Base(msgspec.Struct, frozen=True):
+    """The cross-encoder that supplies a LoRA checkpoint's frozen weights and its tokenizer."""
+
+    model: str
+    revision: str | None
+    sha256: str
+
+
+class Config(msgspec.Struct, frozen=True):
+    version: int
+    stages: tuple[Stage, ...]
+    encoder: EncoderShape
+    max_tokens: int
+    format: Format
+    base: Base | None = None
+    training: dict[str, object] = {}
+    """A record of how the weights were made. Nothing reads it."""
+
+
+@dataclass(frozen=True)
+class Model:
+    source: Located
+    config: Config
+    tokenizer_file: Path
+    weights: dict[Stage, Weights]
+    """Every tensor of each stage, any adapters still unmerged. Stages share the base's tensors."""
+
+    @cached_property
+    def tokenizer(self) -> RequestTokenizer:
+        vocabulary = Vocabulary(self.tokenizer_file)
+        if vocabulary.size > self.config.encoder.vocabulary:
+            raise ModelError(
+                f"cannot use {self.source.name}: its tokenizer has more ids than its weights"
+            )
+        return RequestTokenizer(self.config.format, vocabulary, self.config.max_tokens)
+
+    def scorer(self, stage: Stage) -> Scorer:
+        channels = len(self.config.format.channels)
+        try:
+            weights = merge_adapters(self.weights[stage])
+            return Scorer.from_weights(self.config.encoder, channels, stage.sides, weights)
+        except (RuntimeError, KeyError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise ModelError(
+                f"{self.source.name}: its weights do not fit its config: {cause}"
+            ) from None
+
+
+def load_model(model: str | Path, format: str | Path | None = None) -> Model:
+    """Load `starter`, a folder or a Hub id. A plain cross-encoder needs its format named."""
+    source = locate(model)
+    wanted = None if format is None else load_format(format)
+    if not (source.folder / CONFIG_FILE).exists():
+        return _load_plain(source, wanted)
+    loaded = _load_checkpoint(source)
+    if wanted not in (None, loaded.config.format):
+        raise ModelError(
+            f"{source.name} carries the '{loaded.config.format.name}' format that it was trained "
+            f"on, which differs from '{format}'; leave the format out"
+        )
+    return loaded
+
+
+def save_checkpoint(
+    folder: Path,
+    config: Config,
+    tokenizer_file: Path,
+    weights: dict[Stage, Weights],
+    dtype: torch.dtype = torch.float32,
+) -> None:
+    """Write the given tensors, which leave out whatever `config.base` supplies."""
+    write_versioned(folder / CONFIG_FILE, config)
+    if config.base is None:
+        shutil.copyfile(tokenizer_file, folder / TOKENIZER_FILE)
+    for stage, tensors in weights.items():
+        path = folder / f"{stage}.safetensors"
+        save_file({name: t.to("cpu", dtype).contiguous() for name, t in tensors.items()}, path)
+        shutil.copymode(folder / CONFIG_FILE, path)  # safetensors ignores the umask.
+
+
+def base_of(model: Model) -> Base | None:
+    """What adapters trained from this model would refer to. A full checkpoint cannot be one."""
+    source = model.source
+    if (source.folder / CONFIG_FILE).exists():
+        return model.config.base
+    return Base(source.name, source.revision, weights_digest(source.folder))
+
+
+def _load_plain(source: Located, format: Format | None) -> Model:
+    backbone = read_backbone(source.folder, source.name)
+    if format is None and source.name in IMPLIED_FORMATS:
+        format = load_format(IMPLIED_FORMATS[source.name])
+    if format is None:
+        raise ModelError(
+            f"{source.name} does not say what text it was trained on, and a guess would give wrong "
+            f"scores; name its format with --format: {', '.join(BUILT_IN)} or a TOML file"
+        )
+    max_tokens = format.max_tokens or backbone.token_limit
+    if max_tokens > backbone.shape.positions:
+        raise ModelError(
+            f"format '{format.name}' needs {max_tokens} tokens, and {source.name} "
+            f"has {backbone.shape.positions} positions"
+        )
+    config = Config(CHECKPOINT_VERSION, (Stage.POINTWISE,), backbone.shape, max_tokens, format)
+    weights = with_number_channels(backbone.weights, len(format.channels))
+    return Model(source, config, source.folder / TOKENIZER_FILE, {Stage.POINTWISE: weights})
+
+
+def _load_checkpoint(source: Located) -> Model:
+    config = read_versioned(source.folder / CONFIG_FILE, Config, CHECKPOINT_VERSION)
+    tokenizer_folder, frozen = source.folder, {}
+    if config.base is not None:
+        try:
+            base = locate(config.base.model, config.base.revision)
+        except ModelError as error:
+            raise ModelError(f"{source.name} holds adapters and needs its base: {error}") from None
+        backbone = read_backbone(base.folder, base.name)
+        if weights_digest(base.folder) != config.base.sha256:
+            raise ModelError(f"{base.name} has changed since {source.name} was trained over it")
+        tokenizer_folder, frozen = base.folder, backbone.weights
+    weights = {
+        stage: frozen | read_safetensors(source.folder / f"{stage}.safetensors")
+        for stage in config.stages
+    }
+    return Model(source, config, tokenizer_folder / TOKENIZER_FILE, weights)

@@ -1,0 +1,74 @@
+"""A BERT-family encoder over flat tokens that returns only each sequence's CLS vector."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from h2ce.model.attention import Attention
+from h2ce.stages.sequences import TOKEN_TYPES
+
+
+@dataclass(frozen=True)
+class EncoderShape:
+    vocabulary: int
+    positions: int
+    width: int
+    layers: int
+    heads: int
+    feed_forward: int
+    norm_epsilon: float
+
+
+class Layer(nn.Module):
+    def __init__(self, shape: EncoderShape) -> None:
+        super().__init__()
+        self.heads = shape.heads
+        self.query = nn.Linear(shape.width, shape.width)
+        self.key = nn.Linear(shape.width, shape.width)
+        self.value = nn.Linear(shape.width, shape.width)
+        self.attention_out = nn.Linear(shape.width, shape.width)
+        self.attention_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
+        self.expand = nn.Linear(shape.width, shape.feed_forward)
+        self.contract = nn.Linear(shape.feed_forward, shape.width)
+        self.output_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
+        self.dropout = nn.Dropout(0.0)
+
+    def forward(self, hidden: Tensor, attention: Attention, cls_only: bool) -> Tensor:
+        by_head = (self.heads, -1)
+        key, value = (
+            self.key(hidden).unflatten(1, by_head),
+            self.value(hidden).unflatten(1, by_head),
+        )
+        if cls_only:
+            hidden = attention.cls_tokens(hidden)
+        attend = attention.from_cls if cls_only else attention.from_all
+        attended = attend(self.query(hidden).unflatten(1, by_head), key, value).flatten(1)
+        hidden = self.attention_norm(hidden + self.dropout(self.attention_out(attended)))
+        update = self.contract(functional.gelu(self.expand(hidden)))
+        output: Tensor = self.output_norm(hidden + self.dropout(update))
+        return output
+
+
+class Encoder(nn.Module):
+    """Positions count from 0 and there are always three token types, whatever the backbone."""
+
+    def __init__(self, shape: EncoderShape) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(shape.vocabulary, shape.width)
+        self.positions = nn.Embedding(shape.positions, shape.width)
+        self.types = nn.Embedding(TOKEN_TYPES, shape.width)
+        self.norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
+        self.dropout = nn.Dropout(0.0)
+        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
+
+    def forward(
+        self, token_ids: Tensor, token_types: Tensor, positions: Tensor, attention: Attention
+    ) -> Tensor:
+        """[tokens] three times over gives [sequences, width]."""
+        embedded = self.tokens(token_ids) + self.types(token_types) + self.positions(positions)
+        hidden: Tensor = self.dropout(self.norm(embedded))
+        for depth, layer in enumerate(self.layers, 1):
+            # Nothing reads the last layer's other tokens, so they need only keys and values.
+            hidden = layer(hidden, attention, cls_only=depth == len(self.layers))
+        return hidden

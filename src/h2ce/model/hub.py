@@ -1,0 +1,53 @@
+"""Find a model's folder, on disk or on the Hugging Face Hub."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from h2ce.errors import ModelError
+
+STARTER = "starter"
+_STARTER_FOLDER = Path(__file__).parents[1] / STARTER
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# Data only: no code and no pickle is ever fetched.
+_FILES = [
+    "config.json",
+    "checkpoint.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model-*-of-*.safetensors",
+    "pointwise.safetensors",
+    "pairwise.safetensors",
+]
+
+
+class Located(NamedTuple):
+    folder: Path
+    name: str
+    """A Hub id or an absolute path, which finds the model again from any directory."""
+    revision: str | None
+
+
+def locate(model: str | Path, revision: str | None = None) -> Located:
+    if model == STARTER:
+        return Located(_STARTER_FOLDER, STARTER, None)
+    if Path(model).is_dir():
+        folder = Path(model).resolve()
+        return Located(folder, str(folder), None)
+    if isinstance(model, Path) or not _HUB_ID.fullmatch(model):
+        raise ModelError(f"model '{model}' is not a folder, a Hub id or '{STARTER}'")
+
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read when the library loads.
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = Path(snapshot_download(model, revision=revision, allow_patterns=_FILES))
+    except Exception as error:  # The Hub's errors and its HTTP library's share no other base.
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelError(
+            f"model '{model}' is not a folder, and fetching it from the Hub failed: {cause}"
+        ) from None
+    return Located(folder, model, folder.name)

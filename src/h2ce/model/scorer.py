@@ -1,0 +1,100 @@
+"""One stage of H2CE: an encoder, an MLP for each number, and their latent fusion to a logit."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from h2ce.model.attention import GridAttention
+from h2ce.model.encoder import Encoder, EncoderShape
+from h2ce.stages.grid import GridBatch
+
+NUMBER_WIDTH = 256
+FEATURES = 2
+"""For each number: its transformed value, and whether it is present."""
+
+Weights = dict[str, Tensor]
+
+
+def _number_mlp(sides: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(sides * FEATURES, NUMBER_WIDTH),
+        nn.GELU(),
+        nn.Linear(NUMBER_WIDTH, NUMBER_WIDTH),
+        nn.GELU(),
+    )
+
+
+class Head(nn.Module):
+    """With no channels this is XLM-R's classification head, or BERT's pooler and classifier."""
+
+    def __init__(self, width: int, channels: int, sides: int) -> None:
+        super().__init__()
+        self.numbers = nn.ModuleList(_number_mlp(sides) for _ in range(channels))
+        self.fuse = nn.Linear(width + channels * NUMBER_WIDTH, width)
+        self.logit = nn.Linear(width, 1)
+
+    def forward(self, cls: Tensor, numbers: Tensor) -> Tensor:
+        latents = [mlp(numbers[:, :, i].flatten(1)) for i, mlp in enumerate(self.numbers)]
+        logits: Tensor = self.logit(torch.tanh(self.fuse(torch.cat([cls, *latents], dim=1))))
+        return logits.squeeze(1)
+
+
+class Scorer(nn.Module):
+    """The pointwise stage if it reads one side, and the pairwise stage if it reads two."""
+
+    def __init__(self, shape: EncoderShape, channels: int, sides: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(shape)
+        self.head = Head(shape.width, channels, sides)
+
+    @classmethod
+    def from_weights(
+        cls, shape: EncoderShape, channels: int, sides: int, weights: Mapping[str, Tensor]
+    ) -> Self:
+        """Use the tensors in place, without a copy or a random initialisation."""
+        with torch.device("meta"):
+            scorer = cls(shape, channels, sides)
+        scorer.load_state_dict(weights, assign=True)
+        return scorer.eval()
+
+    def forward(
+        self,
+        token_ids: Tensor,
+        token_types: Tensor,
+        positions: Tensor,
+        grid: Tensor,
+        visible: Tensor,
+        cells: Tensor,
+        numbers: Tensor,
+    ) -> Tensor:
+        """The fields of a `GridBatch` give one logit for each sequence."""
+        cls = self.encoder(token_ids, token_types, positions, GridAttention(grid, visible, cells))
+        logits: Tensor = self.head(cls, numbers)
+        return logits
+
+    def score(self, batch: GridBatch) -> Tensor:
+        device = self.head.logit.weight.device
+        logits: Tensor = self(*(torch.from_numpy(a).to(device) for a in batch))
+        return logits
+
+
+def with_number_channels(plain: Weights, channels: int) -> Weights:
+    """Add untrained MLPs behind zero fusion weights, so every score stays as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        mlps = nn.ModuleList(_number_mlp(sides=1) for _ in range(channels))
+    widened = nn.functional.pad(plain["head.fuse.weight"], (0, channels * NUMBER_WIDTH))
+    return plain | mlps.state_dict(prefix="head.numbers.") | {"head.fuse.weight": widened}
+
+
+def with_second_side(pointwise: Weights) -> Weights:
+    """Start a pairwise stage from a pointwise one: B's numbers enter behind zero weights."""
+    first_layers = {
+        name: nn.functional.pad(weight, (0, FEATURES))
+        for name, weight in pointwise.items()
+        if name.startswith("head.numbers.") and name.endswith(".0.weight")
+    }
+    b_typed_as_a = pointwise["encoder.types.weight"][[0, 1, 1]]
+    return pointwise | first_layers | {"encoder.types.weight": b_typed_as_a}

@@ -1,0 +1,162 @@
+"""A request as callers write it, and as the tensors that the ensemble takes."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from h2ce.arrays import Tensors
+from h2ce.errors import InvalidRequestError
+from h2ce.geo import checked_point
+from h2ce.limits import (
+    DEFAULT_TOP_K,
+    MAX_CANDIDATES,
+    MAX_REQUEST_BYTES,
+    MAX_TEXT_BYTES,
+    MAX_TOP_K,
+)
+
+
+class Position(msgspec.Struct, frozen=True):
+    """Where the user is, in degrees."""
+
+    lat: float
+    lon: float
+
+
+Candidate = str | Mapping[str, Any]
+PositionLike = Position | Mapping[str, float] | Sequence[float]
+
+
+class EncodedRequest(NamedTuple):
+    """A request within the limits, its candidates still as JSON. Every path scores one of these."""
+
+    query: str
+    candidates: Sequence[bytes]
+    position: tuple[float, float] | None
+    top_k: int
+    half_matrix: bool
+
+    @classmethod
+    def from_arguments(
+        cls,
+        query: str,
+        candidates: Sequence[Candidate],
+        position: PositionLike | None = None,
+        top_k: int | None = None,
+        half_matrix: bool = False,
+    ) -> Self:
+        if not isinstance(query, str):
+            raise InvalidRequestError(f"query must be a string, not {type(query).__name__}")
+        if not isinstance(candidates, Sequence) or isinstance(candidates, str | bytes):
+            raise InvalidRequestError(f"candidates must be a list, not {type(candidates).__name__}")
+        _check_count(len(candidates))
+        try:
+            top_k = DEFAULT_TOP_K if top_k is None else operator.index(top_k)
+        except TypeError:
+            raise InvalidRequestError(f"top_k must be a whole number, not {top_k!r}") from None
+        return cls._checked(
+            query.encode(errors="surrogatepass"),
+            [_encode_candidate(index, candidate) for index, candidate in enumerate(candidates)],
+            None if position is None else _lat_lon(position),
+            top_k,
+            bool(half_matrix),
+        )
+
+    @classmethod
+    def from_tensors(cls, tensors: Tensors) -> Self:
+        _check_count(len(tensors["CANDIDATES"]))
+        return cls._checked(
+            tensors["QUERY"][0],
+            tensors["CANDIDATES"].tolist(),
+            tuple(tensors["POSITION"].tolist()) if "POSITION" in tensors else None,
+            int(tensors["TOP_K"][0]) if "TOP_K" in tensors else DEFAULT_TOP_K,
+            "HALF_MATRIX" in tensors and bool(tensors["HALF_MATRIX"][0]),
+        )
+
+    def to_tensors(self) -> Tensors:
+        # Object arrays, because NumPy's own bytes type drops trailing NULs.
+        tensors = {
+            "QUERY": np.array([self.query.encode()], object),
+            "CANDIDATES": np.array(self.candidates, object),
+            "TOP_K": np.array([self.top_k], np.int32),
+            "HALF_MATRIX": np.array([self.half_matrix]),
+        }
+        if self.position is not None:
+            tensors["POSITION"] = np.array(self.position, np.float64)
+        return tensors
+
+    @classmethod
+    def _checked(
+        cls,
+        query: bytes,
+        candidates: Sequence[bytes],
+        position: tuple[float, float] | None,
+        top_k: int,
+        half_matrix: bool,
+    ) -> Self:
+        if not 0 <= top_k <= MAX_TOP_K:
+            raise InvalidRequestError(f"top_k must be from 0 to {MAX_TOP_K}, not {top_k}")
+        _check_size("query", len(query), MAX_TEXT_BYTES)
+        for index, candidate in enumerate(candidates):
+            _check_size(f"candidate {index}", len(candidate), MAX_TEXT_BYTES)
+        _check_size("the candidate list", sum(map(len, candidates)), MAX_REQUEST_BYTES)
+        try:
+            point = position and checked_point(*position)
+            return cls(query.decode(), candidates, point, top_k, half_matrix)
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"position: {error}") from None
+        except UnicodeDecodeError as error:
+            raise InvalidRequestError(f"query is not valid UTF-8 at byte {error.start}") from None
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_CANDIDATES:
+        raise InvalidRequestError(f"{count:,} candidates are past the limit of {MAX_CANDIDATES:,}")
+
+
+def _check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InvalidRequestError(f"{what} has {size:,} bytes, past the limit of {limit:,}")
+
+
+def _lat_lon(position: PositionLike) -> tuple[float, float]:
+    try:
+        if isinstance(position, Position):
+            return float(position.lat), float(position.lon)
+        if isinstance(position, Mapping):
+            return float(position["lat"]), float(position["lon"])
+        lat, lon = position
+        return float(lat), float(lon)
+    except (KeyError, TypeError, ValueError):
+        raise InvalidRequestError("position must hold two numbers, `lat` and `lon`") from None
+
+
+def _as_builtin(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_as_builtin)
+
+
+def _encode_candidate(index: int, candidate: Candidate) -> bytes:
+    if not isinstance(candidate, str | Mapping):
+        kind = type(candidate).__name__
+        raise InvalidRequestError(f"candidate {index}: expected an object or a string, got {kind}")
+    try:
+        encoded = _encoder.encode(candidate)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"candidate {index}: {error}") from None
+    # NaN and infinity are written as null, which would pass for a missing number.
+    if b"null" in encoded and isinstance(candidate, Mapping):
+        for key, value in candidate.items():
+            if isinstance(value, float | np.floating) and not math.isfinite(value):
+                raise InvalidRequestError(f"candidate {index}: `{key}` must be finite, not {value}")
+    return encoded

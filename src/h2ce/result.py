@@ -1,0 +1,65 @@
+"""What `rerank` returns, from a server or in process."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, overload
+
+from h2ce.arrays import Tensors
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    index: int
+    """The candidate's place in the request."""
+    id: Any
+    """The candidate's own `id`, or None."""
+    score: float
+    """In (0, 1] and strictly falling, so sorting by it gives the ranking back."""
+    pointwise: float
+    """The stage-1 logit."""
+    copeland: float | None
+    """Net wins over the rest of the top K, or None if stage 2 did not see the candidate."""
+    truncated: bool
+    """Whether the token limit cut the candidate or the query."""
+
+
+@dataclass(frozen=True)
+class Ranking(Sequence[Result]):
+    """One result for each candidate, best first."""
+
+    results: tuple[Result, ...]
+    preferences: tuple[tuple[float, ...], ...]
+    """`[i][j]` is stage 2's probability that result i belongs before result j."""
+
+    @classmethod
+    def from_tensors(cls, tensors: Tensors, candidates: Sequence[object]) -> Self:
+        order, copeland = tensors["ORDER"].tolist(), tensors["COPELAND"].tolist()
+        ids = [each.get("id") if isinstance(each, Mapping) else None for each in candidates]
+        results = map(
+            Result,
+            order,
+            [ids[index] for index in order],
+            tensors["SCORE"].tolist(),
+            tensors["POINTWISE"].tolist(),
+            copeland + [None] * (len(order) - len(copeland)),
+            tensors["TRUNCATED"].tolist(),
+        )
+        return cls(tuple(results), tuple(map(tuple, tensors["PREFERENCES"].tolist())))
+
+    @property
+    def order(self) -> list[int]:
+        """Indices into the request's candidates, best first."""
+        return [result.index for result in self.results]
+
+    @overload
+    def __getitem__(self, rank: int) -> Result: ...
+    @overload
+    def __getitem__(self, rank: slice) -> Sequence[Result]: ...
+    def __getitem__(self, rank: int | slice) -> Result | Sequence[Result]:
+        return self.results[rank]
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)

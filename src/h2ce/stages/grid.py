@@ -1,0 +1,40 @@
+"""Sequences as a CPU graph takes them: flat tokens, with a padded view for attention."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from h2ce.arrays import Floats, Ints, run_offsets, run_starts
+from h2ce.stages.sequences import Sequences
+
+
+class GridBatch(NamedTuple):
+    token_ids: Ints
+    """[tokens]"""
+    token_types: Ints
+    """[tokens]"""
+    positions: Ints
+    """[tokens]"""
+    grid: Ints
+    """[sequences, longest]: indices into the tokens. Padding repeats its sequence's last token."""
+    visible: Floats
+    """[sequences, longest]: 1 for a token and 0 for padding"""
+    cells: Ints
+    """[tokens]: indices into the flattened grid"""
+    numbers: Floats
+    """[sequences, sides, channels, 2]"""
+
+    @classmethod
+    def of(cls, sequences: Sequences) -> Self:
+        lengths = sequences.lengths[:, None]
+        columns = np.arange(lengths.max())
+        visible = columns < lengths
+        return cls(
+            token_ids=sequences.token_ids.astype(np.int64),
+            token_types=sequences.token_types.astype(np.int64),
+            positions=run_offsets(sequences.lengths),
+            grid=run_starts(sequences.lengths)[:, None] + np.minimum(columns, lengths - 1),
+            visible=visible.astype(np.float32),
+            cells=np.flatnonzero(visible),
+            numbers=sequences.numbers,
+        )

@@ -1,0 +1,104 @@
+"""Packed rows: the one seam between the stages and the engines.
+
+Several sequences share a row of fixed width, so only the number of rows varies. That lets Triton
+merge the rows of different requests into one batch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from h2ce.arrays import Floats, Ints, run_indices, run_offsets
+from h2ce.stages.sequences import Sequences
+
+
+class RowShape(NamedTuple):
+    width: int
+    slots: int
+    """The most sequences in a row."""
+    sides: int
+    channels: int
+
+
+class Rows(NamedTuple):
+    """An engine's input. It answers with one logit for each slot, as [rows, slots]."""
+
+    token_ids: Ints
+    """[rows, width]"""
+    token_types: Ints
+    """[rows, width]"""
+    positions: Ints
+    """[rows, width], from 0 in each sequence"""
+    segments: Ints
+    """[rows, width]: 1 + the token's slot, or 0 for padding. Tokens attend within a segment."""
+    cls_offsets: Ints
+    """[rows, slots]"""
+    numbers: Floats
+    """[rows, slots, sides, channels, 2]"""
+
+
+def pack(sequences: Sequences, shape: RowShape) -> tuple[Rows, Ints]:
+    """Return the rows, and where each sequence's logit will lie in the flattened answer.
+
+    No sequences give one row of padding, because Triton refuses a batch of no rows.
+    """
+    row, slot, offset = _first_fit(sequences.lengths, shape)
+    count = int(row.max(initial=0)) + 1
+    cells = run_indices(row * shape.width + offset, sequences.lengths)
+
+    def spread(values: Ints) -> Ints:
+        grid = np.zeros(count * shape.width, np.int32)
+        grid[cells] = values
+        return grid.reshape(count, shape.width)
+
+    cls_offsets = np.zeros((count, shape.slots), np.int32)
+    cls_offsets[row, slot] = offset
+    numbers = np.zeros((count, shape.slots, shape.sides, shape.channels, 2), np.float32)
+    numbers[row, slot] = sequences.numbers
+    rows = Rows(
+        token_ids=spread(sequences.token_ids),
+        token_types=spread(sequences.token_types),
+        positions=spread(run_offsets(sequences.lengths)),
+        segments=spread(np.repeat(slot + 1, sequences.lengths)),
+        cls_offsets=cls_offsets,
+        numbers=numbers,
+    )
+    return rows, row * shape.slots + slot
+
+
+def unpack(rows: Rows) -> tuple[Sequences, Ints]:
+    """The inverse of `pack`, with the sequences in the order of their slots."""
+    slots = rows.cls_offsets.shape[1]
+    if rows.segments.min() < 0 or rows.segments.max() > slots:
+        raise ValueError("a segment names a slot outside its row")
+    row, column = np.nonzero(rows.segments)
+    slot_of_token = row * slots + rows.segments[row, column] - 1
+    by_slot = np.argsort(slot_of_token, kind="stable")
+    row, column = row[by_slot], column[by_slot]
+    used, lengths = np.unique(slot_of_token, return_counts=True)
+    numbers = rows.numbers[used // slots, used % slots]
+    return (
+        Sequences(rows.token_ids[row, column], rows.token_types[row, column], lengths, numbers),
+        used,
+    )
+
+
+def _first_fit(lengths: Ints, shape: RowShape) -> Ints:
+    """The (row, slot, offset) of each sequence, as [3, sequences]. The longest goes first."""
+    if lengths.max(initial=0) > shape.width:
+        raise ValueError(f"a sequence of {lengths.max()} tokens is wider than a row")
+    places = np.empty((3, len(lengths)), np.int32)
+    shortest = int(lengths.min(initial=shape.width))
+    open_rows: dict[int, tuple[int, int]] = {}  # row: (next slot, next offset)
+    count = 0
+    for index in np.argsort(-lengths, kind="stable").tolist():
+        length = int(lengths[index])
+        last_start = shape.width - length
+        row = next((row for row, (_, end) in open_rows.items() if end <= last_start), count)
+        count = max(count, row + 1)
+        slot, offset = open_rows.get(row, (0, 0))
+        places[:, index] = row, slot, offset
+        open_rows[row] = slot + 1, offset + length
+        if slot + 1 == shape.slots or offset + length + shortest > shape.width:
+            del open_rows[row]
+    return places

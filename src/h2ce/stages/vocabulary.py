@@ -1,0 +1,68 @@
+"""A model's tokenizer, set up so that whatever a user types stays text."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Encoding, Tokenizer
+
+from h2ce.errors import ModelError
+from h2ce.stages.sequences import Template
+
+_TEXTS_AT_ONCE = 128  # An encoding takes some 100 bytes a token, and a text may be long.
+
+
+class Vocabulary:
+    def __init__(self, path: Path) -> None:
+        try:
+            spec = json.loads(path.read_bytes())
+            special = [token["content"] for token in spec["added_tokens"] if token["special"]]
+            _hide_from_unigram(spec, special)
+            self._tokenizer = Tokenizer.from_str(json.dumps(spec))
+        except Exception as error:  # tokenizers raises plain Exception.
+            raise ModelError(f"{path} is not a usable tokenizer: {error}") from None
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = True
+        self.size: int = self._tokenizer.get_vocab_size()
+        self.template = self._read_template(path)
+
+        borders = {token for part in self.template for token in part}
+        if any(borders.intersection(typed.ids) for typed in self.encode(special)):
+            raise ModelError(f"{path} turns typed text into special tokens, which is not supported")
+
+    def encode(self, texts: Sequence[str]) -> Iterator[Encoding]:
+        """Tokenize each text whole, adding no special tokens."""
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            batch = texts[start : start + _TEXTS_AT_ONCE]
+            yield from self._tokenizer.encode_batch(batch, add_special_tokens=False)
+
+    def _read_template(self, path: Path) -> Template:
+        probe = self._tokenizer.encode("a", "b")
+        gaps: tuple[list[int], ...] = ([], [], [])
+        gap = 0
+        for token, text in zip(probe.ids, probe.sequence_ids, strict=True):
+            if text is None:
+                gaps[gap].append(token)
+            else:
+                gap = text + 1
+        if not all(gaps):
+            raise ModelError(f"{path} does not put special tokens around a pair of texts")
+        return Template(*map(tuple, gaps))
+
+
+def _hide_from_unigram(spec: dict[str, Any], special: list[str]) -> None:
+    """Keep the special tokens' ids, under names that no text can match.
+
+    A Unigram vocabulary such as XLM-R's lists `</s>` among its ordinary pieces, so it would match
+    one that is typed, or normalised from a look-alike. A plain space never reaches the model.
+    """
+    if "unk_id" not in spec["model"]:
+        return
+    for piece in spec["model"]["vocab"]:
+        if piece[0] in special:
+            piece[0] += " "
+    for token in spec["added_tokens"]:
+        if token["special"]:
+            token["content"] += " "

@@ -1,0 +1,1 @@
+"""Rule-labelled training requests from a catalogue of places."""

@@ -1,0 +1,35 @@
+"""Write a file of rule-labelled requests."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+
+import msgspec
+
+from h2ce.errors import InvalidRequestError
+from h2ce.synthesize.catalogue import read_catalogue
+from h2ce.synthesize.generator import RequestGenerator
+
+
+def synthesize(
+    catalogues: Sequence[Path], output: Path, requests: int, candidates: int, seed: int
+) -> int:
+    """Return how many places the requests were drawn from."""
+    if output.exists():
+        raise InvalidRequestError(f"{output} already exists; name a new file")
+    random = Random(seed)
+    generators, sizes = [], []
+    for path in catalogues:
+        places = read_catalogue(path)
+        try:
+            generators.append(RequestGenerator(places, random))
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"{path}: {error}") from None
+        sizes.append(len(places))
+    drawn = [
+        {"id": f"rule-{number}"} | generator.request(candidates)
+        for number, generator in enumerate(random.choices(generators, sizes, k=requests))
+    ]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_bytes(msgspec.json.Encoder().encode_lines(drawn))
+    return sum(sizes)

@@ -1,0 +1,58 @@
+"""A stage made ready to train: which tensors learn, and their names in a checkpoint."""
+
+import torch
+from torch import nn
+
+from h2ce.errors import ModelError
+from h2ce.model.checkpoint import Config
+from h2ce.model.lora import adapter_rank, merge_adapters, without_adapters
+from h2ce.model.scorer import Scorer, Weights
+from h2ce.stages.kinds import Stage
+from h2ce.train.recipe import Recipe
+
+_ADAPTED_LAYERS = ["query", "key", "value", "attention_out", "expand", "contract"]
+
+
+class Trainable:
+    def __init__(
+        self, config: Config, stage: Stage, start: Weights, recipe: Recipe, device: torch.device
+    ) -> None:
+        rank = recipe.lora_rank
+        if rank and adapter_rank(start) not in (None, rank):
+            raise ModelError(
+                f"the model has adapters of rank {adapter_rank(start)}, and training continues "
+                "them: give that as --lora-rank, or leave it out to train every weight"
+            )
+        weights = without_adapters(start) if rank else merge_adapters(start)
+        self.scorer = Scorer.from_weights(
+            config.encoder, len(config.format.channels), stage.sides, weights
+        )
+        if rank:
+            torch.manual_seed(recipe.seed)
+            _add_adapters(self.scorer, rank)
+        self.scorer.to(device)
+        for module in self.scorer.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = recipe.dropout
+
+        self.parameters = {
+            name.removesuffix(".default.weight"): parameter  # peft's name for a sole adapter
+            for name, parameter in self.scorer.named_parameters()
+            if parameter.requires_grad
+        }
+        given = start if rank else weights
+        for name, parameter in self.parameters.items():
+            # A copy, since the given tensors may be another stage's too.
+            parameter.data = given.get(name, parameter.data).to(device, copy=True)
+
+    def learned(self) -> Weights:
+        return {name: parameter.detach().cpu() for name, parameter in self.parameters.items()}
+
+
+def _add_adapters(scorer: Scorer, rank: int) -> None:
+    from peft import LoraConfig, inject_adapter_in_model
+
+    # Alpha equals the rank, so that merging needs no scale.
+    lora = LoraConfig(r=rank, lora_alpha=rank, target_modules=_ADAPTED_LAYERS)
+    inject_adapter_in_model(lora, scorer.encoder)
+    scorer.encoder.types.requires_grad_()

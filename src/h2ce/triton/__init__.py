@@ -1,0 +1,1 @@
+"""The Triton ensemble: its configs, its Python steps and the embedded server."""

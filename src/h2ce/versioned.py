@@ -1,0 +1,30 @@
+"""Files that outlive a release. Each states its version, which is checked before all else."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from h2ce.errors import ModelError
+
+Document = TypeVar("Document", bound=msgspec.Struct)
+
+
+def read_versioned(path: Path, kind: type[Document], version: int) -> Document:
+    """Read a TOML or JSON file, so that one from a later release says so and is not misread."""
+    decode = msgspec.toml.decode if path.suffix == ".toml" else msgspec.json.decode
+    try:
+        content = decode(path.read_text(encoding="utf-8-sig"))
+        stated = content.get("version") if isinstance(content, dict) else None
+        if isinstance(stated, int) and stated != version:
+            raise ModelError(
+                f"{path} has version {stated} and this h2ce reads version {version}; "
+                "if a later release wrote it, upgrade h2ce"
+            )
+        return msgspec.convert(content, kind)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise ModelError(f"{path}: {error}") from None
+
+
+def write_versioned(path: Path, document: msgspec.Struct) -> None:
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
