@@ -1,7 +1,7 @@
-"""Array types, and arithmetic on runs of unequal length that lie end to end."""
+"""Array types, their names as tensors, and runs of unequal length that lie end to end."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.signedinteger[Any]]
 Tensors = Mapping[str, NDArray[Any]]
 """Arrays under their Triton names."""
+Record = TypeVar("Record", bound=NamedTuple)
 
 
 def run_starts(lengths: Ints) -> Ints:
@@ -26,3 +27,12 @@ def run_offsets(lengths: Ints) -> Ints:
 def run_indices(starts: Ints, lengths: Ints) -> Ints:
     """The indices that runs cover: starts [7, 0] and lengths [2, 3] give [7, 8, 0, 1, 2]."""
     return np.repeat(starts, lengths) + run_offsets(lengths)
+
+
+def as_tensors(record: NamedTuple, prefix: str = "") -> Tensors:
+    """A tensor's name is its field's, in capitals."""
+    return {prefix + field.upper(): array for field, array in record._asdict().items()}
+
+
+def from_tensors(kind: type[Record], tensors: Tensors, prefix: str = "") -> Record:
+    return kind._make(tensors[prefix + field.upper()] for field in kind._fields)

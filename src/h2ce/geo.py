@@ -1,12 +1,57 @@
 """Points on the Earth and the distances between them."""
 
 import math
+import re
+from dataclasses import dataclass
+from functools import cached_property
 
 from h2ce.errors import InvalidRequestError
 
 MEAN_EARTH_RADIUS_KM = 6371.0
+POSITION_MARK = "; Position:"
 
 LatLon = tuple[float, float]
+
+_DEGREES = r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
+_WRITTEN_POSITION = re.compile(rf"[(\[]?\s*{_DEGREES}\s*,\s*{_DEGREES}\s*(?:[)\]]\s*)?(?:;|$)")
+
+
+def split_position(query: str) -> tuple[str, str | None]:
+    """The query before the position mark, and what is written after it."""
+    words, mark, written = query.partition(POSITION_MARK)
+    return words, written.strip() if mark else None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the user is. An explicit position wins over one written in the query."""
+
+    explicit: LatLon | None
+    written: str | None
+
+    def distance_km(
+        self, given: float | None, lat: float | None, lon: float | None
+    ) -> float | None:
+        if given is not None:
+            return None if -math.inf < given < 0 else given  # Search engines write -1 for unknown.
+        if lat is None and lon is None:
+            return None
+        if lat is None or lon is None:
+            raise InvalidRequestError("`lat` and `lon` must be given together")
+        place = checked_point(lat, lon)
+        return None if self._point is None else haversine_km(self._point, place)
+
+    @cached_property
+    def _point(self) -> LatLon | None:
+        """Read on demand, so that what follows the mark is an error only if a distance needs it."""
+        if self.explicit is not None or not self.written:
+            return self.explicit
+        try:
+            if found := _WRITTEN_POSITION.match(self.written):
+                return checked_point(float(found[1]), float(found[2]))
+            raise InvalidRequestError(f"write it as '{POSITION_MARK} 48.137, 11.576'")
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"its distance needs the query's position: {error}") from None
 
 
 def checked_point(lat: float, lon: float) -> LatLon:

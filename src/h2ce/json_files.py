@@ -30,14 +30,16 @@ class Request(msgspec.Struct):
 
 def read_records(path: Path, kind: type[Record]) -> Iterator[tuple[str, Record]]:
     """Yield each record after its place in the file, which later errors should quote."""
-    for where, value in _read_values(path):
-        try:
-            yield where, msgspec.convert(value, kind, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise InvalidRequestError(f"{where}: {error}") from None
+    for where, record in scan_records(path, kind):
+        if isinstance(record, InvalidRequestError):
+            raise InvalidRequestError(f"{where}: {record}")
+        yield where, record
 
 
-def _read_values(path: Path) -> Iterator[tuple[str, Any]]:
+def scan_records(
+    path: Path, kind: type[Record]
+) -> Iterator[tuple[str, Record | InvalidRequestError]]:
+    """As `read_records`, but a bad record is yielded as its error and the rest still follow."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -49,12 +51,20 @@ def _read_values(path: Path) -> Iterator[tuple[str, Any]]:
         start = found.start()
         try:
             value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            where = f"{path}, line {error.lineno}, column {error.colno}"
-            raise InvalidRequestError(f"{where}: not valid JSON: {error.msg}") from None
         except (RecursionError, ValueError) as error:
-            raise InvalidRequestError(f"{path}, line {line}: not valid JSON: {error}") from None
+            yield f"{path}, line {line}", InvalidRequestError(f"not valid JSON: {error}")
+            # In JSON Lines and in indented JSON alike, the next record opens a line.
+            end = len(text) if (following := text.find("\n{", start)) < 0 else following
+            continue
         if isinstance(value, list):
-            yield from ((f"{path}, item {place}", item) for place, item in enumerate(value, 1))
+            for place, item in enumerate(value, 1):
+                yield f"{path}, item {place}", _convert(item, kind)
         else:
-            yield f"{path}, line {line}", value
+            yield f"{path}, line {line}", _convert(value, kind)
+
+
+def _convert(value: object, kind: type[Record]) -> Record | InvalidRequestError:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        return InvalidRequestError(str(error))

@@ -1,17 +1,21 @@
 """The entry point."""
 
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
+from h2ce.cli.export import export
+from h2ce.cli.rerank import rerank
+from h2ce.cli.serve import serve
 from h2ce.cli.synthesize import synthesize
 from h2ce.cli.train import train
 from h2ce.errors import H2ceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (synthesize, train):
+for command in (export, serve, rerank, train, synthesize):
     app.command()(command)
 
 _EXTRA_WITH_MODULE = {
@@ -43,6 +47,10 @@ def _options(
 
 
 def main() -> None:
+    # SIGTERM unwinds as Ctrl-C does, so that drafts are deleted and the server is stopped.
+    # A shell starts background jobs with SIGINT ignored, which Python would otherwise keep.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         app()
     except (H2ceError, OSError) as error:

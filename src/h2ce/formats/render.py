@@ -1,8 +1,5 @@
 """Apply a format to a request."""
 
-import re
-from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,14 +8,11 @@ import numpy as np
 from h2ce.arrays import Floats
 from h2ce.errors import InvalidRequestError
 from h2ce.formats.schema import Format, ListField, NumberField, TextField
-from h2ce.geo import LatLon, checked_point, haversine_km
+from h2ce.geo import Origin, split_position
 from h2ce.request import EncodedRequest
 
-POSITION_MARK = "; Position:"
 DISTANCE_KEY = "distance_km"
 
-_DEGREES = r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
-_WRITTEN_POSITION = re.compile(rf"[(\[]?\s*{_DEGREES}\s*,\s*{_DEGREES}\s*(?:[)\]]\s*)?(?:;|$)")
 _VALUE_TYPES = {TextField: str, ListField: list[str] | str, NumberField: float}
 
 
@@ -55,15 +49,10 @@ class Renderer:
 
     def __call__(self, request: EncodedRequest) -> RenderedRequest:
         rules = self._format.query
-        query, written = request.query, None
-        if rules.strip_position and POSITION_MARK in query:
-            query, written = query.split(POSITION_MARK, 1)
-
-        # Read on demand: what follows the mark is an error only if some distance depends on it.
-        @cache
-        def origin() -> LatLon | None:
-            return request.position or (None if written is None else _parse_position(written))
-
+        query, written = (
+            split_position(request.query) if rules.strip_position else (request.query, None)
+        )
+        origin = Origin(request.position, written)
         candidates = []
         for index, encoded in enumerate(request.candidates):
             try:
@@ -79,14 +68,16 @@ class Renderer:
             numbers.reshape(len(candidates), len(self._no_numbers), 2),
         )
 
-    def _render(self, candidate: Any, origin: Callable[[], LatLon | None]) -> RenderedCandidate:
+    def _render(self, candidate: Any, origin: Origin) -> RenderedCandidate:
         if isinstance(candidate, str):
             if self._format.string_field is None:
                 return RenderedCandidate(candidate, [(0, len(candidate))], self._no_numbers)
             return self._render_fields({self._format.string_field: candidate})
         values = dict(zip(self._keys, msgspec.structs.astuple(candidate), strict=True))
         if DISTANCE_KEY in values:
-            values[DISTANCE_KEY] = _distance_km(values, origin)
+            values[DISTANCE_KEY] = origin.distance_km(
+                values[DISTANCE_KEY], values["lat"], values["lon"]
+            )
         return self._render_fields(values)
 
     def _render_fields(self, values: dict[str, Any]) -> RenderedCandidate:
@@ -112,25 +103,3 @@ class Renderer:
             text += words
             separator = self._format.separator
         return RenderedCandidate(text, cuttable, numbers or self._no_numbers)
-
-
-def _distance_km(values: dict[str, Any], origin: Callable[[], LatLon | None]) -> float | None:
-    given: float | None = values[DISTANCE_KEY]
-    if given is not None:
-        return None if -np.inf < given < 0 else given  # Search engines write -1 for unknown.
-    lat, lon = values["lat"], values["lon"]
-    if lat is None and lon is None:
-        return None
-    if lat is None or lon is None:
-        raise InvalidRequestError("`lat` and `lon` must be given together")
-    point, user = checked_point(lat, lon), origin()
-    return None if user is None else haversine_km(user, point)
-
-
-def _parse_position(written: str) -> LatLon:
-    try:
-        if found := _WRITTEN_POSITION.match(written.strip()):
-            return checked_point(float(found[1]), float(found[2]))
-        raise InvalidRequestError(f"write it as '{POSITION_MARK} 48.137, 11.576'")
-    except InvalidRequestError as error:
-        raise InvalidRequestError(f"its distance needs the query's position: {error}") from None

@@ -9,13 +9,11 @@ from typing import Annotated, Literal
 import msgspec
 
 from h2ce.errors import InvalidRequestError, ModelError
+from h2ce.limits import FEATURE_BOUND
 from h2ce.versioned import read_versioned
 
 FORMAT_VERSION = 1
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
-
-FEATURE_BOUND = 8.0
-"""Transformed numbers are clipped to this size, so no input can overflow a 16-bit engine."""
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]

@@ -16,7 +16,7 @@ from h2ce.model.encoder import EncoderShape
 from h2ce.model.hub import Located, locate
 from h2ce.model.lora import merge_adapters
 from h2ce.model.scorer import Scorer, Weights, with_number_channels
-from h2ce.stages.kinds import Stage
+from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.tokenize import RequestTokenizer
 from h2ce.stages.vocabulary import Vocabulary
 from h2ce.versioned import read_versioned, write_versioned
@@ -62,6 +62,13 @@ class Model:
                 f"cannot use {self.source.name}: its tokenizer has more ids than its weights"
             )
         return RequestTokenizer(self.config.format, vocabulary, self.config.max_tokens)
+
+    @property
+    def layout(self) -> Layout:
+        config = self.config
+        return Layout(
+            config.stages, self.tokenizer.template, config.max_tokens, len(config.format.channels)
+        )
 
     def scorer(self, stage: Stage) -> Scorer:
         channels = len(self.config.format.channels)

@@ -63,7 +63,7 @@ def pack(sequences: Sequences, shape: RowShape) -> tuple[Rows, Ints]:
         cls_offsets=cls_offsets,
         numbers=numbers,
     )
-    return rows, row * shape.slots + slot
+    return rows, (row * shape.slots + slot).astype(np.int32)
 
 
 def unpack(rows: Rows) -> tuple[Sequences, Ints]:

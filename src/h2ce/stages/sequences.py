@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.arrays import Floats, Ints, run_indices, run_starts
+from h2ce.arrays import Bools, Floats, Ints, run_indices, run_starts
 
 TOKEN_TYPES = 3
 """0 is the query, 1 the candidate (or A of a pair) and 2 is B."""
@@ -63,6 +63,16 @@ class Sequences(NamedTuple):
             count = max(1, max_tokens // int(self.lengths[longest_first[0]]))
             yield longest_first[:count]
             longest_first = longest_first[count:]
+
+
+class Tokenized(NamedTuple):
+    sequences: Sequences
+    """Stage 1's input, one for each candidate."""
+    truncated: Bools
+    pair_query: Ints
+    pair_sides: Sides
+    """Each cut to half of what the query leaves, so a side reads the same beside any other."""
+    pair_truncated: Bools
 
 
 def splice(

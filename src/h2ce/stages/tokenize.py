@@ -1,28 +1,17 @@
 """From a request to token ids: each text is tokenized once, then cut for either stage."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Encoding
 
-from h2ce.arrays import Bools, Floats, Ints
+from h2ce.arrays import Floats, Ints
 from h2ce.errors import ModelError
 from h2ce.formats.render import RenderedCandidate, Renderer
 from h2ce.formats.schema import Format, NumberField
 from h2ce.request import EncodedRequest
-from h2ce.stages.sequences import Sequences, Sides, splice
+from h2ce.stages.sequences import Sides, Tokenized, splice
 from h2ce.stages.vocabulary import Vocabulary
-
-
-class Tokenized(NamedTuple):
-    sequences: Sequences
-    """Stage 1's input, one for each candidate."""
-    truncated: Bools
-    pair_query: Ints
-    pair_sides: Sides
-    """Each cut to half of what the query leaves, so a side reads the same beside any other."""
-    pair_truncated: Bools
 
 
 class RequestTokenizer:

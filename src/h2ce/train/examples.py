@@ -12,8 +12,8 @@ from h2ce.arrays import Floats, Ints
 from h2ce.errors import InvalidRequestError
 from h2ce.json_files import Request, read_records
 from h2ce.limits import DEFAULT_TOP_K
-from h2ce.stages.sequences import Sequences, Template, splice
-from h2ce.stages.tokenize import RequestTokenizer, Tokenized
+from h2ce.stages.sequences import Sequences, Template, Tokenized, splice
+from h2ce.stages.tokenize import RequestTokenizer
 
 SAMPLED_OF_EACH_CLASS = 16
 DRAWN_FOR_PAIRS = 4

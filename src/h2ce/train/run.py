@@ -17,7 +17,7 @@ from h2ce.model.checkpoint import Config, Model, base_of, save_checkpoint
 from h2ce.model.lora import merge_adapters
 from h2ce.model.scorer import Weights, with_second_side
 from h2ce.publishing import published_folder
-from h2ce.stages.kinds import Stage
+from h2ce.stages.layout import Stage
 from h2ce.train.examples import Sampler, pairwise_examples, pointwise_examples, read_labelled
 from h2ce.train.loop import fit
 from h2ce.train.recipe import Recipe

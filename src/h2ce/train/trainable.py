@@ -7,7 +7,7 @@ from h2ce.errors import ModelError
 from h2ce.model.checkpoint import Config
 from h2ce.model.lora import adapter_rank, merge_adapters, without_adapters
 from h2ce.model.scorer import Scorer, Weights
-from h2ce.stages.kinds import Stage
+from h2ce.stages.layout import Stage
 from h2ce.train.recipe import Recipe
 
 _ADAPTED_LAYERS = ["query", "key", "value", "attention_out", "expand", "contract"]

@@ -1,9 +1,11 @@
-"""The two model stages."""
+"""What the array stages must know about a model. It needs neither weights nor a tokenizer."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 from h2ce.limits import MAX_CANDIDATES, MAX_TOP_K
 from h2ce.stages.pack import RowShape
+from h2ce.stages.sequences import Template
 
 _TOKENS_FOR_A_SLOT = 16  # Hardly any query and candidate are shorter, so slots seldom run out.
 
@@ -22,6 +24,15 @@ class Stage(StrEnum):
         """Triton never splits a request, so a batch must hold the largest at a row a sequence."""
         return MAX_CANDIDATES if self is Stage.POINTWISE else MAX_TOP_K * (MAX_TOP_K - 1)
 
-    def row_shape(self, max_tokens: int, channels: int) -> RowShape:
-        slots = max(1, max_tokens // (_TOKENS_FOR_A_SLOT * self.sides))
-        return RowShape(max_tokens, slots, self.sides, max(1, channels))
+
+@dataclass(frozen=True)
+class Layout:
+    stages: tuple[Stage, ...]
+    """The stages that have weights."""
+    template: Template
+    max_tokens: int
+    channels: int
+
+    def row_shape(self, stage: Stage) -> RowShape:
+        slots = max(1, self.max_tokens // (_TOKENS_FOR_A_SLOT * stage.sides))
+        return RowShape(self.max_tokens, slots, stage.sides, max(1, self.channels))

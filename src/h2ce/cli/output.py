@@ -1,0 +1,104 @@
+"""A ranking as a table for people, or as a line of JSON."""
+
+import json
+import unicodedata
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from h2ce.geo import Origin, split_position
+from h2ce.json_files import Request
+from h2ce.result import Ranking, Result
+
+_PIPED_WIDTH = 160
+_MAX_CELL = 32
+
+
+def print_json(request: Request, ranking: Ranking) -> None:
+    print(json.dumps({"id": request.id, "results": list(map(asdict, ranking))}), flush=True)
+
+
+def print_json_error(request_id: object, error: Exception) -> None:
+    """Keeps the output at one line a request."""
+    print(json.dumps({"id": request_id, "error": str(error)}), flush=True)
+
+
+def print_table(request: Request, ranking: Ranking, limit: int) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    position = request.position and (request.position.lat, request.position.lon)
+    origin = Origin(position, split_position(request.query)[1])
+    by_stage_1 = sorted(ranking, key=lambda result: (-result.pointwise, result.index))
+    stage_1_rank = {result.index: rank for rank, result in enumerate(by_stage_1, 1)}
+    rows = [
+        {"#": str(rank)}
+        | _describe(request.candidates[result.index], result.truncated, origin)
+        | {
+            "Score": f"{result.score:.3f}",
+            "Stage 2": _move(result, stage_1_rank[result.index], rank),
+        }
+        for rank, result in enumerate(ranking[:limit], 1)
+    ]
+
+    console.print(Text(printable(request.query)[: 4 * _MAX_CELL], "bold"))
+    if rows:
+        console.print(_table(rows, console.is_terminal))
+    if len(ranking) > limit or not rows:
+        console.print(f"and {len(ranking) - limit} more" if rows else "no candidates")
+    console.print()
+
+
+def printable(text: str) -> str:
+    """Control characters in a user's text would act on the terminal, so show them as spaces."""
+    return "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+
+
+def _table(rows: list[dict[str, str]], decorated: bool) -> Table:
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    columns = (
+        Column(heading, max_width=_MAX_CELL)
+        if heading in ("Name", "Category")
+        else Column(heading, justify="left" if heading == "Stage 2" else "right", no_wrap=True)
+        for heading in headings
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD if decorated else None, pad_edge=False)
+    for row in rows:
+        cells = (printable(row[heading]) for heading in headings)
+        table.add_row(*(Text(cell, no_wrap=True, overflow="ellipsis") for cell in cells))
+    return table
+
+
+def _move(result: Result, before: int, after: int) -> str:
+    if result.copeland is None:
+        return ""
+    return "stays" if before == after else f"{'up' if after < before else 'down'} from {before}"
+
+
+def _describe(candidate: Any, truncated: bool, origin: Origin) -> dict[str, str]:
+    """Formats differ in their fields, so this shows what it finds and checks nothing."""
+    fields = {"name": candidate} if isinstance(candidate, str) else candidate
+    texts = (value for key, value in fields.items() if isinstance(value, str) and key != "id")
+    name = str(fields.get("name") or next(texts, fields.get("id", "")))
+    categories = fields.get("categories") or ""
+    rating, reviews = fields.get("rating"), fields.get("review_count")
+    return {
+        "Name": f"(cut) {name}" if truncated else name,
+        "Category": str(categories[0] if isinstance(categories, list) else categories),
+        "Away": _away(fields, origin),
+        "Rating": ("" if rating is None else str(rating))
+        + ("" if reviews is None else f" ({reviews})"),
+    }
+
+
+def _away(fields: dict[str, Any], origin: Origin) -> str:
+    values = (fields.get(key) for key in ("distance_km", "lat", "lon"))
+    try:
+        km = origin.distance_km(*(None if value is None else float(value) for value in values))
+    except (TypeError, ValueError):
+        return ""
+    return "" if km is None else f"{km * 1000:.0f} m" if km < 1 else f"{km:.1f} km"

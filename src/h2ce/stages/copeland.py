@@ -1,0 +1,61 @@
+"""From stage 2's logits to the final order and the served score."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from h2ce.arrays import Bools, Floats, Ints
+from h2ce.errors import ModelError
+from h2ce.stages.pairs import UNSCORED, Shortlist
+
+_LOWEST_SCORE = 1e-30  # Far enough above float32's least value to nudge every tie apart.
+
+
+class Ranked(NamedTuple):
+    """The ensemble's outputs, best first."""
+
+    order: Ints
+    score: Floats
+    pointwise: Floats
+    truncated: Bools
+    copeland: Floats
+    preferences: Floats
+
+
+def rank(shortlist: Shortlist, slot_logits: Floats) -> Ranked:
+    scored = shortlist.pair_slots != UNSCORED
+    pair_logits = np.where(scored, slot_logits.ravel()[shortlist.pair_slots], 0)
+    if not (np.isfinite(shortlist.logits).all() and np.isfinite(pair_logits).all()):
+        raise ModelError("the model gave a score that is not finite")
+    # A pair that was not scored takes its mirror's complement, and is 0.5 if it has no mirror.
+    preferences = _sigmoid(np.where(scored, pair_logits, -pair_logits.T))
+    net_wins = (preferences - preferences.T).sum(axis=1)
+    top = np.argsort(-net_wins, kind="stable")
+    final = np.concatenate([top, np.arange(len(top), len(shortlist.order))])
+    return Ranked(
+        order=shortlist.order[final],
+        score=falling_scores(shortlist.logits),
+        pointwise=shortlist.logits[final],
+        truncated=shortlist.truncated[final],
+        copeland=net_wins[top].astype(np.float32),
+        preferences=preferences[np.ix_(top, top)].astype(np.float32),
+    )
+
+
+def falling_scores(sorted_logits: Floats) -> Floats:
+    """Stage 1's probabilities, best first, made to fall strictly as float32.
+
+    They are handed out by final rank. So sorting by score gives the final order back, and the
+    scale stays stage 1's from one request to the next, which Copeland's sums would not.
+    """
+    probabilities = np.maximum(_sigmoid(sorted_logits), _LOWEST_SCORE).astype(np.float32)
+    # Positive floats order as their bits do, and one less in the bits is the next float down.
+    bits, ranks = probabilities.view(np.int32), np.arange(len(probabilities), dtype=np.int32)
+    scores: Floats = (np.minimum.accumulate(bits + ranks) - ranks).view(np.float32)
+    return scores
+
+
+def _sigmoid(logits: Floats) -> NDArray[np.float64]:
+    probabilities: NDArray[np.float64] = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+    return probabilities

@@ -1,0 +1,72 @@
+"""The tensors that the ensemble and its five models take and give."""
+
+from typing import NamedTuple
+
+from h2ce.stages.layout import Layout, Stage
+
+ENSEMBLE = "rerank"
+ANY = -1
+
+
+class Spec(NamedTuple):
+    type: str
+    dims: tuple[int, ...]
+    optional: bool = False
+
+
+Specs = dict[str, Spec]
+
+REQUEST: Specs = {
+    "QUERY": Spec("STRING", (1,)),
+    "CANDIDATES": Spec("STRING", (ANY,)),
+    "POSITION": Spec("FP64", (2,), optional=True),
+    "TOP_K": Spec("INT32", (1,), optional=True),
+    "HALF_MATRIX": Spec("BOOL", (1,), optional=True),
+}
+
+RANKED: Specs = {
+    "ORDER": Spec("INT32", (ANY,)),
+    "SCORE": Spec("FP32", (ANY,)),
+    "POINTWISE": Spec("FP32", (ANY,)),
+    "TRUNCATED": Spec("BOOL", (ANY,)),
+    "COPELAND": Spec("FP32", (ANY,)),
+    "PREFERENCES": Spec("FP32", (ANY, ANY)),
+}
+
+CANDIDATE_PREFIX = "CANDIDATE_"
+CANDIDATES: Specs = {
+    "CANDIDATE_SLOTS": Spec("INT32", (ANY,)),
+    "CANDIDATE_TRUNCATED": Spec("BOOL", (ANY,)),
+    "CANDIDATE_PAIR_TRUNCATED": Spec("BOOL", (ANY,)),
+    "CANDIDATE_QUERY_IDS": Spec("INT32", (ANY,)),
+    "CANDIDATE_SIDE_IDS": Spec("INT32", (ANY,)),
+    "CANDIDATE_SIDE_LENGTHS": Spec("INT32", (ANY,)),
+    "CANDIDATE_SIDE_NUMBERS": Spec("FP32", (ANY, ANY, 2)),
+    "CANDIDATE_TOP_K": Spec("INT32", (1,)),
+    "CANDIDATE_HALF_MATRIX": Spec("BOOL", (1,)),
+}
+
+SHORTLIST_PREFIX = "SHORTLIST_"
+SHORTLIST: Specs = {
+    "SHORTLIST_ORDER": Spec("INT32", (ANY,)),
+    "SHORTLIST_LOGITS": Spec("FP32", (ANY,)),
+    "SHORTLIST_TRUNCATED": Spec("BOOL", (ANY,)),
+    "SHORTLIST_PAIR_SLOTS": Spec("INT32", (ANY, ANY)),
+}
+
+
+def rows(layout: Layout, stage: Stage) -> Specs:
+    shape = layout.row_shape(stage)
+    for_each_token = Spec("INT32", (ANY, shape.width))
+    return {
+        "TOKEN_IDS": for_each_token,
+        "TOKEN_TYPES": for_each_token,
+        "POSITIONS": for_each_token,
+        "SEGMENTS": for_each_token,
+        "CLS_OFFSETS": Spec("INT32", (ANY, shape.slots)),
+        "NUMBERS": Spec("FP32", (ANY, shape.slots, shape.sides, shape.channels, 2)),
+    }
+
+
+def logits(layout: Layout, stage: Stage) -> Specs:
+    return {"LOGITS": Spec("FP32", (ANY, layout.row_shape(stage).slots))}

@@ -1,0 +1,165 @@
+"""A Triton server as a child process."""
+
+import ctypes
+import http.client
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from h2ce.errors import ServerError
+from h2ce.repository import Repository
+from h2ce.triton.contract import ENSEMBLE
+from h2ce.triton.runtime import prepare_runtime
+
+_CLOSED_APIS = "model-repository,shared-memory,trace,logging"
+_EXIT_SECONDS = 10
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str = "127.0.0.1"
+    grpc_port: int = 8001
+    http_port: int = 8000
+    metrics_port: int = 8002
+
+    @classmethod
+    def on_free_ports(cls) -> Self:
+        with ExitStack() as held:
+            sockets = [held.enter_context(socket.create_server((cls.host, 0))) for _ in range(3)]
+            return cls(cls.host, *(each.getsockname()[1] for each in sockets))
+
+    @property
+    def grpc_url(self) -> str:
+        return f"{self.host}:{self.grpc_port}"
+
+    @property
+    def ports(self) -> dict[str, int]:
+        return {"grpc": self.grpc_port, "http": self.http_port, "metrics": self.metrics_port}
+
+
+@contextmanager
+def running_server(folder: Path, address: Address) -> Iterator[subprocess.Popen[str]]:
+    """Serve a repository. The block starts once it is warm, and its end leaves nothing behind."""
+    Repository.open(folder)
+    _check_ports(address)
+    with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
+        runtime = prepare_runtime(Path(scratch))
+        memory_prefix = f"h2ce_{secrets.token_hex(8)}_"
+        prctl = ctypes.CDLL(None).prctl
+        process = subprocess.Popen(
+            [*runtime.command, *_options(folder, address, memory_prefix)],
+            env=runtime.environment | {"PYTHONDONTWRITEBYTECODE": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            # Ctrl-C must reach only us: a step that died first would make Triton's exit hang.
+            start_new_session=True,
+            # If we are killed, Triton still stops in good order, with SIGPIPE left ignored.
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            restore_signals=False,
+        )
+        log = _Log(process.stdout or ())
+        try:
+            while not _is_ready(address):
+                if process.poll() is not None:
+                    _kill_group(process)
+                    raise ServerError(f"Triton failed to start: {log.cause()}")
+                time.sleep(0.1)
+            log.started = True
+            yield process
+        finally:
+            _stop(process, memory_prefix)
+
+
+class _Log:
+    """Holds Triton's start-up output back, to explain a failure, and passes on what follows."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.started = False
+        self._held: list[str] = []
+        self._reader = threading.Thread(target=self._read, args=[lines], daemon=True)
+        self._reader.start()
+
+    def cause(self) -> str:
+        self._reader.join()
+        output = "".join(self._held)
+        ours = re.search(r"ModelError: (.*)", output)
+        return ours[1] if ours else "".join(self._held[-20:]).strip()
+
+    def _read(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            if self.started:
+                sys.stderr.write(line)
+            else:
+                self._held.append(line)
+
+
+def _options(folder: Path, address: Address, memory_prefix: str) -> list[str]:
+    # Triton closes an API only by asking for a key, so it gets one that no caller is told.
+    closed = f"{_CLOSED_APIS}:closed={secrets.token_hex(16)}"
+    return [
+        f"--model-repository={folder.resolve()}",
+        *(f"--{service}-address={address.host}" for service in address.ports),
+        *(f"--{service}-port={port}" for service, port in address.ports.items()),
+        f"--http-restricted-api={closed}",
+        f"--grpc-restricted-protocol={closed}",
+        f"--backend-config=python,shm-region-prefix-name={memory_prefix}",
+        f"--exit-timeout-secs={_EXIT_SECONDS}",
+        "--disable-auto-complete-config",
+        "--log-info=false",
+    ]
+
+
+def _check_ports(address: Address) -> None:
+    """Triton binds only after it has loaded the models, and another server could pass for it."""
+    with ExitStack() as held:
+        for service, port in address.ports.items():
+            try:
+                held.enter_context(socket.create_server((address.host, port)))
+            except OSError as error:
+                cause = (error.strerror or "").partition(" (while")[0]
+                raise ServerError(
+                    f"cannot listen on {address.host}:{port} (--{service}-port): {cause}"
+                ) from None
+
+
+def _is_ready(address: Address) -> bool:
+    connection = http.client.HTTPConnection(address.host, address.http_port, timeout=5)
+    try:
+        connection.request("GET", f"/v2/models/{ENSEMBLE}/ready")
+        return connection.getresponse().status == http.client.OK
+    except OSError:
+        return False
+    finally:
+        connection.close()
+
+
+def _stop(process: subprocess.Popen[str], memory_prefix: str) -> None:
+    try:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_EXIT_SECONDS + 5)
+    finally:
+        _kill_group(process)
+        for region in Path("/dev/shm").glob(f"{memory_prefix}*"):
+            region.unlink(missing_ok=True)
+
+
+def _kill_group(process: subprocess.Popen[str]) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
