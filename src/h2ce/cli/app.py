@@ -21,6 +21,7 @@ for command in (export, serve, rerank, train, synthesize):
 _EXTRA_WITH_MODULE = {
     "onnxruntime": "runtime",
     "tokenizers": "runtime",
+    "psutil": "serve",
     "huggingface_hub": "export",
     "onnx": "export",
     "onnxscript": "export",

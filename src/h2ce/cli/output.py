@@ -31,7 +31,7 @@ def print_table(request: Request, ranking: Ranking, limit: int) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
-    position = request.position and (request.position.lat, request.position.lon)
+    position = (request.position.lat, request.position.lon) if request.position else None
     origin = Origin(position, split_position(request.query)[1])
     by_stage_1 = sorted(ranking, key=lambda result: (-result.pointwise, result.index))
     stage_1_rank = {result.index: rank for rank, result in enumerate(by_stage_1, 1)}
@@ -47,7 +47,9 @@ def print_table(request: Request, ranking: Ranking, limit: int) -> None:
 
     console.print(Text(printable(request.query)[: 4 * _MAX_CELL], "bold"))
     if rows:
-        console.print(_table(rows, console.is_terminal))
+        with console.capture() as table:
+            console.print(_table(rows, console.is_terminal))
+        print(*(line.rstrip() for line in table.get().splitlines()), sep="\n")
     if len(ranking) > limit or not rows:
         console.print(f"and {len(ranking) - limit} more" if rows else "no candidates")
     console.print()

@@ -4,8 +4,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from h2ce.errors import ServerError
-
 Port = Annotated[int, Option(min=1, max=65535)]
 
 
@@ -18,7 +16,7 @@ def serve(
 ) -> None:
     """Serve a repository with Triton, until Ctrl-C or SIGTERM."""
     from h2ce.progress import console
-    from h2ce.triton.server import Address, running_server
+    from h2ce.triton.server import Address, running_server, watch
 
     address = Address(host, grpc_port, http_port, metrics_port)
     console.print(f"Starting Triton on {folder} ...")
@@ -27,5 +25,5 @@ def serve(
             f"Ready: gRPC on {address.grpc_url}, HTTP on {host}:{http_port}, "
             f"metrics on {host}:{metrics_port}."
         )
-        raise ServerError(f"Triton exited with status {triton.wait()}")
+        watch(triton)
     console.print("Stopped.")

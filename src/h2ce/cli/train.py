@@ -40,6 +40,10 @@ def train(
         float, Option(min=0, help="For the numeric MLPs and the fusion.")
     ] = Recipe.head_learning_rate,
     dropout: Annotated[float, Option(min=0, max=0.9)] = Recipe.dropout,
+    mixed_precision: Annotated[
+        bool,
+        Option("--mixed-precision", help="Run the encoder in bf16: faster where it is native."),
+    ] = Recipe.mixed_precision,
     seed: Annotated[int, Option(min=0)] = Recipe.seed,
     device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
     save_every: Annotated[float, Option(min=0, help="Seconds between resume points.")] = 300,
@@ -62,6 +66,7 @@ def train(
         learning_rate=learning_rate,
         head_learning_rate=head_learning_rate,
         dropout=dropout,
+        mixed_precision=mixed_precision,
         seed=seed,
     )
     dtype = torch.float16 if save_precision == "fp16" else torch.float32

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +41,10 @@ def locate(model: str | Path, revision: str | None = None) -> Located:
     if isinstance(model, Path) or not _HUB_ID.fullmatch(model):
         raise ModelError(f"model '{model}' is not a folder, a Hub id or '{STARTER}'")
 
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read when the library loads.
+    # The library reads these as it loads.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from huggingface_hub import snapshot_download
 
     try:

@@ -74,9 +74,13 @@ class Scorer(nn.Module):
         logits: Tensor = self.head(cls, numbers)
         return logits
 
-    def score(self, batch: GridBatch) -> Tensor:
+    def score(self, batch: GridBatch, mixed_precision: bool = False) -> Tensor:
+        """Mixed precision is bf16 in the encoder alone. In the head it would blur distances."""
         device = self.head.logit.weight.device
-        logits: Tensor = self(*(torch.from_numpy(a).to(device) for a in batch))
+        *tokens, grid, visible, cells, numbers = (torch.from_numpy(a).to(device) for a in batch)
+        with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision):
+            cls = self.encoder(*tokens, GridAttention(grid, visible, cells))
+        logits: Tensor = self.head(cls.float(), numbers)
         return logits
 
 
@@ -90,9 +94,12 @@ def with_number_channels(plain: Weights, channels: int) -> Weights:
 
 
 def with_second_side(pointwise: Weights) -> Weights:
-    """Start a pairwise stage from a pointwise one: B's numbers enter behind zero weights."""
+    """Start a pairwise stage from a pointwise one, its MLPs reading A's value less B's.
+
+    From zero weights, B's numbers would take hundreds of steps to count as much as A's.
+    """
     first_layers = {
-        name: nn.functional.pad(weight, (0, FEATURES))
+        name: torch.cat([weight, weight * weight.new_tensor([-1, 0])], dim=1)
         for name, weight in pointwise.items()
         if name.startswith("head.numbers.") and name.endswith(".0.weight")
     }

@@ -95,7 +95,8 @@ def _cut_longest_field(
     for span in candidate.cuttable:
         first, stop = np.searchsorted(token_ends, span, side="right")
         depth_in_field[first:stop] = np.arange(1, stop - first + 1)
-    return ids[np.sort(np.argsort(depth_in_field, kind="stable")[:room])]
+    kept: Ints = ids[np.sort(np.argsort(depth_in_field, kind="stable")[:room])]
+    return kept
 
 
 def _as_sides(ids: Sequence[Ints], numbers: Floats) -> Sides:

@@ -60,7 +60,7 @@ def pointwise_examples(request: Labelled, random: np.random.Generator) -> Exampl
 def pairwise_examples(
     request: Labelled, stage_1_order: Ints, template: Template, random: np.random.Generator
 ) -> Examples:
-    """The ordered pairs of four of stage 1's top ten. Equal labels state no order and are left out."""
+    """The ordered pairs of four of stage 1's top ten. Equal labels state no order: left out."""
     tokens, labels = request
     drawn = random.permutation(stage_1_order[:DEFAULT_TOP_K])[:DRAWN_FOR_PAIRS]
     unequal = [(a, b) for a, b in permutations(drawn, 2) if labels[a] != labels[b]]

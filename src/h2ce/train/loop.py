@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ def fit(
     recipe: Recipe,
     state: SavedState,
 ) -> None:
-    """Train in place. All chance follows from the seed and the step, so resuming changes nothing."""
+    """Train in place. Chance follows from the seed and the step, so resuming changes nothing."""
     shuffle = np.random.default_rng(recipe.seed)
     visits = np.concatenate([shuffle.permutation(requests) for _ in range(math.ceil(epochs))])
     visits = visits[: math.ceil(epochs * requests)]
@@ -44,7 +45,7 @@ def fit(
     )
     first_step = state.restore(trainable.parameters, optimizer)
     trainable.scorer.train()
-    recent_losses: list[float] = []
+    recent_losses: deque[float] = deque(maxlen=50)
     saved_at = time.monotonic()
     with progress_bar(title, steps, first_step) as advance:
         for step in range(first_step, steps):
@@ -56,10 +57,7 @@ def fit(
             if len(examples.targets):
                 for group, peak in zip(optimizer.param_groups, peak_rates.values(), strict=True):
                     group["lr"] = peak * _rate_share(step, steps)
-                recent_losses = [
-                    *recent_losses[-49:],
-                    _descend(trainable.scorer, optimizer, examples),
-                ]
+                recent_losses.append(_descend(trainable.scorer, optimizer, examples, recipe))
             if step + 1 == steps or time.monotonic() - saved_at >= state.interval_seconds:
                 state.save(step + 1, trainable.parameters, optimizer)
                 saved_at = time.monotonic()
@@ -72,10 +70,12 @@ def _rate_share(step: int, steps: int) -> float:
     return min((step + 1) / math.ceil(_WARM_UP_SHARE * steps), 1 - step / steps)
 
 
-def _descend(scorer: Scorer, optimizer: torch.optim.Optimizer, examples: Examples) -> float:
+def _descend(
+    scorer: Scorer, optimizer: torch.optim.Optimizer, examples: Examples, recipe: Recipe
+) -> float:
     mean_loss = 0.0
     for chunk in examples.sequences.chunks(_TOKENS_IN_A_PASS):
-        logits = scorer.score(GridBatch.of(examples.sequences.take(chunk)))
+        logits = scorer.score(GridBatch.of(examples.sequences.take(chunk)), recipe.mixed_precision)
         targets = torch.from_numpy(examples.targets[chunk]).to(logits.device)
         total = functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
         loss = total / len(examples.targets)

@@ -19,6 +19,7 @@ class Recipe:
     head_learning_rate: float = 1e-3
     """Higher, because the numeric MLPs start from nothing."""
     dropout: float = 0.1
+    mixed_precision: bool = False
     seed: int = 0
 
     @property

@@ -1,6 +1,7 @@
 """Make the Triton in NVIDIA's `nvidia-pytriton` wheel run this Python environment."""
 
 import os
+import shlex
 import sys
 import sysconfig
 from importlib.util import find_spec
@@ -19,8 +20,15 @@ class Runtime(NamedTuple):
     environment: dict[str, str]
 
 
-def prepare_runtime(scratch: Path) -> Runtime:
-    """The backend needs its stub beside it, so link both into `scratch`, not site-packages."""
+def prepare_runtime(repository: Path, scratch: Path) -> Runtime:
+    """Lay out links in `scratch`, and return the command that serves the repository from there."""
+    # Triton starts each step through a shell, with its paths unquoted.
+    if shlex.quote(str(scratch)) != str(scratch):
+        raise ServerError(f"Triton cannot run from {scratch.parent}; set TMPDIR to a plainer path")
+    models = scratch / "models"
+    models.symlink_to(repository.resolve())
+
+    # The backend needs its stub beside it, and site-packages is not ours to change.
     triton = _triton_folder()
     backend = scratch / "backends" / "python"
     backend.mkdir(parents=True)
@@ -37,8 +45,8 @@ def prepare_runtime(scratch: Path) -> Runtime:
         | first_on("PATH", Path(sys.executable).parent)
         | first_on("LD_LIBRARY_PATH", _libpython_folder())
     )
-    command = [str(triton / "bin" / "tritonserver"), f"--backend-directory={backend.parent}"]
-    return Runtime(command, environment)
+    folders = [f"--backend-directory={backend.parent}", f"--model-repository={models}"]
+    return Runtime([str(triton / "bin" / "tritonserver"), *folders], environment)
 
 
 def _triton_folder() -> Path:

@@ -16,7 +16,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NoReturn, Self
+
+import psutil
 
 from h2ce.errors import ServerError
 from h2ce.repository import Repository
@@ -25,6 +27,7 @@ from h2ce.triton.runtime import prepare_runtime
 
 _CLOSED_APIS = "model-repository,shared-memory,trace,logging"
 _EXIT_SECONDS = 10
+_HARMLESS = re.compile(r"pinned (system )?memory|CUDA (driver|memory pool)|^Signal \(15\)")
 _PR_SET_PDEATHSIG = 1
 
 
@@ -56,11 +59,11 @@ def running_server(folder: Path, address: Address) -> Iterator[subprocess.Popen[
     Repository.open(folder)
     _check_ports(address)
     with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
-        runtime = prepare_runtime(Path(scratch))
+        runtime = prepare_runtime(folder, Path(scratch))
         memory_prefix = f"h2ce_{secrets.token_hex(8)}_"
         prctl = ctypes.CDLL(None).prctl
         process = subprocess.Popen(
-            [*runtime.command, *_options(folder, address, memory_prefix)],
+            [*runtime.command, *_options(address, memory_prefix)],
             env=runtime.environment | {"PYTHONDONTWRITEBYTECODE": "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -75,14 +78,32 @@ def running_server(folder: Path, address: Address) -> Iterator[subprocess.Popen[
         log = _Log(process.stdout or ())
         try:
             while not _is_ready(address):
-                if process.poll() is not None:
+                if fault := _fault(process):
                     _kill_group(process)
-                    raise ServerError(f"Triton failed to start: {log.cause()}")
+                    raise ServerError(f"Triton failed to start: {log.cause() or fault}")
                 time.sleep(0.1)
             log.started = True
             yield process
         finally:
             _stop(process, memory_prefix)
+
+
+def watch(process: subprocess.Popen[str]) -> NoReturn:
+    """Wait for as long as the server is whole."""
+    while not (fault := _fault(process)):
+        time.sleep(0.5)
+    _kill_group(process)
+    raise ServerError(f"Triton stopped: {fault}")
+
+
+def _fault(process: subprocess.Popen[str]) -> str | None:
+    """Triton waits for ever on a step that died loading, and stays ready if one dies later."""
+    if process.poll() is not None:
+        return f"it exited with status {process.returncode}"
+    with suppress(psutil.NoSuchProcess):
+        if any(s.status() == psutil.STATUS_ZOMBIE for s in psutil.Process(process.pid).children()):
+            return "the process of one of its steps died, perhaps for lack of memory"
+    return None
 
 
 class _Log:
@@ -102,17 +123,18 @@ class _Log:
 
     def _read(self, lines: Iterable[str]) -> None:
         for line in lines:
+            if _HARMLESS.search(line):
+                continue
             if self.started:
                 sys.stderr.write(line)
             else:
                 self._held.append(line)
 
 
-def _options(folder: Path, address: Address, memory_prefix: str) -> list[str]:
+def _options(address: Address, memory_prefix: str) -> list[str]:
     # Triton closes an API only by asking for a key, so it gets one that no caller is told.
     closed = f"{_CLOSED_APIS}:closed={secrets.token_hex(16)}"
     return [
-        f"--model-repository={folder.resolve()}",
         *(f"--{service}-address={address.host}" for service in address.ports),
         *(f"--{service}-port={port}" for service, port in address.ports.items()),
         f"--http-restricted-api={closed}",

@@ -1,0 +1,66 @@
+import pytest
+from hypothesis import settings
+
+from h2ce import Client, Reranker
+from h2ce.export.run import export
+from h2ce.model.checkpoint import load_model
+from h2ce.train.recipe import Recipe
+from h2ce.train.run import train
+from h2ce.triton.server import Address, running_server
+from tests.places import invented_places
+from tests.support import write_lines
+from tests.tiny_models import save_tiny
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    return save_tiny(tmp_path_factory.mktemp("tiny-backbone"))
+
+
+@pytest.fixture(scope="session")
+def labelled_file(tmp_path_factory):
+    """The label falls with distance alone, which the numeric heads can learn in seconds."""
+    requests = []
+    for seed in range(40):
+        places = [place for place in invented_places(8, seed) if "distance_km" in place]
+        labelled = [place | {"label": 1 / (1 + place["distance_km"])} for place in places]
+        requests.append({"query": "nearest cafe", "candidates": labelled})
+    return write_lines(tmp_path_factory.mktemp("labels") / "train.jsonl", requests)
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory, tiny_backbone, labelled_file):
+    """Both stages, fully trained."""
+    folder = tmp_path_factory.mktemp("tiny-checkpoint")
+    recipe = Recipe(epochs=4, pairwise_epochs=4, head_learning_rate=3e-3, dropout=0)
+    train(load_model(tiny_backbone, "h2ce"), labelled_file, folder, recipe)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_repository(tmp_path_factory, tiny_checkpoint):
+    folder = tmp_path_factory.mktemp("tiny-repository")
+    export(load_model(tiny_checkpoint), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_server(tiny_repository):
+    address = Address.on_free_ports()
+    with running_server(tiny_repository, address):
+        yield address
+
+
+@pytest.fixture(scope="session")
+def tiny_client(tiny_server):
+    with Client(tiny_server.grpc_url) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def tiny_reranker(tiny_checkpoint):
+    """Runs in torch, so it shares no graph with the server."""
+    return Reranker(tiny_checkpoint)

@@ -1,0 +1,74 @@
+"""Ways to run the product as its users do, and to compare what comes back."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from h2ce import Client
+from h2ce.triton.server import Address, running_server
+
+PROJECT = Path(__file__).parents[1]
+SAMPLE_REQUEST = PROJECT / "client" / "request.json"
+PROGRAM = (sys.executable, "-m", "h2ce")
+SAME = 1e-4
+"""Two FP32 runs of one model agree this closely, however they are batched."""
+
+
+def data_file(name):
+    """A file of real data, which the project does not ship. docs/development.md has the layout."""
+    folder = os.environ.get("H2CE_DATA")
+    if not folder or not Path(folder, name).exists():
+        pytest.skip(f"needs {name} in the folder that H2CE_DATA names")
+    return Path(folder, name)
+
+
+def h2ce(*arguments, **options):
+    command = [*PROGRAM, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+@contextmanager
+def served(repository, **options):
+    address = Address.on_free_ports()
+    with running_server(repository, address, **options), Client(address.grpc_url) as client:
+        yield client
+
+
+@contextmanager
+def serve_command(repository, program=PROGRAM):
+    """Yield the process of a ready `h2ce serve`, and its gRPC address."""
+    address = Address.on_free_ports()
+    ports = [f"--{service}-port={port}" for service, port in address.ports.items()]
+    command = [*program, "serve", repository, *ports]
+    with subprocess.Popen(command, cwd=repository, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("Ready") for line in process.stderr)
+            yield process, address.grpc_url
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def logits_of(ranking):
+    """Stage 1's logits in the request's order."""
+    return [result.pointwise for result in sorted(ranking, key=lambda result: result.index)]
+
+
+def assert_same_ranking(actual, expected):
+    """Only candidates whose logits tie within the tolerance may change places."""
+    assert logits_of(actual) == pytest.approx(logits_of(expected), abs=SAME)
+    for field in ("pointwise", "score", "copeland", "truncated"):
+        values = [[getattr(result, field) for result in each] for each in (actual, expected)]
+        assert values[0] == pytest.approx(values[1], abs=SAME), field
+    np.testing.assert_allclose(actual.preferences, expected.preferences, atol=SAME)

@@ -1,0 +1,95 @@
+"""The commands, as processes."""
+
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import SAMPLE_REQUEST, h2ce, serve_command, write_lines
+
+REQUEST = json.loads(SAMPLE_REQUEST.read_text(encoding="utf-8"))
+
+
+def test_json_output_is_the_same_from_a_server_a_repository_and_a_model(
+    tiny_server, tiny_repository, tiny_checkpoint
+):
+    sources = {
+        "--url": tiny_server.grpc_url,
+        "--repository": tiny_repository,
+        "--model": tiny_checkpoint,
+    }
+    first, *others = (
+        json.loads(h2ce("rerank", SAMPLE_REQUEST, *source, "--top-k", 3, "--json").stdout)
+        for source in sources.items()
+    )
+    assert first["id"] == REQUEST["id"]
+    assert " ".join(first["results"][0]) == "index id score pointwise copeland truncated"
+    assert sum(result["copeland"] is not None for result in first["results"]) == 3
+    for other in others:
+        assert other["results"] == [pytest.approx(each, abs=1e-4) for each in first["results"]]
+
+
+def test_the_table_shows_stage_2_and_keeps_names_as_text(tiny_server, tmp_path):
+    names = ["[red]Sol[/red]", "Vela\x1b[2J", "寿司 :smile:"]
+    file = write_lines(tmp_path / "r.json", [{"query": "[b]bar", "candidates": names}])
+    done = h2ce("rerank", file, "--url", tiny_server.grpc_url, env=os.environ | {"LANG": "C"})
+    assert all(text in done.stdout for text in ("[b]bar", names[0], names[2], "Stage 2"))
+    assert "\x1b" not in done.stdout
+    assert " \n" not in done.stdout
+
+
+def test_a_bad_line_is_reported_and_the_rest_are_answered(tiny_server, tmp_path):
+    good, bad = json.dumps(REQUEST), json.dumps(REQUEST | {"candidates": [{"rating": 9}]})
+    (file := tmp_path / "r.jsonl").write_text(f'\ufeff{good}\r\n{{"query\r\n\r\n{bad}\r\n{good}')
+    done = h2ce("rerank", file, "--url", tiny_server.grpc_url, "--json")
+
+    assert done.returncode == 1
+    answered = ["results" in json.loads(line) for line in done.stdout.splitlines()]
+    assert answered == [True, False, False, True]
+    assert "line 2: not valid JSON" in done.stderr
+    assert "line 4: candidate 0: `rating`" in done.stderr
+
+
+def test_serve_exits_with_an_error_if_a_step_dies(tiny_repository):
+    with serve_command(tiny_repository) as (serve, _):
+        psutil.Process(serve.pid).children(recursive=True)[-1].kill()
+        assert serve.wait(timeout=30) == 1
+        assert "one of its steps died" in serve.stderr.read()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_serve_listens_on_loopback_and_stops_leaving_nothing(tiny_repository, stop):
+    with serve_command(tiny_repository) as (serve, url):
+        assert h2ce("rerank", SAMPLE_REQUEST, "--url", url).returncode == 0
+        children = psutil.Process(serve.pid).children(recursive=True)
+        hosts = {c.laddr.ip for c in children[0].net_connections() if c.status == "LISTEN"}
+        mapped = {region.path for region in children[0].memory_maps()}
+        serve.send_signal(stop)
+        assert serve.communicate()[1] == "Stopped.\n"
+
+    assert serve.returncode == 0
+    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+    assert not psutil.wait_procs(children, timeout=5)[1]
+    shared = [Path(path) for path in mapped if path.startswith("/dev/shm/")]
+    assert shared
+    assert not any(path.exists() for path in shared)
+
+
+def test_errors_are_one_plain_line(tiny_repository, tiny_backbone, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        cases = {
+            f"{port} (--grpc-port)": ["serve", tiny_repository, "--grpc-port", port],
+            "not an exported repository": ["serve", tmp_path],
+            "name its format": ["export", tiny_backbone, tmp_path],
+            "not a folder": ["export", tmp_path / "absent", tmp_path],
+        }
+        for cause, arguments in cases.items():
+            done = h2ce(*arguments)
+            assert done.returncode == 1
+            assert cause in done.stderr.splitlines()[-1]
+            assert "Traceback" not in done.stderr

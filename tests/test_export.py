@@ -1,0 +1,77 @@
+"""Exported repositories: how they are written, moved and refused."""
+
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+
+from h2ce import ModelError, Reranker
+from h2ce.export import run
+from h2ce.model.checkpoint import load_model
+from h2ce.stages.layout import Stage
+from tests.places import invented_places
+from tests.support import PROJECT, assert_same_ranking, served
+
+
+@pytest.fixture
+def copy(tiny_repository, tmp_path):
+    return shutil.copytree(tiny_repository, tmp_path / "a folder; $(moved)")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_moved_repository_serves(copy, tiny_reranker):
+    places = invented_places(12)
+    with served(copy) as client:
+        assert_same_ranking(client.rerank("bar", places), tiny_reranker.rerank("bar", places))
+
+
+def test_no_file_holds_a_path_of_the_exporting_machine(tiny_repository):
+    for path, content in contents(tiny_repository).items():
+        for folder in (tiny_repository.parent, PROJECT, sys.prefix):
+            assert str(folder).encode() not in content, path
+
+
+def test_a_missing_or_cut_file_is_named(copy):
+    weights = copy / "pairwise/1/model.onnx.data"
+    weights.write_bytes(weights.read_bytes()[:100])
+    with pytest.raises(ModelError, match=r"model\.onnx\.data is damaged"):
+        Reranker(copy)
+    weights.unlink()
+    with pytest.raises(ModelError, match=r"pairwise/1/model\.onnx\.data is missing"), served(copy):
+        pass
+
+
+def test_a_repository_from_a_later_release_says_so(copy):
+    manifest = json.loads((copy / "h2ce.json").read_text())
+    (copy / "h2ce.json").write_text(json.dumps(manifest | {"version": 2}))
+    with pytest.raises(ModelError, match=r"version 2.*upgrade"):
+        Reranker(copy)
+
+
+def test_a_graph_that_differs_from_the_model_is_never_published(copy, tiny_checkpoint, monkeypatch):
+    write_graph, before = run.write_graph, contents(copy)
+    wrong = load_model(tiny_checkpoint).scorer(Stage.POINTWISE)
+    wrong.head.logit.bias = torch.nn.Parameter(wrong.head.logit.bias + 0.002)
+    monkeypatch.setattr(run, "write_graph", lambda _, *rest: write_graph(wrong, *rest))
+
+    with pytest.raises(ModelError, match=r"off by 0\.002"):
+        run.export(load_model(tiny_checkpoint), copy)
+    assert contents(copy) == before
+    assert list(copy.parent.iterdir()) == [copy]
+
+
+def test_an_export_replaces_an_earlier_one_but_no_other_file(copy, tiny_backbone):
+    model = load_model(tiny_backbone, "text")
+    (copy / "notes.txt").write_text("mine")
+    with pytest.raises(ModelError, match=r"notes\.txt"):
+        run.export(model, copy)
+
+    (copy / "notes.txt").unlink()
+    run.export(model, copy)
+    assert not list(copy.glob("pairwise/1/model.onnx*"))
+    assert Reranker(copy).rerank("bar", ["a", "b"]).preferences == ()

@@ -1,0 +1,110 @@
+"""Properties of the array stages."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from h2ce import ModelError
+from h2ce.pipeline import Pipeline
+from h2ce.stages.copeland import falling_scores
+from h2ce.stages.layout import Layout, Stage
+from h2ce.stages.pack import RowShape, pack, unpack
+from h2ce.stages.sequences import Sequences, Sides, Template, Tokenized, splice
+from h2ce.stages.tokenize import cut_longest_first
+from tests.tiny_models import tiny_tokenizer
+
+TEMPLATE = Template((0,), (2, 2), (2,))
+LAYOUT = Layout(tuple(Stage), TEMPLATE, max_tokens=64, channels=1)
+
+
+def random_sequences(lengths):
+    random = np.random.default_rng(0)
+    ids, types = random.integers(3, size=(2, sum(lengths)), dtype=np.int32)
+    numbers = random.normal(size=(len(lengths), 1, 2, 2)).astype(np.float32)
+    return Sequences(ids, types, np.array(lengths, np.int32), numbers)
+
+
+@given(st.lists(st.integers(1, 32), max_size=40), st.integers(1, 6))
+def test_unpacking_gives_back_what_was_packed(lengths, slots):
+    sequences = random_sequences(lengths)
+    rows, places = pack(sequences, RowShape(32, slots, 1, 2))
+    unpacked, used = unpack(rows)
+
+    assert 1 <= len(rows.token_ids) <= max(1, len(lengths))
+    assert used.tolist() == sorted(places.tolist())
+    for actual, expected in zip(unpacked, sequences.take(np.argsort(places)), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    for place, length in zip(places, lengths, strict=True):
+        row, slot = divmod(place, slots)
+        own = np.flatnonzero(rows.segments[row] == slot + 1)
+        assert own[0] == rows.cls_offsets[row, slot]
+        assert rows.positions[row, own].tolist() == list(range(length))
+
+
+@given(st.lists(st.integers(1, 80), max_size=40))
+def test_chunks_cover_every_sequence_within_the_budget(lengths):
+    sequences = random_sequences(lengths)
+    chunks = list(sequences.chunks(64))
+    assert sorted(index for chunk in chunks for index in chunk) == list(range(len(lengths)))
+    assert all(len(c) == 1 or len(c) * sequences.lengths[c].max() <= 64 for c in chunks)
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.integers(4, 21))
+def test_longest_first_cuts_as_the_tokenizers_library_does(first, second, room):
+    tokenizer = tiny_tokenizer()
+    tokenizer.enable_truncation(room + 4)
+    sides = tokenizer.encode(" ".join(["cafe"] * first), " ".join(["bar"] * second)).sequence_ids
+    assert cut_longest_first(first, second, room) == (sides.count(0), sides.count(1))
+
+
+@given(st.lists(st.floats(-200, 200, width=32) | st.sampled_from([9.0, 17.0, 18.0]), max_size=60))
+def test_scores_fall_strictly_and_stay_stage_1_probabilities(logits):
+    ordered = np.sort(np.array(logits, np.float32))[::-1]
+    scores = falling_scores(ordered)
+    assert scores.dtype == np.float32
+    assert ((scores > 0) & (scores <= 1)).all()
+    assert (np.diff(scores) < 0).all()
+    np.testing.assert_allclose(scores, 1 / (1 + np.exp(-ordered.astype(float))), atol=1e-5)
+
+
+def rank_values(values, stage_2, top_k, half_matrix=False):
+    """Each candidate is one number, which is its stage-1 logit too."""
+    count = len(values)
+    numbers = np.array([[[value, 1]] for value in values], np.float32).reshape(count, 1, 2)
+    sides = Sides(np.full(count, 7, np.int32), np.ones(count, np.int32), numbers)
+    query, uncut = np.array([5], np.int32), np.zeros(count, bool)
+    singles = splice(TEMPLATE, query, 1, sides, np.arange(count)[:, None])
+    engines = {
+        Stage.POINTWISE: lambda rows: rows.numbers[:, :, 0, 0, 0],
+        Stage.PAIRWISE: lambda rows: stage_2(*np.moveaxis(rows.numbers[..., 0, 0], -1, 0)),
+    }
+    tokens = Tokenized(singles, uncut, query, sides, uncut)
+    return Pipeline(LAYOUT, engines)(tokens, top_k, half_matrix)
+
+
+@given(st.lists(st.integers(-4, 4), max_size=14), st.integers(0, 12), st.booleans())
+def test_stage_2_orders_the_top_k_and_equal_candidates_keep_their_order(values, top_k, half):
+    ranked = rank_values(values, lambda a, b: b - a, top_k, half)  # It prefers the lower.
+
+    by_stage_1 = sorted(range(len(values)), key=lambda i: -values[i])
+    k = min(top_k, len(values)) if min(top_k, len(values)) >= 2 else 0
+    assert ranked.order.tolist() == sorted(by_stage_1[:k], key=values.__getitem__) + by_stage_1[k:]
+    assert ranked.pointwise.tolist() == [values[i] for i in ranked.order]
+    assert ranked.preferences.shape == (k, k)
+    assert (ranked.preferences.diagonal() == 0.5).all()
+    net_wins = (ranked.preferences - ranked.preferences.T).sum(axis=1)
+    np.testing.assert_allclose(ranked.copeland, net_wins, atol=1e-5)
+
+
+def test_the_full_matrix_cancels_a_bias_for_the_first_side_and_the_half_matrix_cannot():
+    def biased(a, b):
+        return 3 + b - a
+
+    assert rank_values([1, 0], biased, 2).order.tolist() == [1, 0]
+    assert rank_values([1, 0], biased, 2, half_matrix=True).order.tolist() == [0, 1]
+
+
+def test_a_score_that_is_not_finite_is_an_error_and_not_a_ranking():
+    with pytest.raises(ModelError, match="not finite"):
+        rank_values([1, 2], lambda a, b: a * np.nan, 2)
