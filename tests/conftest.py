@@ -2,8 +2,9 @@ import pytest
 from hypothesis import settings
 
 from h2ce import Client, Reranker
+from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export.run import export
-from h2ce.model.checkpoint import load_model
+from h2ce.target import Target
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
 from h2ce.triton.server import Address, running_server
@@ -44,6 +45,20 @@ def tiny_checkpoint(tmp_path_factory, tiny_backbone, labelled_file):
 def tiny_repository(tmp_path_factory, tiny_checkpoint):
     folder = tmp_path_factory.mktemp("tiny-repository")
     export(load_model(tiny_checkpoint), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_fp16(tmp_path_factory, tiny_checkpoint):
+    folder = tmp_path_factory.mktemp("tiny-fp16")
+    export(load_model(tiny_checkpoint), folder, Target("onnxruntime", "fp16", "cuda"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def starter_fp16(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("starter-fp16")
+    export(load_model("starter"), folder, Target("onnxruntime", "fp16", "cuda"))
     return folder
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from h2ce import Client
 from h2ce.triton.server import Address, running_server
@@ -18,6 +19,10 @@ SAMPLE_REQUEST = PROJECT / "client" / "request.json"
 PROGRAM = (sys.executable, "-m", "h2ce")
 SAME = 1e-4
 """Two FP32 runs of one model agree this closely, however they are batched."""
+FP16 = 0.05
+"""An FP16 logit is this close to FP32's."""
+
+without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 
 
 def data_file(name):
@@ -33,6 +38,17 @@ def h2ce(*arguments, **options):
     return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
 
 
+def install(folder, requirement):
+    """Into a new environment, whose `bin` is returned. Every cap must come from our metadata."""
+    pins = (PROJECT / "constraints.txt").read_text().split()
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    # torch alone is pinned, to the build that is already at hand.
+    (folder / "pins.txt").write_text(next(pin for pin in pins if pin.startswith("torch==")))
+    options = ["--quiet", "--no-compile", "--constraint", folder / "pins.txt"]
+    subprocess.run([folder / "bin/pip", "install", *options, requirement], check=True)
+    return folder / "bin"
+
+
 def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
@@ -46,11 +62,11 @@ def served(repository, **options):
 
 
 @contextmanager
-def serve_command(repository, program=PROGRAM):
+def serve_command(repository, options=(), program=PROGRAM):
     """Yield the process of a ready `h2ce serve`, and its gRPC address."""
     address = Address.on_free_ports()
     ports = [f"--{service}-port={port}" for service, port in address.ports.items()]
-    command = [*program, "serve", repository, *ports]
+    command = [*program, "serve", repository, *ports, *options]
     with subprocess.Popen(command, cwd=repository, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any(line.startswith("Ready") for line in process.stderr)

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from h2ce import ModelError, Reranker
+from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export import run
-from h2ce.model.checkpoint import load_model
 from h2ce.stages.layout import Stage
 from tests.places import invented_places
 from tests.support import PROJECT, assert_same_ranking, served
@@ -54,10 +54,10 @@ def test_a_repository_from_a_later_release_says_so(copy):
 
 
 def test_a_graph_that_differs_from_the_model_is_never_published(copy, tiny_checkpoint, monkeypatch):
-    write_graph, before = run.write_graph, contents(copy)
+    write_graph, before = run.write_flat_graph, contents(copy)
     wrong = load_model(tiny_checkpoint).scorer(Stage.POINTWISE)
     wrong.head.logit.bias = torch.nn.Parameter(wrong.head.logit.bias + 0.002)
-    monkeypatch.setattr(run, "write_graph", lambda _, *rest: write_graph(wrong, *rest))
+    monkeypatch.setattr(run, "write_flat_graph", lambda _, *rest: write_graph(wrong, *rest))
 
     with pytest.raises(ModelError, match=r"off by 0\.002"):
         run.export(load_model(tiny_checkpoint), copy)

@@ -5,8 +5,8 @@ import math
 import pytest
 
 from h2ce import Reranker
+from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export.run import export
-from h2ce.model.checkpoint import load_model
 from h2ce.request import EncodedRequest
 from tests import reference
 from tests.places import invented_places

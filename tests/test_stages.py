@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import ModelError
+from h2ce.arrays import chunks_by_length
 from h2ce.pipeline import Pipeline
 from h2ce.stages.copeland import falling_scores
 from h2ce.stages.layout import Layout, Stage
@@ -45,7 +46,7 @@ def test_unpacking_gives_back_what_was_packed(lengths, slots):
 @given(st.lists(st.integers(1, 80), max_size=40))
 def test_chunks_cover_every_sequence_within_the_budget(lengths):
     sequences = random_sequences(lengths)
-    chunks = list(sequences.chunks(64))
+    chunks = list(chunks_by_length(sequences.lengths, 64))
     assert sorted(index for chunk in chunks for index in chunk) == list(range(len(lengths)))
     assert all(len(c) == 1 or len(c) * sequences.lengths[c].max() <= 64 for c in chunks)
 

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from h2ce import InvalidRequestError, ModelError, Reranker
-from h2ce.model.checkpoint import load_model
+from h2ce.checkpoints.checkpoint import load_model
 from h2ce.train.examples import pairwise_examples, pointwise_examples, read_labelled
 from h2ce.train.recipe import Recipe
 from h2ce.train.resume import SavedState

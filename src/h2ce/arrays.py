@@ -1,6 +1,6 @@
 """Array types, their names as tensors, and runs of unequal length that lie end to end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,6 +27,15 @@ def run_offsets(lengths: Ints) -> Ints:
 def run_indices(starts: Ints, lengths: Ints) -> Ints:
     """The indices that runs cover: starts [7, 0] and lengths [2, 3] give [7, 8, 0, 1, 2]."""
     return np.repeat(starts, lengths) + run_offsets(lengths)
+
+
+def chunks_by_length(lengths: Ints, max_tokens: int) -> Iterator[Ints]:
+    """Group the runs that are not empty, so that each group, padded, stays in `max_tokens`."""
+    longest_first = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    while len(longest_first):
+        count = max(1, max_tokens // int(lengths[longest_first[0]]))
+        yield longest_first[:count]
+        longest_first = longest_first[count:]
 
 
 def as_tensors(record: NamedTuple, prefix: str = "") -> Tensors:

@@ -13,6 +13,10 @@ class ModelError(H2ceError):
     """A model, format, checkpoint or exported repository cannot be used."""
 
 
+class OtherArchitectureError(ModelError):
+    """Our encoder does not cover the model, though Optimum may."""
+
+
 class ServerError(H2ceError):
     """The server failed to start, or failed on a valid request."""
 

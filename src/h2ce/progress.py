@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn
+from rich.markup import escape
+from rich.progress import MofNCompleteColumn, Progress, Task, TextColumn
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -34,3 +35,31 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[st
                 logged_at = time.monotonic()
 
         yield advance
+
+
+class NestedProgress:
+    """A bar for each phase that is under way. A log file gets the outermost phase's steps."""
+
+    def __init__(self, bars: Progress) -> None:
+        self._bars = bars
+        self._open: dict[str, Task] = {}
+
+    def start(self, name: str, steps: int) -> None:
+        self._bars.add_task("  " * len(self._open) + escape(name), total=steps)
+        self._open[name] = self._bars.tasks[-1]
+
+    def advance(self, name: str) -> None:
+        if task := self._open.get(name):
+            self._bars.advance(task.id)
+            if not console.is_terminal and name == next(iter(self._open)):
+                console.print(f"{name} {task.completed:.0f}/{task.total}")
+
+    def finish(self, name: str) -> None:
+        if task := self._open.pop(name, None):
+            self._bars.remove_task(task.id)
+
+
+@contextmanager
+def nested_progress() -> Iterator[NestedProgress]:
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+        yield NestedProgress(bars)

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import msgspec
 
-from h2ce.engines.base import Engine, absent_stage
+from h2ce.engines.base import Engine, no_logits
+from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.errors import ModelError
 from h2ce.formats.schema import Format
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.tokenize import RequestTokenizer
 from h2ce.stages.vocabulary import Vocabulary
+from h2ce.target import Device, EngineName, Target
 from h2ce.versioned import read_versioned
 
 REPOSITORY_VERSION = 1
@@ -19,20 +21,27 @@ MANIFEST_FILE = "h2ce.json"
 TOKENIZER_FILE = "tokenize/1/tokenizer.json"
 
 
-def graph_file(stage: Stage) -> str:
-    return f"{stage}/1/model.onnx"
+def engine_file(stage: Stage, engine: EngineName) -> str:
+    suffix = {"onnxruntime": "onnx", "tensorrt": "plan", "torch": "safetensors"}[engine]
+    return f"{stage}/1/model.{suffix}"
+
+
+def reference_file(stage: Stage) -> str:
+    """Beside each graph that TensorRT can build, so that a plan is checked without torch."""
+    return f"{stage}/1/reference.npz"
 
 
 class Manifest(msgspec.Struct, frozen=True):
     version: int
     model: str
-    engine: Literal["onnxruntime"]
-    precision: Literal["fp32"]
+    target: Target
     layout: Layout
     format: Format
-    parity: dict[Stage, float]
-    """The largest logit error against the torch model, measured at export."""
-    files: dict[str, int | None]
+    platform: Platform | None = None
+    """Set for TensorRT plans."""
+    parity: dict[Stage, float] = {}
+    """The largest logit error against the FP32 model, measured before publishing."""
+    files: dict[str, int | None] = {}
     """Every file written, with its size, or None for a config that the user may tune."""
 
 
@@ -57,12 +66,35 @@ class Repository:
                 raise ModelError(f"{path} is damaged: it has {found:,} bytes and not {size:,}")
         return cls(folder, manifest)
 
-    def engine(self, stage: Stage) -> Engine:
-        if stage not in self.manifest.layout.stages:
-            return absent_stage
-        from h2ce.engines.onnxruntime import OnnxRuntimeEngine
+    def device(self, name: str | None = None) -> Device:
+        """The named device, if the engines are fit for it. By default, the one they are for."""
+        target, platform = self.manifest.target, self.manifest.platform
+        device = Device.named(name or target.device)
+        if device.kind == "cuda" and target.device == "cpu":
+            raise ModelError(f"{self.folder} was exported for a CPU; export with --device cuda")
+        if platform is not None:
+            if device.kind == "cpu":
+                raise ModelError(f"{self.folder} holds TensorRT plans, which need a GPU")
+            platform.check(device)
+        return device
 
-        return OnnxRuntimeEngine(self.folder / graph_file(stage))
+    def engine(self, stage: Stage, device: Device) -> Engine:
+        target, layout = self.manifest.target, self.manifest.layout
+        if stage not in layout.stages:
+            return no_logits
+        path, shape = self.folder / engine_file(stage, target.engine), layout.row_shape(stage)
+        match target.engine:
+            case "onnxruntime":
+                from h2ce.engines.onnxruntime import onnx_engine
+
+                return onnx_engine(path, device)
+            case "tensorrt":
+                return TensorRTEngine(path, shape, stage.max_rows, device)
+            case "torch":
+                from h2ce.engines.torch import torch_engine
+                from h2ce.model.scorer import Scorer
+
+                return torch_engine(Scorer.load(path), shape, target.precision, device)
 
     def tokenizer(self) -> RequestTokenizer:
         vocabulary = Vocabulary(self.folder / TOKENIZER_FILE)

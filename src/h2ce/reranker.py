@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from h2ce.arrays import as_tensors
-from h2ce.engines.base import Engine, absent_stage
+from h2ce.engines.base import Engine, no_logits
 from h2ce.errors import ModelError
 from h2ce.formats.schema import load_format
 from h2ce.pipeline import Pipeline
@@ -13,18 +13,25 @@ from h2ce.request import Candidate, EncodedRequest, PositionLike
 from h2ce.result import Ranking
 from h2ce.stages.layout import Stage
 from h2ce.stages.tokenize import RequestTokenizer
+from h2ce.target import Device, Target
 
 
 class Reranker:
     """Gives what the server gives, without one. Threads may share it.
 
-    `model` is an exported repository, which runs on its own engine and needs no torch, or else
-    `starter`, a checkpoint folder or a Hub id, which run in torch on the CPU.
+    `model` is an exported repository, which runs on the engine and device it was made for, or else
+    `starter`, a checkpoint folder or a Hub id, which run in torch: on the CPU in FP32, or in FP16
+    if `device` is `cuda` or `cuda:N`.
     """
 
-    def __init__(self, model: str | Path = "starter", format: str | Path | None = None) -> None:
+    def __init__(
+        self,
+        model: str | Path = "starter",
+        format: str | Path | None = None,
+        device: str | None = None,
+    ) -> None:
         load = _load_repository if (Path(model) / MANIFEST_FILE).exists() else _load_torch
-        self._tokenize, self._pipeline = load(model, format)
+        self._tokenize, self._pipeline = load(model, format, device)
 
     def rerank(
         self,
@@ -41,20 +48,27 @@ class Reranker:
 
 
 def _load_repository(
-    folder: str | Path, format: str | Path | None
+    folder: str | Path, format: str | Path | None, device_name: str | None
 ) -> tuple[RequestTokenizer, Pipeline]:
     repository = Repository.open(Path(folder))
     if format is not None and load_format(format) != repository.manifest.format:
         raise ModelError(f"{folder} was exported with a format other than '{format}'")
-    engines = {stage: repository.engine(stage) for stage in Stage}
+    device = repository.device(device_name)
+    engines = {stage: repository.engine(stage, device) for stage in Stage}
     return repository.tokenizer(), Pipeline(repository.manifest.layout, engines)
 
 
-def _load_torch(name: str | Path, format: str | Path | None) -> tuple[RequestTokenizer, Pipeline]:
-    from h2ce.engines.torch import TorchEngine
-    from h2ce.model.checkpoint import load_model
+def _load_torch(
+    name: str | Path, format: str | Path | None, device_name: str | None
+) -> tuple[RequestTokenizer, Pipeline]:
+    from h2ce.checkpoints.checkpoint import load_model
+    from h2ce.engines.torch import torch_engine
 
-    model = load_model(name, format)
-    engines: dict[Stage, Engine] = dict.fromkeys(Stage, absent_stage)
-    engines |= {stage: TorchEngine(model.scorer(stage)) for stage in model.layout.stages}
-    return model.tokenizer, Pipeline(model.layout, engines)
+    device, model = Device.named(device_name or "cpu"), load_model(name, format)
+    precision, layout = Target.chosen("torch", None, device.kind).precision, model.layout
+    engines: dict[Stage, Engine] = dict.fromkeys(Stage, no_logits)
+    for stage in layout.stages:
+        engines[stage] = torch_engine(
+            model.scorer(stage), layout.row_shape(stage), precision, device
+        )
+    return model.tokenizer, Pipeline(layout, engines)

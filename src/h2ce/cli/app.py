@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from h2ce.cli.export import export
+from h2ce.cli.export import build, export
 from h2ce.cli.rerank import rerank
 from h2ce.cli.serve import serve
 from h2ce.cli.synthesize import synthesize
@@ -15,7 +15,7 @@ from h2ce.cli.train import train
 from h2ce.errors import H2ceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (export, serve, rerank, train, synthesize):
+for command in (export, build, serve, rerank, train, synthesize):
     app.command()(command)
 
 _EXTRA_WITH_MODULE = {
@@ -27,6 +27,8 @@ _EXTRA_WITH_MODULE = {
     "onnxscript": "export",
     "safetensors": "export",
     "torch": "export",
+    "tensorrt": "tensorrt",
+    "cuda": "tensorrt",
     "peft": "train",
     "pyarrow": "train",
 }
@@ -59,4 +61,4 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if (extra := _EXTRA_WITH_MODULE.get(error.name or "")) is None:
             raise
-        sys.exit(f"h2ce: this needs {error.name}; install h2ce with its [{extra}] or [all] extra")
+        sys.exit(f"h2ce: this needs {error.name}; install h2ce with its [{extra}] extra")

@@ -1,25 +1,70 @@
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from h2ce.cli.options import FormatOption, ModelArgument
+from h2ce.errors import OtherArchitectureError
+from h2ce.target import Device, DeviceKind, EngineName, Precision, Target
+
+if TYPE_CHECKING:
+    from h2ce.repository import Manifest
+
+Destination = Annotated[Path, Argument(metavar="DIR", help="The repository to write.")]
 
 
 def export(
     model: ModelArgument,
-    folder: Annotated[Path, Argument(metavar="DIR", help="The repository to write.")],
+    folder: Destination,
     format: FormatOption = None,
-    engine: Annotated[Literal["onnxruntime"], Option(help="What runs the model.")] = "onnxruntime",
-    precision: Literal["fp32"] = "fp32",
+    engine: Annotated[EngineName, Option(help="What runs the model.")] = "onnxruntime",
+    precision: Annotated[
+        Precision | None, Option(show_default="fp32 on a CPU, fp16 on a GPU")
+    ] = None,
+    device: Annotated[
+        DeviceKind | None,
+        Option(help="What it will be served on.", show_default="cuda for fp16 or tensorrt"),
+    ] = None,
 ) -> None:
     """Write a model as a Triton model repository, checked against the model itself."""
+    target = Target.chosen(engine, precision, device)
+
+    from h2ce.checkpoints.checkpoint import load_model
+    from h2ce.checkpoints.hub import locate
     from h2ce.export.run import export
-    from h2ce.model.checkpoint import load_model
+    from h2ce.formats.schema import load_format
+
+    try:
+        manifest = export(load_model(model, format), folder, target)
+    except OtherArchitectureError:
+        if find_spec("optimum") is None:
+            raise
+        from h2ce.export.optimum import export_with_optimum
+
+        wanted = None if format is None else load_format(format)
+        manifest = export_with_optimum(locate(model), wanted, folder, target)
+    _report(folder, manifest)
+
+
+def build(
+    source: Annotated[Path, Argument(metavar="ONNX_DIR", help="An export with --precision fp16.")],
+    folder: Destination,
+    gpu: Annotated[int, Option(min=0, help="The GPU to build on, and for.")] = 0,
+    timing_cache: Annotated[
+        Path | None, Option(help="Makes later builds quicker.", show_default="in ~/.cache/h2ce")
+    ] = None,
+) -> None:
+    """Build TensorRT plans from an ONNX export. Run it where they will be served."""
+    from h2ce.export.build import build
+
+    _report(folder, build(source, folder, Device("cuda", gpu), timing_cache))
+
+
+def _report(folder: Path, manifest: "Manifest") -> None:
     from h2ce.progress import console
 
-    manifest = export(load_model(model, format), folder)
     console.print(
-        f"Wrote {folder} ({engine}, {precision}, format {manifest.format.name}). "
-        f"Largest logit error against torch: {max(manifest.parity.values()):.1e}."
+        f"Wrote {folder} ({manifest.target}; format {manifest.format.name}). "
+        f"Largest logit error against the FP32 model: {max(manifest.parity.values()):.1e}."
     )

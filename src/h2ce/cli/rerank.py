@@ -23,6 +23,9 @@ def rerank(
         str | None, Option(help="Run a Hub id or folder in this process.", show_default="starter")
     ] = None,
     format: FormatOption = None,
+    device: Annotated[
+        str | None, Option(help="cpu, cuda or cuda:N.", show_default="cpu, or the repository's")
+    ] = None,
     top_k: Annotated[
         int, Option(min=0, max=MAX_TOP_K, help="How many stage 2 compares; 0 skips it.")
     ] = DEFAULT_TOP_K,
@@ -41,13 +44,15 @@ def rerank(
         raise BadParameter("give only one of --url, --repository and --model")
     if format is not None and model is None:
         raise BadParameter("--format goes with --model; a server or a repository has its own")
+    if device is not None and url is not None:
+        raise BadParameter("--device does not go with --url; a server has its own")
     requests = list(scan_records(file, Request))
     if not requests:
         raise InvalidRequestError(f"{file} holds no request")
 
     failed = False
     with ExitStack() as stack:
-        rerank = _open(stack, url, repository, model, format)
+        rerank = _open(stack, url, repository, model, format, device)
         for where, request in requests:
             try:
                 if isinstance(request, InvalidRequestError):
@@ -70,7 +75,12 @@ def rerank(
 
 
 def _open(
-    stack: ExitStack, url: str | None, folder: Path | None, model: str | None, format: str | None
+    stack: ExitStack,
+    url: str | None,
+    folder: Path | None,
+    model: str | None,
+    format: str | None,
+    device: str | None,
 ) -> Callable[..., Ranking]:
     if url is not None:
         from h2ce.client import Client
@@ -81,5 +91,5 @@ def _open(
     from h2ce.reranker import Reranker
 
     if folder is not None:
-        return Reranker(Repository.open(folder).folder).rerank
-    return Reranker(model or "starter", format).rerank
+        return Reranker(Repository.open(folder).folder, device=device).rerank
+    return Reranker(model or "starter", format, device).rerank

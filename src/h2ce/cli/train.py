@@ -54,7 +54,7 @@ def train(
     """Train both stages on labelled requests. Repeat the command to resume a stopped run."""
     import torch
 
-    from h2ce.model.checkpoint import load_model
+    from h2ce.checkpoints.checkpoint import load_model
     from h2ce.progress import console
     from h2ce.train.run import train
 

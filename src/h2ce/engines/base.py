@@ -5,10 +5,14 @@ from typing import Protocol
 
 import numpy as np
 
-from h2ce.arrays import Floats
+from h2ce.arrays import Floats, chunks_by_length
 from h2ce.stages.grid import GridBatch
 from h2ce.stages.pack import Rows, unpack
 from h2ce.stages.sequences import Sequences
+from h2ce.target import DeviceKind
+
+CHUNK_TOKENS: dict[DeviceKind, int] = {"cpu": 512, "cuda": 16384}
+"""Engines work through a batch in chunks, so memory stays flat. A CPU's should fit its cache."""
 
 
 class Engine(Protocol):
@@ -19,20 +23,26 @@ class Engine(Protocol):
 
 
 class UnpackingEngine(ABC):
-    """Takes rows apart and scores flat tokens, which on a CPU beats any padded layout."""
-
-    # Small chunks stay in the processor's cache, and keep memory flat however large the batch.
-    chunk_tokens = 512
+    """Takes rows apart, so that no time goes on their padding."""
 
     def __call__(self, rows: Rows) -> Floats:
         sequences, slots = unpack(rows)
-        logits = np.zeros(rows.cls_offsets.shape, np.float32)
-        logits.flat[slots] = self.score(sequences)
+        logits = no_logits(rows)
+        logits.put(slots, self.score(sequences))
         return logits
+
+    @abstractmethod
+    def score(self, sequences: Sequences) -> Floats: ...
+
+
+class GridEngine(UnpackingEngine):
+    """Scores flat tokens, padded inside attention alone, which on a CPU beats any other layout."""
+
+    chunk_tokens = CHUNK_TOKENS["cpu"]
 
     def score(self, sequences: Sequences) -> Floats:
         logits = np.empty(len(sequences.lengths), np.float32)
-        for chunk in sequences.chunks(self.chunk_tokens):
+        for chunk in chunks_by_length(sequences.lengths, self.chunk_tokens):
             logits[chunk] = self.score_chunk(GridBatch.of(sequences.take(chunk)))
         return logits
 
@@ -40,6 +50,6 @@ class UnpackingEngine(ABC):
     def score_chunk(self, batch: GridBatch) -> Floats: ...
 
 
-def absent_stage(rows: Rows) -> Floats:
-    """The second stage of a model that has none. It is only ever sent padding."""
+def no_logits(rows: Rows) -> Floats:
+    """Also the engine of a second stage that a model lacks, which is only ever sent padding."""
     return np.zeros(rows.cls_offsets.shape, np.float32)

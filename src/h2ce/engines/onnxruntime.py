@@ -1,34 +1,86 @@
-"""ONNX Runtime on the CPU."""
+"""ONNX Runtime, on a CPU or a GPU."""
 
 import os
 from pathlib import Path
+from typing import Any
 
-from h2ce.arrays import Floats
-from h2ce.engines.base import UnpackingEngine
+import numpy as np
+
+from h2ce.arrays import Floats, as_tensors, chunks_by_length
+from h2ce.engines.base import CHUNK_TOKENS, Engine, GridEngine, no_logits
 from h2ce.errors import ModelError
 from h2ce.stages.grid import GridBatch
+from h2ce.stages.pack import Rows
+from h2ce.target import Device
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read once, as the library loads.
 
-import onnxruntime
+import onnxruntime as onnxruntime
 
 _FATAL_ONLY = 4  # Its errors are raised too, so logging them would say each twice.
+_CUDA = "CUDAExecutionProvider"
 
 
-class OnnxRuntimeEngine(UnpackingEngine):
-    def __init__(self, graph: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
-        # An idle stage's threads would otherwise spin on the cores that the other stage needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_mem_pattern = False  # It keeps a plan for every shape, and ours all differ.
-        try:
-            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's errors share no other base.
-            raise ModelError(f"{graph} is damaged: {error}") from None
-        self._inputs = [tensor.name for tensor in self._session.get_inputs()]
+def onnx_engine(graph: Path, device: Device) -> Engine:
+    session = _open_session(graph, device)
+    if any(tensor.name == "grid" for tensor in session.get_inputs()):
+        return FlatGraphEngine(session)
+    return RowGraphEngine(session, CHUNK_TOKENS[device.kind])
+
+
+class FlatGraphEngine(GridEngine):
+    def __init__(self, session: Any) -> None:
+        self._session = session
+        self._inputs = [tensor.name for tensor in session.get_inputs()]
 
     def score_chunk(self, batch: GridBatch) -> Floats:
-        logits: Floats
-        [logits] = self._session.run(None, {name: getattr(batch, name) for name in self._inputs})
+        inputs = {name: getattr(batch, name) for name in self._inputs}
+        logits: Floats = self._session.run(None, inputs)[0]
         return logits
+
+
+class RowGraphEngine:
+    """Runs a graph that takes the rows as they are, as Triton's native backends do."""
+
+    def __init__(self, session: Any, chunk_tokens: int) -> None:
+        self._session, self._chunk_tokens = session, chunk_tokens
+        # A graph from Optimum takes any width, which spares it the padding at a row's end.
+        self._any_width = not isinstance(session.get_inputs()[0].shape[1], int)
+
+    def __call__(self, rows: Rows) -> Floats:
+        widths = np.count_nonzero(rows.segments, axis=1)
+        if not self._any_width:
+            widths = np.sign(widths) * rows.segments.shape[1]
+        logits = no_logits(rows)
+        for chunk in chunks_by_length(widths, self._chunk_tokens):
+            *by_token, cls_offsets, numbers = (array[chunk] for array in rows)
+            trimmed = [array[:, : widths[chunk[0]]] for array in by_token]
+            inputs = as_tensors(Rows._make([*trimmed, cls_offsets, numbers]))
+            [logits[chunk]] = self._session.run(None, inputs)
+        return logits
+
+
+def _open_session(graph: Path, device: Device) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    # An idle stage's threads would otherwise spin on the cores that the other stage needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_mem_pattern = False  # It keeps a plan for every shape, and ours all differ.
+    provider: object = "CPUExecutionProvider"
+    if device.kind == "cuda":
+        if _CUDA not in onnxruntime.get_available_providers():
+            raise ModelError(
+                f"{device} was asked for, but this ONNX Runtime is built for the CPU alone; "
+                "install onnxruntime-gpu in its place"
+            )
+        provider = (_CUDA, {"device_id": device.number, "use_tf32": 0})
+    try:
+        # Left to itself, it answers any CUDA error by moving to the CPU.
+        session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's errors share no other base.
+        raise ModelError(f"cannot load {graph} on {device}: {error}") from None
+    if device.kind == "cuda" and session.get_providers()[0] != _CUDA:
+        raise ModelError(
+            f"{device} was asked for, but ONNX Runtime finds no GPU or no CUDA library"
+        )
+    return session

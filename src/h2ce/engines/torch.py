@@ -3,26 +3,44 @@
 import torch
 
 from h2ce.arrays import Floats
-from h2ce.engines.base import UnpackingEngine
+from h2ce.engines.base import CHUNK_TOKENS, Engine, GridEngine
 from h2ce.errors import ModelError
 from h2ce.model.scorer import Scorer
 from h2ce.stages.grid import GridBatch
+from h2ce.stages.pack import RowShape
+from h2ce.target import Device, Precision
+
+_FLASH_ATTENTION_CAPABILITY = (8, 0)
 
 
-class TorchEngine(UnpackingEngine):
+def torch_engine(scorer: Scorer, shape: RowShape, precision: Precision, device: Device) -> Engine:
+    on_device = torch_device(device)
+    if device.kind == "cpu" or precision == "fp32":
+        return TorchEngine(scorer.in_precision("fp32").to(on_device))
+    if torch.cuda.get_device_capability(on_device) < _FLASH_ATTENTION_CAPABILITY:
+        raise ModelError(
+            f"the torch engine's FP16 needs an Ampere GPU or later, and {device} is a "
+            f"{torch.cuda.get_device_name(on_device)}; use the tensorrt or onnxruntime engine"
+        )
+    from h2ce.engines.flash import FlashEngine
+
+    return FlashEngine(scorer, shape, on_device)
+
+
+class TorchEngine(GridEngine):
+    """Runs the model just as training does."""
+
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
+        self.chunk_tokens = CHUNK_TOKENS["cuda" if scorer.head.logit.weight.is_cuda else "cpu"]
 
     @torch.inference_mode()
     def score_chunk(self, batch: GridBatch) -> Floats:
         return self._scorer.score(batch).cpu().numpy()
 
 
-def torch_device(name: str) -> torch.device:
-    """The named device. A GPU that is not there is an error, never a reason to use the CPU."""
-    kind, _, index = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
-        raise ModelError(f"device must be cpu, cuda or cuda:N, not '{name}'")
-    if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
-        raise ModelError(f"{name} was asked for, but torch {torch.__version__} sees {count} GPUs")
-    return torch.device(name)
+def torch_device(device: Device) -> torch.device:
+    """A GPU that is not there is an error, never a reason to use the CPU."""
+    if device.kind == "cuda" and device.number >= (count := torch.cuda.device_count()):
+        raise ModelError(f"{device} was asked for, but torch {torch.__version__} sees {count} GPUs")
+    return torch.device(str(device))

@@ -1,31 +1,72 @@
-"""A stage as an ONNX graph over flat tokens."""
+"""A stage as an ONNX graph: over flat tokens for a CPU, or over packed rows for a GPU."""
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
+from h2ce.arrays import Tensors, as_tensors
+from h2ce.model.attention import GridAttention, RowAttention
 from h2ce.model.scorer import Scorer
 from h2ce.stages.grid import GridBatch
+from h2ce.stages.pack import LOGITS, RowShape
+from h2ce.stages.sequences import Sequences
 
 OPSET = 20
 
-_TOKENS, _SEQUENCES, _GRID = {0: "tokens"}, {0: "sequences"}, {0: "sequences", 1: "longest"}
-_DYNAMIC_AXES = (_TOKENS, _TOKENS, _TOKENS, _GRID, _GRID, _TOKENS, _SEQUENCES)
+
+class _Graph(nn.Module):
+    def __init__(self, scorer: Scorer) -> None:
+        super().__init__()
+        self.scorer = scorer
+        self.eval()
 
 
-def write_graph(scorer: Scorer, example: GridBatch, path: Path) -> None:
+class _FlatGraph(_Graph):
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        *tokens, grid, visible, cells, numbers = inputs
+        logits: Tensor = self.scorer(tokens, GridAttention(grid, visible, cells), numbers)
+        return logits
+
+
+class _RowGraph(_Graph):
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        *tokens, segments, cls_offsets, numbers = inputs
+        attention = RowAttention(segments, cls_offsets, self.scorer.encoder.tokens.weight.dtype)
+        logits: Tensor = self.scorer(tokens, attention, numbers)
+        return logits
+
+
+def write_flat_graph(scorer: Scorer, shape: RowShape, path: Path) -> None:
+    # No size is 1 or equals another, so the tracer can take none of them for a constant.
+    lengths = np.array([4, 5, 2])
+    ids, types = np.zeros((2, lengths.sum()), np.int32)
+    numbers = np.zeros((len(lengths), shape.sides, shape.channels, 2), np.float32)
+    example = GridBatch.of(Sequences(ids, types, lengths, numbers))._asdict()
+    tokens, grid = {0: "tokens"}, {0: "sequences", 1: "longest"}
+    axes = [tokens, tokens, tokens, grid, grid, tokens, {0: "sequences"}]
+    _write(_FlatGraph(scorer), example, axes, path)
+
+
+def write_row_graph(scorer: Scorer, shape: RowShape, path: Path) -> None:
+    example = as_tensors(shape.padding(3))
+    _write(_RowGraph(scorer), example, [{0: "rows"}] * len(example), path)
+
+
+def _write(graph: _Graph, example: Tensors, axes: list[dict[int, str]], path: Path) -> None:
     """The weights go to a file beside the graph, since ONNX itself holds 2 GB at most."""
-    with _quiet_exporter():
+    with quiet_exporter():
         program = torch.onnx.export(
-            scorer,
-            tuple(map(torch.from_numpy, example)),
-            input_names=GridBatch._fields,
-            output_names=["logits"],
-            dynamic_shapes=_DYNAMIC_AXES,
+            graph,
+            ([torch.tensor(array) for array in example.values()],),
+            input_names=list(example),
+            output_names=[LOGITS],
+            dynamic_shapes=(axes,),
             opset_version=OPSET,
             verbose=False,
         )
@@ -36,7 +77,7 @@ def write_graph(scorer: Scorer, example: GridBatch, path: Path) -> None:
 
 
 @contextmanager
-def _quiet_exporter() -> Iterator[None]:
+def quiet_exporter() -> Iterator[None]:
     """It warns of its own internals. What matters to a user is the parity check."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level

@@ -1,1 +1,1 @@
-"""The network in torch, and the checkpoints that hold its weights."""
+"""The network in torch. It imports nothing that a bare GPU machine would lack."""

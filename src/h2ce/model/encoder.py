@@ -1,4 +1,4 @@
-"""A BERT-family encoder over flat tokens that returns only each sequence's CLS vector."""
+"""A BERT-family encoder that returns only each sequence's CLS vector."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,12 @@ class EncoderShape:
     norm_epsilon: float
 
 
+def _norm_of_sum(norm: nn.LayerNorm, first: Tensor, second: Tensor) -> Tensor:
+    """Always in FP32: trained encoders have activations whose squares overflow FP16."""
+    normed: Tensor = norm(first.float() + second.float())
+    return normed.to(first.dtype)
+
+
 class Layer(nn.Module):
     def __init__(self, shape: EncoderShape) -> None:
         super().__init__()
@@ -36,18 +42,17 @@ class Layer(nn.Module):
 
     def forward(self, hidden: Tensor, attention: Attention, cls_only: bool) -> Tensor:
         by_head = (self.heads, -1)
-        key, value = (
-            self.key(hidden).unflatten(1, by_head),
-            self.value(hidden).unflatten(1, by_head),
-        )
+        key = self.key(hidden).unflatten(-1, by_head)
+        value = self.value(hidden).unflatten(-1, by_head)
         if cls_only:
             hidden = attention.cls_tokens(hidden)
         attend = attention.from_cls if cls_only else attention.from_all
-        attended = attend(self.query(hidden).unflatten(1, by_head), key, value).flatten(1)
-        hidden = self.attention_norm(hidden + self.dropout(self.attention_out(attended)))
+        attended = attend(self.query(hidden).unflatten(-1, by_head), key, value).flatten(-2)
+        hidden = _norm_of_sum(
+            self.attention_norm, hidden, self.dropout(self.attention_out(attended))
+        )
         update = self.contract(functional.gelu(self.expand(hidden)))
-        output: Tensor = self.output_norm(hidden + self.dropout(update))
-        return output
+        return _norm_of_sum(self.output_norm, hidden, self.dropout(update))
 
 
 class Encoder(nn.Module):
@@ -55,6 +60,7 @@ class Encoder(nn.Module):
 
     def __init__(self, shape: EncoderShape) -> None:
         super().__init__()
+        self.shape = shape
         self.tokens = nn.Embedding(shape.vocabulary, shape.width)
         self.positions = nn.Embedding(shape.positions, shape.width)
         self.types = nn.Embedding(TOKEN_TYPES, shape.width)
@@ -65,9 +71,9 @@ class Encoder(nn.Module):
     def forward(
         self, token_ids: Tensor, token_types: Tensor, positions: Tensor, attention: Attention
     ) -> Tensor:
-        """[tokens] three times over gives [sequences, width]."""
-        embedded = self.tokens(token_ids) + self.types(token_types) + self.positions(positions)
-        hidden: Tensor = self.dropout(self.norm(embedded))
+        """Flat tokens give [sequences, width], and rows give [rows, slots, width]."""
+        places = self.types(token_types) + self.positions(positions)
+        hidden: Tensor = self.dropout(_norm_of_sum(self.norm, self.tokens(token_ids), places))
         for depth, layer in enumerate(self.layers, 1):
             # Nothing reads the last layer's other tokens, so they need only keys and values.
             hidden = layer(hidden, attention, cls_only=depth == len(self.layers))

@@ -1,14 +1,20 @@
 """One stage of H2CE: an encoder, an MLP for each number, and their latent fusion to a logit."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Self
 
 import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from h2ce.model.attention import GridAttention
+from h2ce.model.attention import Attention, GridAttention
 from h2ce.model.encoder import Encoder, EncoderShape
 from h2ce.stages.grid import GridBatch
+from h2ce.target import Precision
 
 NUMBER_WIDTH = 256
 FEATURES = 2
@@ -36,9 +42,10 @@ class Head(nn.Module):
         self.logit = nn.Linear(width, 1)
 
     def forward(self, cls: Tensor, numbers: Tensor) -> Tensor:
-        latents = [mlp(numbers[:, :, i].flatten(1)) for i, mlp in enumerate(self.numbers)]
-        logits: Tensor = self.logit(torch.tanh(self.fuse(torch.cat([cls, *latents], dim=1))))
-        return logits.squeeze(1)
+        latents = [mlp(numbers[..., i, :].flatten(-2)) for i, mlp in enumerate(self.numbers)]
+        fused = self.fuse(torch.cat([cls.float(), *latents], dim=-1))
+        logits: Tensor = self.logit(torch.tanh(fused))
+        return logits.squeeze(-1)
 
 
 class Scorer(nn.Module):
@@ -46,6 +53,7 @@ class Scorer(nn.Module):
 
     def __init__(self, shape: EncoderShape, channels: int, sides: int) -> None:
         super().__init__()
+        self.channels, self.sides = channels, sides
         self.encoder = Encoder(shape)
         self.head = Head(shape.width, channels, sides)
 
@@ -59,19 +67,38 @@ class Scorer(nn.Module):
         scorer.load_state_dict(weights, assign=True)
         return scorer.eval()
 
-    def forward(
-        self,
-        token_ids: Tensor,
-        token_types: Tensor,
-        positions: Tensor,
-        grid: Tensor,
-        visible: Tensor,
-        cells: Tensor,
-        numbers: Tensor,
-    ) -> Tensor:
-        """The fields of a `GridBatch` give one logit for each sequence."""
-        cls = self.encoder(token_ids, token_types, positions, GridAttention(grid, visible, cells))
-        logits: Tensor = self.head(cls, numbers)
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with safe_open(path, "pt") as file:
+            sizes = json.loads(file.metadata()["sizes"])
+        return cls.from_weights(
+            EncoderShape(**sizes.pop("shape")), weights=load_file(path), **sizes
+        )
+
+    def save(self, path: Path) -> None:
+        sizes = {
+            "shape": asdict(self.encoder.shape),
+            "channels": self.channels,
+            "sides": self.sides,
+        }
+        weights = {name: tensor.contiguous() for name, tensor in self.state_dict().items()}
+        save_file(weights, path, metadata={"sizes": json.dumps(sizes)})
+
+    def in_precision(self, precision: Precision) -> Self:
+        """A copy with the encoder's matrices in that precision. Norms and heads stay in FP32.
+
+        So the numeric channels never meet FP16, and the logit keeps its last digits.
+        """
+        dtype = torch.float16 if precision == "fp16" else torch.float32
+        weights = {
+            name: tensor.to(dtype) if name.startswith("encoder.") and "norm" not in name else tensor
+            for name, tensor in self.state_dict().items()
+        }
+        return self.from_weights(self.encoder.shape, self.channels, self.sides, weights)
+
+    def forward(self, tokens: Sequence[Tensor], attention: Attention, numbers: Tensor) -> Tensor:
+        """Token ids, types and positions give one logit for each sequence."""
+        logits: Tensor = self.head(self.encoder(*tokens, attention), numbers)
         return logits
 
     def score(self, batch: GridBatch, mixed_precision: bool = False) -> Tensor:
@@ -80,7 +107,7 @@ class Scorer(nn.Module):
         *tokens, grid, visible, cells, numbers = (torch.from_numpy(a).to(device) for a in batch)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision):
             cls = self.encoder(*tokens, GridAttention(grid, visible, cells))
-        logits: Tensor = self.head(cls.float(), numbers)
+        logits: Tensor = self.head(cls, numbers)
         return logits
 
 

@@ -32,7 +32,9 @@ class Layout:
     template: Template
     max_tokens: int
     channels: int
+    packed: bool = True
+    """False for a graph that is not ours, and so cannot keep a row's sequences apart."""
 
     def row_shape(self, stage: Stage) -> RowShape:
-        slots = max(1, self.max_tokens // (_TOKENS_FOR_A_SLOT * stage.sides))
+        slots = max(1, self.max_tokens // (_TOKENS_FOR_A_SLOT * stage.sides)) if self.packed else 1
         return RowShape(self.max_tokens, slots, stage.sides, max(1, self.channels))

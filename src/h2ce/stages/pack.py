@@ -11,6 +11,10 @@ import numpy as np
 from h2ce.arrays import Floats, Ints, run_indices, run_offsets
 from h2ce.stages.sequences import Sequences
 
+LOGITS = "LOGITS"
+USUAL_TOKENS = 6144
+"""In either stage of a request of 100 places. GPU engines are tuned and warmed up for it."""
+
 
 class RowShape(NamedTuple):
     width: int
@@ -18,6 +22,17 @@ class RowShape(NamedTuple):
     """The most sequences in a row."""
     sides: int
     channels: int
+
+    @property
+    def usual_rows(self) -> int:
+        return max(1, USUAL_TOKENS // self.width)
+
+    def padding(self, rows: int) -> "Rows":
+        """Rows that hold no sequence."""
+        by_token = np.zeros((4, rows, self.width), np.int32)
+        cls_offsets = np.zeros((rows, self.slots), np.int32)
+        numbers = np.zeros((rows, self.slots, self.sides, self.channels, 2), np.float32)
+        return Rows._make([*by_token, cls_offsets, numbers])
 
 
 class Rows(NamedTuple):
@@ -43,26 +58,14 @@ def pack(sequences: Sequences, shape: RowShape) -> tuple[Rows, Ints]:
     No sequences give one row of padding, because Triton refuses a batch of no rows.
     """
     row, slot, offset = _first_fit(sequences.lengths, shape)
-    count = int(row.max(initial=0)) + 1
+    rows = shape.padding(int(row.max(initial=0)) + 1)
     cells = run_indices(row * shape.width + offset, sequences.lengths)
-
-    def spread(values: Ints) -> Ints:
-        grid = np.zeros(count * shape.width, np.int32)
-        grid[cells] = values
-        return grid.reshape(count, shape.width)
-
-    cls_offsets = np.zeros((count, shape.slots), np.int32)
-    cls_offsets[row, slot] = offset
-    numbers = np.zeros((count, shape.slots, shape.sides, shape.channels, 2), np.float32)
-    numbers[row, slot] = sequences.numbers
-    rows = Rows(
-        token_ids=spread(sequences.token_ids),
-        token_types=spread(sequences.token_types),
-        positions=spread(run_offsets(sequences.lengths)),
-        segments=spread(np.repeat(slot + 1, sequences.lengths)),
-        cls_offsets=cls_offsets,
-        numbers=numbers,
-    )
+    rows.token_ids.put(cells, sequences.token_ids)
+    rows.token_types.put(cells, sequences.token_types)
+    rows.positions.put(cells, run_offsets(sequences.lengths))
+    rows.segments.put(cells, np.repeat(slot + 1, sequences.lengths))
+    rows.cls_offsets[row, slot] = offset
+    rows.numbers[row, slot] = sequences.numbers
     return rows, (row * shape.slots + slot).astype(np.int32)
 
 

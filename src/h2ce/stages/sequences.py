@@ -1,6 +1,6 @@
 """Token sequences laid end to end, and how they are spliced from a query and candidates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -55,14 +55,6 @@ class Sequences(NamedTuple):
         return Sequences(
             self.token_ids[tokens], self.token_types[tokens], lengths, self.numbers[chosen]
         )
-
-    def chunks(self, max_tokens: int) -> Iterator[Ints]:
-        """Group indices by length, so that padding a group to its longest stays in `max_tokens`."""
-        longest_first = np.argsort(-self.lengths, kind="stable")
-        while len(longest_first):
-            count = max(1, max_tokens // int(self.lengths[longest_first[0]]))
-            yield longest_first[:count]
-            longest_first = longest_first[count:]
 
 
 class Tokenized(NamedTuple):

@@ -27,6 +27,7 @@ class Vocabulary:
         self._tokenizer.encode_special_tokens = True
         self.size: int = self._tokenizer.get_vocab_size()
         self.template = self._read_template(path)
+        self.has_token_types = any(self._tokenizer.encode("a", "b").type_ids)
 
         borders = {token for part in self.template for token in part}
         if any(borders.intersection(typed.ids) for typed in self.encode(special)):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from h2ce.arrays import chunks_by_length
 from h2ce.errors import ModelError
 from h2ce.model.scorer import Scorer
 from h2ce.progress import progress_bar
@@ -74,7 +75,7 @@ def _descend(
     scorer: Scorer, optimizer: torch.optim.Optimizer, examples: Examples, recipe: Recipe
 ) -> float:
     mean_loss = 0.0
-    for chunk in examples.sequences.chunks(_TOKENS_IN_A_PASS):
+    for chunk in chunks_by_length(examples.sequences.lengths, _TOKENS_IN_A_PASS):
         logits = scorer.score(GridBatch.of(examples.sequences.take(chunk)), recipe.mixed_precision)
         targets = torch.from_numpy(examples.targets[chunk]).to(logits.device)
         total = functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum")

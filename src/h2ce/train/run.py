@@ -11,13 +11,14 @@ import numpy as np
 import torch
 
 from h2ce.arrays import Ints
+from h2ce.checkpoints.checkpoint import Config, Model, base_of, save_checkpoint
 from h2ce.engines.torch import TorchEngine, torch_device
 from h2ce.errors import InvalidRequestError, ModelError
-from h2ce.model.checkpoint import Config, Model, base_of, save_checkpoint
 from h2ce.model.lora import merge_adapters
 from h2ce.model.scorer import Weights, with_second_side
 from h2ce.publishing import published_folder
 from h2ce.stages.layout import Stage
+from h2ce.target import Device
 from h2ce.train.examples import Sampler, pairwise_examples, pointwise_examples, read_labelled
 from h2ce.train.loop import fit
 from h2ce.train.recipe import Recipe
@@ -39,7 +40,7 @@ def train(
         raise ModelError(
             f"{output} already exists, and training never overwrites; name a new folder"
         )
-    on_device = torch_device(device)
+    on_device = torch_device(Device.named(device))
     requests = read_labelled(data, model.tokenizer)
     if recipe.pairwise_epochs and all(np.ptp(request.labels) == 0 for request in requests):
         raise InvalidRequestError(

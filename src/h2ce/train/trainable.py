@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
+from h2ce.checkpoints.checkpoint import Config
 from h2ce.errors import ModelError
-from h2ce.model.checkpoint import Config
 from h2ce.model.lora import adapter_rank, merge_adapters, without_adapters
 from h2ce.model.scorer import Scorer, Weights
 from h2ce.stages.layout import Stage

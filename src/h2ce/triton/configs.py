@@ -1,4 +1,8 @@
-"""The `config.pbtxt` and `model.py` of each model in the ensemble."""
+"""The `config.pbtxt` and `model.py` of each model in the ensemble.
+
+A GPU stage has three configs. `config.pbtxt`, which a stock Triton reads, names a native backend
+if the engine has one. The two in `configs/` run the same file from Python, for the embedded server.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +10,8 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from h2ce.stages.layout import Layout, Stage
+from h2ce.stages.pack import RowShape
+from h2ce.target import DeviceKind, Target
 from h2ce.triton import contract
 from h2ce.triton.contract import Specs
 
@@ -27,16 +33,28 @@ class Step(NamedTuple):
     """Above 0 for an engine, whose first axis Triton batches across requests."""
 
 
-def ensemble_files(layout: Layout) -> dict[str, str]:
+def python_config_name(device: DeviceKind) -> str:
+    """For Triton's `--model-config-name`. A model without such a config uses `config.pbtxt`."""
+    return f"python-{device}"
+
+
+def ensemble_files(layout: Layout, target: Target) -> dict[str, str]:
     """The repository's text files, by their path in it."""
-    steps = _steps(layout)
-    files = {f"{contract.ENSEMBLE}/config.pbtxt": _as_text(_ensemble_config(steps))}
+    steps = {step.name: step for step in _steps(layout)}
+    configs = {f"{contract.ENSEMBLE}/config.pbtxt": _ensemble_config(list(steps.values()))}
+    configs |= {f"{name}/config.pbtxt": _step_config(step) for name, step in steps.items()}
+    for stage in layout.stages if target.device == "cuda" else ():
+        step = steps[stage]
+        configs[f"{stage}/config.pbtxt"] = _gpu_config(step, target, layout.row_shape(stage))
+        devices: list[DeviceKind] = ["cuda"] if target.engine == "tensorrt" else ["cuda", "cpu"]
+        for device in devices:
+            name = f"{stage}/configs/{python_config_name(device)}.pbtxt"
+            configs[name] = _step_config(step, device)
+
+    files = {name: _as_text(config) for name, config in configs.items()}
+    files |= {f"{name}/1/model.py": _STEP_SOURCE.format(step=name.title()) for name in steps}
     # Triton needs a version folder even for an ensemble, and git and object stores drop empty ones.
-    files[f"{contract.ENSEMBLE}/1/.keep"] = ""
-    for step in steps:
-        files[f"{step.name}/config.pbtxt"] = _as_text(_step_config(step))
-        files[f"{step.name}/1/model.py"] = _STEP_SOURCE.format(step=step.name.title())
-    return files
+    return files | {f"{contract.ENSEMBLE}/1/.keep": ""}
 
 
 def _steps(layout: Layout) -> list[Step]:
@@ -53,7 +71,7 @@ def _steps(layout: Layout) -> list[Step]:
     ]
 
 
-def _step_config(step: Step) -> Any:
+def _step_config(step: Step, device: DeviceKind = "cpu") -> Any:
     batched = step.max_rows > 0
     return ModelConfig(
         name=step.name,
@@ -61,10 +79,31 @@ def _step_config(step: Step) -> Any:
         max_batch_size=step.max_rows,
         input=_tensors(step.inputs, batched),
         output=_tensors(step.outputs, batched),
-        instance_group=[{"kind": "KIND_CPU", "count": 1}],
+        # A GPU group that names no GPU has an instance on each.
+        instance_group=[{"kind": "KIND_GPU" if device == "cuda" else "KIND_CPU", "count": 1}],
         # No queue delay: a lone request never waits, and those that come meanwhile share a batch.
         dynamic_batching={} if batched else None,
     )
+
+
+def _gpu_config(step: Step, target: Target, shape: RowShape) -> Any:
+    config = _step_config(step, "cuda")
+    if target.engine == "torch":
+        return config
+    config.backend = target.engine
+    zeros = {
+        tensor.name: {"data_type": tensor.data_type, "dims": tensor.dims, "zero_data": True}
+        for tensor in config.input
+    }
+    for rows in (1, shape.usual_rows):
+        config.model_warmup.add(name=f"padding_{rows}", batch_size=rows, inputs=zeros)
+    if target.engine == "tensorrt":
+        # A CUDA graph serves one exact row count. Larger batches gain little from one.
+        config.optimization.cuda.graphs = True
+        dims = {tensor.name: {"dim": tensor.dims} for tensor in config.input}
+        for rows in range(1, 2 * shape.usual_rows + 1):
+            config.optimization.cuda.graph_spec.add(batch_size=rows, input=dims)
+    return config
 
 
 def _ensemble_config(steps: list[Step]) -> Any:
@@ -101,4 +140,13 @@ def _tensors(specs: Specs, batched: bool) -> list[dict[str, object]]:
 
 
 def _as_text(config: Any) -> str:
-    return str(text_format.MessageToString(config, use_short_repeated_primitives=True))
+    def render(message: Any, **options: object) -> str:
+        return str(
+            text_format.MessageToString(message, use_short_repeated_primitives=True, **options)
+        )
+
+    def on_one_line_if_repetitive(message: Any, *_: object) -> str | None:
+        repetitive = message.DESCRIPTOR.name in ("GraphSpec", "InputsEntry")
+        return render(message, as_one_line=True) if repetitive else None
+
+    return render(config, message_formatter=on_one_line_if_repetitive)

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from h2ce.arrays import as_tensors
 from h2ce.stages.layout import Layout, Stage
+from h2ce.stages.pack import LOGITS
 
 ENSEMBLE = "rerank"
 ANY = -1
@@ -56,17 +58,11 @@ SHORTLIST: Specs = {
 
 
 def rows(layout: Layout, stage: Stage) -> Specs:
-    shape = layout.row_shape(stage)
-    for_each_token = Spec("INT32", (ANY, shape.width))
     return {
-        "TOKEN_IDS": for_each_token,
-        "TOKEN_TYPES": for_each_token,
-        "POSITIONS": for_each_token,
-        "SEGMENTS": for_each_token,
-        "CLS_OFFSETS": Spec("INT32", (ANY, shape.slots)),
-        "NUMBERS": Spec("FP32", (ANY, shape.slots, shape.sides, shape.channels, 2)),
+        name: Spec("FP32" if array.dtype.kind == "f" else "INT32", (ANY, *array.shape[1:]))
+        for name, array in as_tensors(layout.row_shape(stage).padding(0)).items()
     }
 
 
 def logits(layout: Layout, stage: Stage) -> Specs:
-    return {"LOGITS": Spec("FP32", (ANY, layout.row_shape(stage).slots))}
+    return {LOGITS: Spec("FP32", (ANY, layout.row_shape(stage).slots))}

@@ -1,4 +1,4 @@
-"""Make the Triton in NVIDIA's `nvidia-pytriton` wheel run this Python environment."""
+"""Make a Triton run this Python environment: a full one, or the one in `nvidia-pytriton`."""
 
 import os
 import shlex
@@ -20,13 +20,17 @@ class Runtime(NamedTuple):
     environment: dict[str, str]
 
 
-def prepare_runtime(repository: Path, scratch: Path) -> Runtime:
+def prepare_runtime(repository: Path, scratch: Path, full_triton: Path | None) -> Runtime:
     """Lay out links in `scratch`, and return the command that serves the repository from there."""
     # Triton starts each step through a shell, with its paths unquoted.
     if shlex.quote(str(scratch)) != str(scratch):
         raise ServerError(f"Triton cannot run from {scratch.parent}; set TMPDIR to a plainer path")
-    models = scratch / "models"
-    models.symlink_to(repository.resolve())
+    (models := scratch / "models").symlink_to(repository.resolve())
+    serving = f"--model-repository={models}"
+    # A step embeds libpython, which finds its packages from the first `python3` on PATH.
+    environment = os.environ | _first_on("PATH", Path(sys.executable).parent)
+    if full_triton is not None:
+        return Runtime([str(full_triton.absolute()), serving], environment)
 
     # The backend needs its stub beside it, and site-packages is not ours to change.
     triton = _triton_folder()
@@ -35,18 +39,14 @@ def prepare_runtime(repository: Path, scratch: Path) -> Runtime:
     stub = triton / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
     for source in [stub, *(triton / "backends" / "python").glob("*.*")]:
         (backend / source.name).symlink_to(source)
-
-    def first_on(variable: str, folder: Path) -> dict[str, str]:
-        return {variable: os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))}
-
-    # The stub embeds libpython, which finds its packages from the first `python3` on PATH.
-    environment = (
-        os.environ
-        | first_on("PATH", Path(sys.executable).parent)
-        | first_on("LD_LIBRARY_PATH", _libpython_folder())
+    return Runtime(
+        [str(triton / "bin" / "tritonserver"), serving, f"--backend-directory={backend.parent}"],
+        environment | _first_on("LD_LIBRARY_PATH", _libpython_folder()),
     )
-    folders = [f"--backend-directory={backend.parent}", f"--model-repository={models}"]
-    return Runtime([str(triton / "bin" / "tritonserver"), *folders], environment)
+
+
+def _first_on(variable: str, folder: Path) -> dict[str, str]:
+    return {variable: os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))}
 
 
 def _triton_folder() -> Path:

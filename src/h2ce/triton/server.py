@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,8 @@ import psutil
 
 from h2ce.errors import ServerError
 from h2ce.repository import Repository
+from h2ce.target import DeviceKind
+from h2ce.triton.configs import python_config_name
 from h2ce.triton.contract import ENSEMBLE
 from h2ce.triton.runtime import prepare_runtime
 
@@ -54,16 +56,24 @@ class Address:
 
 
 @contextmanager
-def running_server(folder: Path, address: Address) -> Iterator[subprocess.Popen[str]]:
+def running_server(
+    folder: Path,
+    address: Address,
+    device: DeviceKind | None = None,
+    full_triton: Path | None = None,
+    triton_options: Sequence[str] = (),
+) -> Iterator[subprocess.Popen[str]]:
     """Serve a repository. The block starts once it is warm, and its end leaves nothing behind."""
-    Repository.open(folder)
+    kind = Repository.open(folder).device(device).kind
+    if full_triton is None or kind == "cpu":  # The embedded Triton has the Python backend alone.
+        triton_options = [f"--model-config-name={python_config_name(kind)}", *triton_options]
     _check_ports(address)
     with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
-        runtime = prepare_runtime(folder, Path(scratch))
+        runtime = prepare_runtime(folder, Path(scratch), full_triton)
         memory_prefix = f"h2ce_{secrets.token_hex(8)}_"
         prctl = ctypes.CDLL(None).prctl
         process = subprocess.Popen(
-            [*runtime.command, *_options(address, memory_prefix)],
+            [*runtime.command, *_options(address, memory_prefix), *triton_options],
             env=runtime.environment | {"PYTHONDONTWRITEBYTECODE": "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -118,6 +128,8 @@ class _Log:
     def cause(self) -> str:
         self._reader.join()
         output = "".join(self._held)
+        if "no GPUs are available" in output:
+            return "the repository is for a GPU, and there is none; --device cpu tries it without"
         ours = re.search(r"ModelError: (.*)", output)
         return ours[1] if ours else "".join(self._held[-20:]).strip()
 

@@ -19,9 +19,10 @@ from h2ce.request import EncodedRequest
 from h2ce.stages.candidates import Candidates, pack_candidates
 from h2ce.stages.copeland import rank
 from h2ce.stages.layout import Stage
-from h2ce.stages.pack import Rows, pack
+from h2ce.stages.pack import LOGITS, Rows, pack
 from h2ce.stages.pairs import Shortlist, pack_pairs
 from h2ce.stages.probe import probe_sequences
+from h2ce.target import CPU
 from h2ce.triton.contract import CANDIDATE_PREFIX, SHORTLIST_PREFIX
 
 
@@ -69,7 +70,11 @@ class _EngineStep(_Step):
 
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
-        self._engine = self.repository.engine(self.stage)
+        on_gpu = args["model_instance_kind"] == "GPU"
+        device = (
+            self.repository.device(f"cuda:{args['model_instance_device_id']}") if on_gpu else CPU
+        )
+        self._engine = self.repository.engine(self.stage, device)
         rows, _ = pack(probe_sequences(self.layout, self.stage), self.layout.row_shape(self.stage))
         self._engine(rows)
 
@@ -81,10 +86,10 @@ class _EngineStep(_Step):
         except Exception:
             return super().execute(requests)
         borders = np.cumsum([len(part.token_ids) for part in parts[:-1]], dtype=int)
-        return [_response({"LOGITS": own}) for own in np.split(logits, borders)]
+        return [_response({LOGITS: own}) for own in np.split(logits, borders)]
 
     def run(self, inputs: Tensors) -> Tensors:
-        return {"LOGITS": self._engine(from_tensors(Rows, inputs))}
+        return {LOGITS: self._engine(from_tensors(Rows, inputs))}
 
 
 class Pointwise(_EngineStep):
@@ -94,7 +99,7 @@ class Pointwise(_EngineStep):
 class Pairs(_Step):
     def run(self, inputs: Tensors) -> Tensors:
         candidates = from_tensors(Candidates, inputs, CANDIDATE_PREFIX)
-        rows, shortlist = pack_pairs(self.layout, candidates, inputs["LOGITS"])
+        rows, shortlist = pack_pairs(self.layout, candidates, inputs[LOGITS])
         return {**as_tensors(rows), **as_tensors(shortlist, SHORTLIST_PREFIX)}
 
 
@@ -104,7 +109,7 @@ class Pairwise(_EngineStep):
 
 class Copeland(_Step):
     def run(self, inputs: Tensors) -> Tensors:
-        return as_tensors(rank(from_tensors(Shortlist, inputs, SHORTLIST_PREFIX), inputs["LOGITS"]))
+        return as_tensors(rank(from_tensors(Shortlist, inputs, SHORTLIST_PREFIX), inputs[LOGITS]))
 
 
 def _inputs(request: Any) -> Tensors:

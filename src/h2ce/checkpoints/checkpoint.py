@@ -9,11 +9,11 @@ import msgspec
 import torch
 from safetensors.torch import save_file
 
+from h2ce.checkpoints.backbone import read_backbone, read_safetensors, weights_digest
+from h2ce.checkpoints.hub import Located, locate
 from h2ce.errors import ModelError
 from h2ce.formats.schema import BUILT_IN, Format, load_format
-from h2ce.model.backbone import read_backbone, read_safetensors, weights_digest
 from h2ce.model.encoder import EncoderShape
-from h2ce.model.hub import Located, locate
 from h2ce.model.lora import merge_adapters
 from h2ce.model.scorer import Scorer, Weights, with_number_channels
 from h2ce.stages.layout import Layout, Stage
@@ -122,8 +122,7 @@ def base_of(model: Model) -> Base | None:
     return Base(source.name, source.revision, weights_digest(source.folder))
 
 
-def _load_plain(source: Located, format: Format | None) -> Model:
-    backbone = read_backbone(source.folder, source.name)
+def format_of_plain(source: Located, format: Format | None) -> Format:
     if format is None and source.name in IMPLIED_FORMATS:
         format = load_format(IMPLIED_FORMATS[source.name])
     if format is None:
@@ -131,12 +130,23 @@ def _load_plain(source: Located, format: Format | None) -> Model:
             f"{source.name} does not say what text it was trained on, and a guess would give wrong "
             f"scores; name its format with --format: {', '.join(BUILT_IN)} or a TOML file"
         )
-    max_tokens = format.max_tokens or backbone.token_limit
-    if max_tokens > backbone.shape.positions:
+    return format
+
+
+def max_tokens_of(source: Located, format: Format, own_limit: int, positions: int) -> int:
+    max_tokens = format.max_tokens or own_limit
+    if max_tokens > positions:
         raise ModelError(
             f"format '{format.name}' needs {max_tokens} tokens, and {source.name} "
-            f"has {backbone.shape.positions} positions"
+            f"has {positions} positions"
         )
+    return max_tokens
+
+
+def _load_plain(source: Located, format: Format | None) -> Model:
+    backbone = read_backbone(source.folder, source.name)
+    format = format_of_plain(source, format)
+    max_tokens = max_tokens_of(source, format, backbone.token_limit, backbone.shape.positions)
     config = Config(CHECKPOINT_VERSION, (Stage.POINTWISE,), backbone.shape, max_tokens, format)
     weights = with_number_channels(backbone.weights, len(format.channels))
     return Model(source, config, source.folder / TOKENIZER_FILE, {Stage.POINTWISE: weights})

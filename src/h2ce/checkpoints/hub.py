@@ -31,6 +31,11 @@ class Located(NamedTuple):
     """A Hub id or an absolute path, which finds the model again from any directory."""
     revision: str | None
 
+    @property
+    def label(self) -> str:
+        """Says which model this is, without a path of this machine."""
+        return f"{self.name}@{self.revision}" if self.revision else self.folder.name
+
 
 def locate(model: str | Path, revision: str | None = None) -> Located:
     if model == STARTER:

@@ -10,7 +10,7 @@ import msgspec
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from h2ce.errors import ModelError
+from h2ce.errors import ModelError, OtherArchitectureError
 from h2ce.model.encoder import EncoderShape
 from h2ce.model.scorer import Weights
 from h2ce.stages.sequences import TOKEN_TYPES
@@ -64,21 +64,32 @@ def read_backbone(folder: Path, name: str) -> Backbone:
     try:
         config = _read_config(folder)
         weights = _read_weights(folder, config)
-        if not (folder / "tokenizer.json").is_file():
-            raise ModelError("it has no tokenizer.json; save its fast tokenizer beside it")
-        stated_limit = _read_json(folder / "tokenizer_config.json").get("model_max_length")
+        positions = config.max_position_embeddings - config.first_position
+        limit = token_limit(folder, positions)
+    except OtherArchitectureError as error:
+        raise OtherArchitectureError(
+            f"cannot use {name}: {error}. With the [optimum] extra, `h2ce export` takes other "
+            "cross-encoders as they are"
+        ) from None
     except (ModelError, msgspec.MsgspecError) as error:
         raise ModelError(f"cannot use {name}: {error}") from None
     shape = EncoderShape(
         vocabulary=config.vocab_size,
-        positions=config.max_position_embeddings - config.first_position,
+        positions=positions,
         width=config.hidden_size,
         layers=config.num_hidden_layers,
         heads=config.num_attention_heads,
         feed_forward=config.intermediate_size,
         norm_epsilon=config.layer_norm_eps,
     )
-    return Backbone(shape, int(min(shape.positions, stated_limit or shape.positions)), weights)
+    return Backbone(shape, limit, weights)
+
+
+def token_limit(folder: Path, positions: int) -> int:
+    if not (folder / "tokenizer.json").is_file():
+        raise ModelError("it has no tokenizer.json; save its fast tokenizer beside it")
+    stated = read_json(folder / "tokenizer_config.json").get("model_max_length")
+    return int(min(positions, stated or positions))
 
 
 def weights_digest(folder: Path) -> str:
@@ -97,7 +108,7 @@ def read_safetensors(path: Path) -> Weights:
         raise ModelError(f"{path} is missing or damaged: {error}") from None
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         return msgspec.json.decode(path.read_bytes(), type=dict) if path.exists() else {}
     except msgspec.DecodeError as error:
@@ -105,23 +116,23 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _read_config(folder: Path) -> _Config:
-    stated = _read_json(folder / "config.json")
+    stated = read_json(folder / "config.json")
     if not stated:
         raise ModelError("it has neither a config.json nor an h2ce checkpoint")
     if (model_type := stated.get("model_type")) not in MODEL_TYPES:
-        raise ModelError(f"its type is '{model_type}'; supported are {', '.join(MODEL_TYPES)}")
+        raise OtherArchitectureError(f"its type is '{model_type}', not {', '.join(MODEL_TYPES)}")
     config = msgspec.convert(stated, _Config)
     if config.hidden_act != "gelu":
-        raise ModelError(f"its activation is '{config.hidden_act}'; only 'gelu' is supported")
+        raise OtherArchitectureError(f"its activation is '{config.hidden_act}', not 'gelu'")
     if config.position_embedding_type != "absolute":
-        raise ModelError("its position embeddings are not absolute")
+        raise OtherArchitectureError("its position embeddings are not absolute")
     return config
 
 
 def _weight_files(folder: Path) -> list[Path]:
     if (single := folder / "model.safetensors").exists():
         return [single]
-    shards = _read_json(folder / "model.safetensors.index.json").get("weight_map")
+    shards = read_json(folder / "model.safetensors.index.json").get("weight_map")
     if not shards:
         raise ModelError("it has no model.safetensors, and pickled weights are never loaded")
     return [folder / shard for shard in sorted(set(shards.values()))]

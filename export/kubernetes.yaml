@@ -1,0 +1,109 @@
+# Fill in the image and the GPU's name. The claim `h2ce-models` must hold the ONNX export as onnx/,
+# be writable by user 1000, and be readable from several nodes. docs/gpu.md has the steps.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: h2ce-build
+spec:
+  backoffLimit: 1
+  template:
+    spec:
+      restartPolicy: Never
+      nodeSelector:
+        nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3 # The same as the Deployment's.
+      containers:
+        - name: build
+          image: registry.example.com/h2ce:0.1.0
+          args: [build, /data/onnx, /data/plans, --timing-cache, /data/h2ce.timing]
+          resources:
+            limits: { nvidia.com/gpu: 1, memory: 16Gi }
+          volumeMounts:
+            - { name: models, mountPath: /data }
+      volumes:
+        - name: models
+          persistentVolumeClaim: { claimName: h2ce-models }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: h2ce
+spec:
+  selector:
+    matchLabels: { app: h2ce }
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  template:
+    metadata:
+      labels: { app: h2ce }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "8002" }
+    spec:
+      nodeSelector:
+        nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3
+      terminationGracePeriodSeconds: 75
+      automountServiceAccountToken: false
+      containers:
+        - name: h2ce
+          image: registry.example.com/h2ce:0.1.0
+          # A gRPC client keeps its connection, and so its pod. Closing connections gracefully
+          # after 20 seconds moves clients to new pods, and off those that are leaving.
+          args: [serve, /data/plans, --host, 0.0.0.0, --, --grpc-max-connection-age=20000]
+          ports:
+            - { name: http, containerPort: 8000 }
+            - { name: grpc, containerPort: 8001 }
+            - { name: metrics, containerPort: 8002 }
+          resources:
+            requests: { cpu: "4", memory: 8Gi }
+            limits: { nvidia.com/gpu: 1, memory: 16Gi }
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          startupProbe:
+            httpGet: { path: /v2/models/rerank/ready, port: http }
+            periodSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: { path: /v2/models/rerank/ready, port: http }
+            periodSeconds: 5
+          livenessProbe:
+            httpGet: { path: /v2/health/live, port: http }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # On SIGTERM Triton fails the requests that are between two steps. So the pod first waits,
+          # out of the Service, until its connections have aged out and their requests are done.
+          lifecycle:
+            preStop:
+              exec: { command: [sleep, "45"] }
+          volumeMounts:
+            - { name: models, mountPath: /data, readOnly: true }
+            - { name: shared-memory, mountPath: /dev/shm }
+      volumes:
+        - name: models
+          persistentVolumeClaim: { claimName: h2ce-models, readOnly: true }
+        - name: shared-memory # The Python steps' tensors pass through it. 64 MB is too little.
+          emptyDir: { medium: Memory, sizeLimit: 2Gi }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: h2ce
+spec:
+  selector: { app: h2ce }
+  ports:
+    - { name: grpc, port: 8001, targetPort: grpc, appProtocol: grpc }
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: h2ce
+spec:
+  scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: h2ce }
+  minReplicas: 2
+  maxReplicas: 8
+  metrics:
+    - type: Pods
+      pods:
+        metric: { name: h2ce_queue_milliseconds } # From the adapter rule in docs/gpu.md.
+        target: { type: AverageValue, averageValue: "10" }
+  behavior:
+    scaleDown: { stabilizationWindowSeconds: 600 }

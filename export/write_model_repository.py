@@ -1,0 +1,20 @@
+"""Write model_repository/: the TensorRT ensemble of a two-stage XLM-R model, without weights."""
+
+import sys
+from pathlib import Path
+
+from h2ce.formats.schema import load_format
+from h2ce.stages.layout import Layout, Stage
+from h2ce.stages.sequences import Template
+from h2ce.target import Target
+from h2ce.triton.configs import ensemble_files
+
+XLM_R = Template(opening=(0,), border=(2, 2), closing=(2,))
+
+folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] / "model_repository"
+format = load_format("h2ce")
+assert format.max_tokens is not None
+layout = Layout(tuple(Stage), XLM_R, format.max_tokens, len(format.channels))
+for name, text in ensemble_files(layout, Target("tensorrt", "fp16", "cuda")).items():
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(text, encoding="utf-8")

@@ -1,0 +1,107 @@
+"""Build a TensorRT plan from a graph over packed rows."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Protocol
+
+from h2ce.arrays import as_tensors
+from h2ce.errors import ModelError
+from h2ce.export.graph_faults import check_graph
+from h2ce.stages.pack import RowShape
+
+
+class Phases(Protocol):
+    def start(self, name: str, steps: int) -> None: ...
+    def advance(self, name: str) -> None: ...
+    def finish(self, name: str) -> None: ...
+
+
+class PlanBuilder:
+    """Takes the `tensorrt` module, or `tensorrt_rtx`, which builds without a GPU."""
+
+    def __init__(self, trt: ModuleType, timing_cache: Path) -> None:
+        self._trt, self._timing_cache = trt, timing_cache
+        self.log = _log(trt)
+
+    def build(
+        self, graph: Path, plan: Path, shape: RowShape, max_rows: int, phases: Phases | None = None
+    ) -> None:
+        check_graph(graph, shape)
+        self.log.lines.clear()
+        trt, builder = self._trt, self._trt.Builder(self.log)
+        # The graph's own types decide the precision. TensorRT 11 has no flag for it.
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, self.log)
+        if not parser.parse_from_file(str(graph)):
+            raise ModelError(f"TensorRT cannot parse {graph}: {parser.get_error(0)}")
+
+        config = self.new_config(builder)
+        config.add_optimization_profile(_profile(builder, shape, max_rows))
+        saved = self._timing_cache.read_bytes() if self._timing_cache.exists() else b""
+        timings = config.create_timing_cache(saved)
+        if timings is None or not config.set_timing_cache(timings, ignore_mismatch=False):
+            raise ModelError(f"{self._timing_cache} is damaged or from another GPU; delete it")
+        if phases is not None:
+            config.progress_monitor = monitor = _new_monitor(trt, phases)  # noqa: F841 (kept alive)
+
+        built = builder.build_serialized_network(network, config)
+        if built is None:
+            errors = (line for level, line in self.log.lines if level <= int(trt.ILogger.ERROR))
+            raise ModelError(f"TensorRT cannot build {graph}: {next(errors, 'it was stopped')}")
+        plan.write_bytes(built)
+        self._save_timings(timings.serialize())
+
+    def new_config(self, builder: Any) -> Any:
+        config = builder.create_builder_config()
+        config.clear_flag(self._trt.BuilderFlag.TF32)  # What the graph keeps in FP32 must stay so.
+        return config
+
+    def _save_timings(self, timings: bytes) -> None:
+        """By a rename, since builds may share the file."""
+        self._timing_cache.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._timing_cache.parent) as folder:
+            (draft := Path(folder, "draft")).write_bytes(timings)
+            draft.replace(self._timing_cache)
+
+
+def _profile(builder: Any, shape: RowShape, max_rows: int) -> Any:
+    """One profile from a row to the largest batch: Triton gives each profile its own memory."""
+    counts, made = (1, shape.usual_rows, max_rows), builder.create_optimization_profile()
+    for name, array in as_tensors(shape.padding(0)).items():
+        made.set_shape(name, *((rows, *array.shape[1:]) for rows in counts))
+    return made
+
+
+@cache
+def _log(trt: Any) -> Any:
+    """TensorRT keeps the first logger that it is given for as long as the process lives."""
+
+    class Log(trt.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.lines: list[tuple[int, str]] = []
+
+        def log(self, severity: int, message: str) -> None:
+            self.lines.append((int(severity), message))
+
+    return Log()
+
+
+def _new_monitor(trt: Any, phases: Phases) -> Any:
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def phase_start(self, name: str, _parent: str | None, steps: int) -> None:
+            phases.start(name, steps)
+
+        def step_complete(self, name: str, _step: int) -> bool:
+            try:
+                phases.advance(name)
+            except KeyboardInterrupt:  # An exception cannot pass through TensorRT.
+                return False
+            return True
+
+        def phase_finish(self, name: str) -> None:
+            phases.finish(name)
+
+    return Monitor()

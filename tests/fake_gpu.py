@@ -1,0 +1,101 @@
+"""Stand-ins for the parts of TensorRT and CUDA that need a driver.
+
+Plans are still built by the real TensorRT-RTX. Here a plan "runs" as the graph that it was built
+from, in ONNX Runtime, and device memory is host memory. So they test our buffers, checks and
+publishing, and say nothing about TensorRT's arithmetic.
+"""
+
+import ctypes
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import tensorrt_rtx
+from cuda.bindings import runtime
+
+from h2ce.engines import tensorrt as engine_module
+from h2ce.engines.onnxruntime import onnxruntime
+from h2ce.export.plan import PlanBuilder
+
+OK = runtime.cudaError_t.cudaSuccess
+
+
+def build_for_ampere(monkeypatch):
+    """TensorRT-RTX needs no GPU once it is told which one to build for."""
+    new_config = PlanBuilder.new_config
+
+    def for_ampere(self, builder):
+        config = new_config(self, builder)
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(tensorrt_rtx.ComputeCapability.SM80, 0)
+        config.profiling_verbosity = tensorrt_rtx.ProfilingVerbosity.DETAILED  # Names the kernels.
+        return config
+
+    monkeypatch.setattr(PlanBuilder, "new_config", for_ampere)
+
+
+class FakeGpu:
+    def __init__(self, monkeypatch):
+        self.name, self.logit_error = b"Pretend A100", 0.0
+        self._memory, self._graph_of_plan = {}, {}
+        build_for_ampere(monkeypatch)
+        build = PlanBuilder.build
+
+        def build_and_remember(builder, graph, plan, *rest):
+            build(builder, graph, plan, *rest)
+            self._graph_of_plan[plan.read_bytes()] = onnxruntime.InferenceSession(graph)
+
+        monkeypatch.setattr(PlanBuilder, "build", build_and_remember)
+        monkeypatch.setitem(sys.modules, "tensorrt", tensorrt_rtx)
+        monkeypatch.setattr(engine_module, "_runtime", lambda: self)
+        for name, function in {
+            "cudaGetDeviceCount": lambda: (OK, 1),
+            "cudaSetDevice": lambda number: (OK,),
+            "cudaGetDeviceProperties": lambda number: (OK, self),
+            "cudaStreamCreate": lambda: (OK, 0),
+            "cudaStreamSynchronize": lambda stream: (OK,),
+            "cudaMalloc": self._allocate,
+            "cudaMemcpyAsync": self._copy,
+        }.items():
+            monkeypatch.setattr(runtime, name, function)
+
+    major, minor = 8, 0
+
+    def deserialize_cuda_engine(self, plan):
+        context = _Context(self, self._graph_of_plan[plan])
+        return SimpleNamespace(create_execution_context=lambda: context)
+
+    def view(self, pointer, dtype, shape):
+        return np.ndarray(shape, dtype, self._memory[pointer])
+
+    def _allocate(self, size):
+        block = np.zeros(size, np.uint8)
+        self._memory[block.ctypes.data] = block
+        return OK, block.ctypes.data
+
+    def _copy(self, destination, source, size, kind, stream):
+        assert size <= len(self._memory[destination if destination in self._memory else source])
+        ctypes.memmove(destination, source, size)
+        return (OK,)
+
+
+class _Context:
+    def __init__(self, gpu, session):
+        self._gpu, self._session, self._pointers, self._shapes = gpu, session, {}, {}
+
+    def set_tensor_address(self, name, pointer):
+        self._pointers[name] = pointer
+
+    def set_input_shape(self, name, shape):
+        self._shapes[name] = shape
+        return True
+
+    def execute_async_v3(self, stream):
+        inputs = {
+            name: self._gpu.view(self._pointers[name], "f4" if name == "NUMBERS" else "i4", shape)
+            for name, shape in self._shapes.items()
+        }
+        [logits] = self._session.run(None, inputs)
+        output = self._gpu.view(self._pointers["LOGITS"], "f4", logits.shape)
+        output[...] = logits + self._gpu.logit_error
+        return True

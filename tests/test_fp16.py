@@ -1,0 +1,148 @@
+"""FP16 in true 16-bit arithmetic, which ONNX Runtime's CPU provider would hide."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
+
+from h2ce import ModelError, Reranker
+from h2ce.arrays import as_tensors
+from h2ce.checkpoints.checkpoint import load_model
+from h2ce.engines.flash import FlashEngine
+from h2ce.engines.torch import TorchEngine
+from h2ce.export.parity import Reference
+from h2ce.export.run import export
+from h2ce.pipeline import Pipeline
+from h2ce.request import EncodedRequest
+from h2ce.stages.layout import Stage
+from h2ce.stages.pack import pack
+from h2ce.stages.sequences import Sequences
+from h2ce.target import Target
+from tests import reference
+from tests.places import invented_places
+from tests.support import FP16, SAME, logits_of, served
+
+CPU = torch.device("cpu")
+EXTREMES = [
+    {"name": "Sol"},
+    {"name": "Vela", "address": "Long Street " * 200, "review_count": 1_000_000, "rating": 5},
+    {"name": "Mar", "distance_km": 20_000, "review_count": 1e300, "rating": 0},
+    {"name": "Post", "distance_km": 0, "review_count": 0},
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "format"), [(reference.MULTILINGUAL, "poiss"), ("starter", "h2ce")]
+)
+def test_pretrained_logits_stay_near_fp32(name, format):
+    model = load_model(name, format)
+    request = EncodedRequest.from_arguments("best cafe near me", EXTREMES + invented_places(12))
+    tokens, errors = model.tokenizer(request), []
+
+    def comparing(stage):
+        scorer = model.scorer(stage)
+        in_fp16 = (
+            TorchEngine(scorer.in_precision("fp16")),
+            FlashEngine(scorer, model.layout.row_shape(stage), CPU),
+        )
+
+        def engine(rows):
+            exact = TorchEngine(scorer)(rows)
+            errors.extend(np.abs(each(rows) - exact).max() for each in in_fp16)
+            return exact
+
+        return engine
+
+    engines = {stage: comparing(stage) for stage in model.layout.stages}
+    Pipeline(model.layout, {Stage.PAIRWISE: lambda rows: np.zeros(1)} | engines)(tokens, 4, False)
+    print(f"largest FP16 error of {name}: {max(errors):.4f}")
+    assert len(errors) == 2 * len(engines)
+    assert all(SAME < error < FP16 for error in errors)
+
+
+@pytest.mark.parametrize("stage", Stage)
+def test_the_graph_in_the_reference_evaluator_stays_near_fp32(tiny_fp16, stage):
+    graph = onnx.load(tiny_fp16 / stage / "1/model.onnx")
+    rows, slots, exact = Reference.load(tiny_fp16 / stage / "1/reference.npz")
+    assert np.abs(rows.numbers).max() == 8
+
+    [logits] = ReferenceEvaluator(graph).run(None, as_tensors(rows))
+    assert np.isfinite(logits).all()
+    np.testing.assert_allclose(logits.take(slots), exact, atol=FP16)
+
+
+def loud_model(checkpoint, gain):
+    """Its first feed-forward is `gain` times as loud, as a trained model's outliers are."""
+    model = load_model(checkpoint)
+    for weights in model.weights.values():
+        name = "encoder.layers.0.contract.weight"
+        weights[name] = weights[name] * gain
+    return model
+
+
+def test_activations_whose_squares_overflow_fp16_are_safe(tiny_checkpoint, tmp_path):
+    export(loud_model(tiny_checkpoint, 2000), tmp_path, Target("onnxruntime", "fp16", "cuda"))
+    rows, slots, exact = Reference.load(tmp_path / "pointwise/1/reference.npz")
+    graph = onnx.load(tmp_path / "pointwise/1/model.onnx")
+    [logits] = ReferenceEvaluator(graph).run(None, as_tensors(rows))
+    np.testing.assert_allclose(logits.take(slots), exact, atol=FP16)
+
+
+def test_a_model_that_overflows_fp16_is_refused(tiny_checkpoint, tmp_path):
+    with pytest.raises(ModelError, match="overflows FP16, so use --precision fp32"):
+        export(loud_model(tiny_checkpoint, 5e4), tmp_path, Target("onnxruntime", "fp16", "cuda"))
+
+
+def test_the_numbers_never_meet_fp16(tiny_fp16):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(tiny_fp16 / "pairwise/1/model.onnx")).graph
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.output)}
+    downstream = {"NUMBERS"}
+    for node in graph.node:
+        if downstream.intersection(node.input):
+            downstream.update(node.output)
+    assert "LOGITS" in downstream
+    assert {types[name] for name in downstream - {"NUMBERS"}} == {onnx.TensorProto.FLOAT}
+    assert onnx.TensorProto.FLOAT16 in types.values()
+
+
+def test_the_fp16_graphs_serve_in_the_live_ensemble(starter_fp16):
+    places = EXTREMES + invented_places(20)
+    expected = Reranker("starter").rerank("best cafe", places, top_k=4)
+    with served(starter_fp16, device="cpu") as client:
+        actual = client.rerank("best cafe", places, top_k=4)
+        assert len(client.rerank("best cafe", [])) == 0
+    assert logits_of(actual) == pytest.approx(logits_of(expected), abs=FP16)
+    assert actual.order[:4] == expected.order[:4]
+    np.testing.assert_allclose(actual.preferences, expected.preferences, atol=FP16)
+
+
+@pytest.fixture(scope="module")
+def flash_and_plain(tiny_checkpoint):
+    """In FP32, where a mistake cannot hide in rounding, and with chunks of two rows."""
+    model = load_model(tiny_checkpoint)
+    scorer, shape = model.scorer(Stage.PAIRWISE), model.layout.row_shape(Stage.PAIRWISE)
+    return FlashEngine(scorer, shape, CPU, torch.float32, 512), TorchEngine(scorer), shape
+
+
+def random_pairs(lengths):
+    random = np.random.default_rng(0)
+    ids, types = (random.integers(top, size=sum(lengths), dtype=np.int32) for top in (100, 3))
+    numbers = random.normal(size=(len(lengths), 2, 3, 2)).astype(np.float32)
+    return Sequences(ids, types, np.array(lengths, np.int32), numbers)
+
+
+@given(st.lists(st.integers(1, 6) | st.integers(1, 256) | st.just(256), max_size=40))
+def test_the_flash_engine_equals_the_plain_model_however_a_batch_falls(flash_and_plain, lengths):
+    flash, plain, shape = flash_and_plain
+    rows, _ = pack(random_pairs(lengths), shape)
+    np.testing.assert_allclose(flash(rows), plain(rows), atol=SAME)
+
+
+def test_the_flash_engine_refuses_an_id_that_would_break_the_gpu(flash_and_plain):
+    pairs = random_pairs([5])
+    pairs.token_ids[3] = 10**6
+    with pytest.raises(ValueError, match="out of range"):
+        flash_and_plain[0].score(pairs)

@@ -1,0 +1,82 @@
+"""A checkpoint of the POISS model's size: 568M seeded random weights, 2.3 GB."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from h2ce.export.plan import PlanBuilder
+from h2ce.repository import Repository
+from h2ce.stages.layout import Stage
+from tests import reference
+from tests.places import invented_places
+from tests.support import logits_of, served
+from tests.tiny_models import save_tiny
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def full_size(tmp_path_factory):
+    folder = save_tiny(
+        tmp_path_factory.mktemp("full-size"),
+        vocab_size=250_002,
+        hidden_size=1024,
+        num_hidden_layers=24,
+        num_attention_heads=16,
+        intermediate_size=4096,
+        max_position_embeddings=8194,
+        type_vocab_size=1,
+        initializer_range=0.03,
+    )
+    reference.tokenizer_of(reference.MULTILINGUAL).save_pretrained(folder)  # The same vocabulary.
+    assert (folder / "model.safetensors").stat().st_size > 2**31
+    yield folder
+    shutil.rmtree(folder)
+
+
+def peak_gigabytes(*command):
+    _, status, usage = os.wait4(subprocess.Popen([sys.executable, *command]).pid, 0)
+    assert status == 0
+    return usage.ru_maxrss * 1024 / 1e9
+
+
+def test_it_exports_in_12_gb_serves_and_matches_transformers(full_size, tmp_path):
+    peak = peak_gigabytes("-m", "h2ce", "export", full_size, tmp_path, "--format", "poiss")
+    places = [*invented_places(11), "bar " * 300]
+    with served(tmp_path) as client:
+        actual = logits_of(client.rerank("best cafe", places))
+    texts = list(map(reference.poiss_text, places))
+    expected = reference.logits(full_size, "Query: best cafe", texts, 256)
+
+    error = max(abs(a - b) for a, b in zip(actual, expected, strict=True))
+    spread = max(expected) - min(expected)
+    print(f"\nexport peak {peak:.1f} GB; largest error {error:.1e} in logits {spread:.2f} apart")
+    assert peak < 12
+    assert error < 1e-3 < spread / 20
+
+
+@pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
+def test_its_fp16_graph_builds_under_tensorrt_rtx(full_size, tmp_path, monkeypatch):
+    tensorrt_rtx = pytest.importorskip("tensorrt_rtx")
+    from tests.fake_gpu import build_for_ampere
+
+    build_for_ampere(monkeypatch)
+    folder, builder = tmp_path / "onnx", PlanBuilder(tensorrt_rtx, tmp_path / "timings")
+    options = ["--format", "poiss", "--precision", "fp16"]
+    peak = peak_gigabytes("-m", "h2ce", "export", full_size, folder, *options)
+    shape = Repository.open(folder).manifest.layout.row_shape(Stage.POINTWISE)
+    # Stage 2's largest batch, since that is what bounds a GPU's memory.
+    graph = folder / "pointwise/1/model.onnx"
+    builder.build(graph, tmp_path / "plan", shape, Stage.PAIRWISE.max_rows)
+
+    log = [line for _, line in builder.log.lines]
+    print(
+        f"\nexport peak {peak:.1f} GB",
+        *(line for line in log if line.startswith("Total ")),
+        sep="\n",
+    )
+    assert peak < 12
+    assert "".join(log).count("Name: _gemm_mha_v2") == 24

@@ -1,0 +1,193 @@
+"""All of the GPU deployment that can be checked without a GPU."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import kubernetes_validate
+import onnx
+import pytest
+import yaml
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig, ModelInstanceGroup
+
+from h2ce import Client, ModelError, Reranker, ServerError
+from h2ce.checkpoints.checkpoint import load_model
+from h2ce.export.run import export
+from h2ce.stages.layout import Stage
+from h2ce.target import Target
+from h2ce.triton.runtime import prepare_runtime
+from tests.places import invented_places
+from tests.support import (
+    FP16,
+    PROJECT,
+    assert_same_ranking,
+    logits_of,
+    serve_command,
+    served,
+    without_a_gpu,
+)
+from tests.tiny_models import save_tiny
+
+COMMITTED = PROJECT / "model_repository"
+MANIFESTS = list(yaml.safe_load_all((PROJECT / "export/kubernetes.yaml").read_text()))
+
+
+def read_config(path):
+    return text_format.Parse(path.read_text(), ModelConfig())
+
+
+def test_the_committed_repository_is_what_the_script_writes(tmp_path):
+    script = PROJECT / "export/write_model_repository.py"
+    subprocess.run([sys.executable, script, tmp_path], check=True)
+    committed, written = (
+        {path.relative_to(folder): path.read_text() for path in folder.rglob("*") if path.is_file()}
+        for folder in (COMMITTED, tmp_path)
+    )
+    assert committed == written
+
+
+@pytest.mark.parametrize("stage", Stage)
+@pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime"])
+def test_a_native_config_matches_the_graph_and_the_python_step(starter_fp16, backend, stage):
+    folder = (COMMITTED if backend == "tensorrt" else starter_fp16) / stage
+    config = read_config(folder / "config.pbtxt")
+    graph = onnx.load(starter_fp16 / stage / "1/model.onnx", load_external_data=False).graph
+    type_names = {onnx.TensorProto.INT32: "TYPE_INT32", onnx.TensorProto.FLOAT: "TYPE_FP32"}
+
+    for stated, actual in ((config.input, graph.input), (config.output, graph.output)):
+        assert [(t.name, DataType.Name(t.data_type), ["rows", *t.dims]) for t in stated] == [
+            (
+                value.name,
+                type_names[value.type.tensor_type.elem_type],
+                [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim],
+            )
+            for value in actual
+        ]
+    assert (config.backend, config.max_batch_size) == (backend, stage.max_rows)
+    [group] = config.instance_group
+    assert (group.kind, group.gpus) == (ModelInstanceGroup.KIND_GPU, [])
+    assert config.HasField("dynamic_batching")
+
+    dims = {tensor.name: tensor.dims for tensor in config.input}
+    assert len(config.model_warmup) == 2
+    assert all({n: t.dims for n, t in each.inputs.items()} == dims for each in config.model_warmup)
+    graphs = config.optimization.cuda.graph_spec
+    assert [each.batch_size for each in graphs] == [*range(1, 49)] * (backend == "tensorrt")
+    assert all({name: shape.dim for name, shape in each.input.items()} == dims for each in graphs)
+
+    hosted = read_config(folder / "configs/python-cuda.pbtxt")
+    for field in ("input", "output", "max_batch_size", "instance_group"):
+        assert getattr(hosted, field) == getattr(config, field)
+
+
+@without_a_gpu
+def test_asking_for_a_gpu_that_is_not_there_is_an_error(
+    tiny_fp16, tiny_checkpoint, tiny_repository
+):
+    with pytest.raises(ModelError, match="cuda:0 was asked for"):
+        Reranker(tiny_fp16)
+    with pytest.raises(ModelError, match="cuda:0 was asked for"):
+        Reranker(tiny_checkpoint, device="cuda")
+    with pytest.raises(ModelError, match="exported for a CPU"):
+        Reranker(tiny_repository, device="cuda")
+    with pytest.raises(ServerError, match="for a GPU, and there is none"), served(tiny_fp16):
+        pass
+
+
+@without_a_gpu
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_onnx_runtime_may_not_move_to_the_cpu_in_silence(tiny_fp16, monkeypatch):
+    """Its GPU build lists CUDA as available whether or not there is a GPU."""
+    listed = ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: listed)
+    with pytest.raises(ModelError, match="finds no GPU"):
+        Reranker(tiny_fp16)
+
+
+@pytest.mark.parametrize(
+    ("asked", "chosen"),
+    [
+        (("onnxruntime", None, None), ("fp32", "cpu")),
+        (("onnxruntime", "fp16", None), ("fp16", "cuda")),
+        (("tensorrt", None, None), ("fp16", "cuda")),
+        (("torch", None, "cuda"), ("fp16", "cuda")),
+        (("torch", "fp32", "cuda"), ("fp32", "cuda")),
+    ],
+)
+def test_precision_and_device_follow_from_each_other(asked, chosen):
+    assert Target.chosen(*asked) == Target(asked[0], *chosen)
+
+
+def test_a_torch_repository_serves(tiny_checkpoint, tiny_reranker, tmp_path):
+    model, places = load_model(tiny_checkpoint), invented_places(12)
+    expected = tiny_reranker.rerank("bar", places)
+    export(model, tmp_path / "cpu", Target("torch"))
+    with served(tmp_path / "cpu") as client:
+        assert_same_ranking(client.rerank("bar", places), expected)
+
+    export(model, tmp_path / "gpu", Target("torch", "fp16", "cuda"))
+    rounded = Reranker(tmp_path / "gpu", device="cpu").rerank("bar", places)
+    assert logits_of(rounded) == pytest.approx(logits_of(expected), abs=FP16)
+
+
+def test_rows_too_wide_for_a_gpu_graph_are_refused(tmp_path):
+    folder = save_tiny(tmp_path / "model", max_position_embeddings=8194)
+    (folder / "tokenizer_config.json").unlink()
+    with pytest.raises(ModelError, match="512 tokens at most and not 8,192"):
+        export(load_model(folder, "text"), tmp_path / "out", Target("onnxruntime", "fp16", "cuda"))
+
+
+def test_the_onnx_script_exports_for_a_gpu(tiny_backbone, tmp_path):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = [PROJECT / "export/to_onnx.sh", tiny_backbone, tmp_path, "--format", "poiss"]
+    subprocess.run(command, env=os.environ | {"PATH": path}, check=True)
+    assert read_config(tmp_path / "pointwise/config.pbtxt").backend == "onnxruntime"
+    assert read_config(tmp_path / "pairwise/config.pbtxt").backend == "python"
+    with served(tmp_path, device="cpu") as client:
+        assert len(client.rerank("bar", ["Sol", "Vela"])) == 2
+
+
+@pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda manifest: manifest["kind"])
+def test_the_kubernetes_manifests_fit_their_schemas(manifest):
+    assert kubernetes_validate.validate(manifest, "1.33", strict=True)
+
+
+def test_a_full_triton_is_used_and_ageing_connections_lose_no_request(tiny_repository, tmp_path):
+    """The embedded Triton, behind a script, stands in for the one in NVIDIA's image."""
+    (command, _, backends), environment = prepare_runtime(tiny_repository, tmp_path, None)
+    (script := tmp_path / "tritonserver").write_text(
+        f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\n'
+        f'LD_LIBRARY_PATH={environment["LD_LIBRARY_PATH"]} exec {command} {backends} "$@"\n'
+    )
+    script.chmod(0o755)
+    options = ["--triton", script, "--", "--grpc-max-connection-age=200"]
+    with serve_command(tiny_repository, options) as (_, url), Client(url) as client:
+        until = time.monotonic() + 2
+        while time.monotonic() < until:
+            assert len(client.rerank("bar", invented_places(20))) == 20
+    assert "--grpc-max-connection-age=200" in (tmp_path / "arguments").read_text()
+
+
+def test_the_gpu_check_runs_at_a_tiny_size_without_our_other_dependencies(tmp_path):
+    absent = ["msgspec", "pydantic", "tritonclient", "typer", "rich"]
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    )
+    script, output = PROJECT / "benchmarks/gpu_check.py", tmp_path / "report.json"
+    subprocess.run(
+        [sys.executable, script, output, "--tiny", "--device", "cpu"],
+        env=os.environ | {"PYTHONPATH": str(tmp_path), "HF_HUB_OFFLINE": "1"},
+        check=True,
+    )
+
+    report = json.loads(output.read_text())
+    assert list(report["engines"]) == ["torch", "onnxruntime"]
+    for engine in report["engines"].values():
+        assert 0 < engine["largest_logit_error"] < FP16 < report["logit_spread"] / 10
+        assert engine["cases"].keys() == report["padded_transformers"].keys()
+        assert 12_000 < engine["cases"]["100, full matrix"]["tokens"] < 14_000
+    assert report["engines"]["torch"]["kernels"]

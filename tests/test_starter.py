@@ -1,0 +1,63 @@
+"""The model that ships in the package, through a live Triton."""
+
+import json
+
+import pytest
+
+from h2ce import Reranker
+from h2ce.checkpoints.checkpoint import load_model
+from h2ce.checkpoints.hub import locate
+from h2ce.export.run import export
+from tests import reference
+from tests.places import invented_places
+from tests.support import SAME, assert_same_ranking, data_file, logits_of, served
+
+FOLDER = locate("starter").folder
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("starter")
+    export(load_model("starter"), folder)
+    with served(folder) as client:
+        yield client
+
+
+def test_it_is_under_8_mb():
+    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 8e6
+
+
+@pytest.mark.parametrize("half_matrix", [False, True])
+def test_both_stages_equal_the_plain_reference(client, half_matrix):
+    query, places = "best cafe near me", invented_places(14)
+    order, logits, wins = reference.TwoStages(FOLDER).rerank(query, places, 6, half_matrix)
+
+    ranking = client.rerank(query, places, top_k=6, half_matrix=half_matrix)
+    assert ranking.order == order
+    assert logits_of(ranking) == pytest.approx(logits, abs=SAME)
+    assert [result.copeland for result in ranking[:6]] == pytest.approx(wins, abs=SAME)
+
+
+def test_the_query_decides_what_wins(client):
+    def place(name, kind, km, rating, reviews):
+        numbers = {"distance_km": km, "rating": rating, "review_count": reviews}
+        return {"id": name, "name": name, "categories": [kind]} | numbers
+
+    places = [
+        place("Iron & Nail", "hardware_store", 0.05, 4.9, 900),
+        place("Forno Antico", "bakery", 2.5, 4.8, 1400),
+        place("Corner Crumbs", "bakery", 0.15, 3.1, 60),
+        place("Pane Vivo", "bakery", 6.0, 3.6, 25),
+    ]
+    assert client.rerank("nearest bakery", places)[0].id == "Corner Crumbs"
+    assert client.rerank("best bakery", places)[0].id == "Forno Antico"
+    assert client.rerank("Pane Vivo", places)[0].id == "Pane Vivo"
+
+
+def test_real_requests_give_the_same_served_and_in_process(client):
+    lines = data_file("requests.jsonl").read_text(encoding="utf-8").splitlines()
+    in_torch = Reranker("starter")
+    assert lines
+    for request in map(json.loads, lines):
+        arguments = request["query"], request["candidates"], request.get("position")
+        assert_same_ranking(client.rerank(*arguments), in_torch.rerank(*arguments))

@@ -1,0 +1,165 @@
+"""The real plan-building code, given TensorRT-RTX, which builds without a GPU."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from h2ce import ModelError, Reranker
+from h2ce.checkpoints.checkpoint import load_model
+from h2ce.export.build import build
+from h2ce.export.plan import PlanBuilder
+from h2ce.export.run import export
+from h2ce.repository import Repository
+from h2ce.stages.layout import Stage
+from h2ce.target import Device, Target
+from tests.places import invented_places
+from tests.support import FP16, PROJECT, logits_of, served, without_a_gpu
+
+tensorrt_rtx = pytest.importorskip("tensorrt_rtx")
+from tests.fake_gpu import FakeGpu, build_for_ampere  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
+GPU = Device("cuda")
+
+
+@pytest.fixture
+def build_plan(monkeypatch, tmp_path):
+    """Returns the builder's log."""
+    build_for_ampere(monkeypatch)
+
+    def build_plan(repository, stage):
+        builder = PlanBuilder(tensorrt_rtx, tmp_path / "cache" / "timings")
+        shape = Repository.open(repository).manifest.layout.row_shape(stage)
+        builder.build(repository / stage / "1/model.onnx", tmp_path / "plan", shape, stage.max_rows)
+        return "\n".join(line for _, line in builder.log.lines)
+
+    return build_plan
+
+
+@pytest.mark.parametrize("stage", Stage)
+def test_both_stages_build_with_attention_fused(build_plan, starter_fp16, stage, tmp_path):
+    log = build_plan(starter_fp16, stage)
+    assert log.count("Name: _gemm_mha_v2") == 12  # One a layer, the CLS-only one too.
+    assert f"MinShape: [1,256], OptShape: [24,256], MaxShape: [{stage.max_rows},256]" in log
+    assert (tmp_path / "plan").stat().st_size > 200e6
+    assert (tmp_path / "cache" / "timings").exists()
+
+
+def infinite_weight(model):
+    [weight] = [each for each in model.graph.initializer if each.name.endswith("tokens.weight")]
+    values = numpy_helper.to_array(weight).copy()
+    values[5, 5] = np.inf
+    weight.CopyFrom(numpy_helper.from_array(values, weight.name))
+
+
+def foreign_operator(model):
+    next(node for node in model.graph.node if node.op_type == "Tanh").op_type = "Swish"
+
+
+def attention_with_key_lengths(model):
+    inputs = ["q", "k", "v", "", "", "", "nonpad_kv_seqlen"]
+    model.graph.node.append(helper.make_node("Attention", inputs, ["attended"]))
+
+
+def fixed_row_axis(model):
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 3
+
+
+def row_count_baked_into_a_reshape(rows):
+    def damage(model):
+        model.graph.initializer.append(numpy_helper.from_array(np.array([rows, 256, 2, 16]), "to"))
+        next(node for node in model.graph.node if node.op_type == "Reshape").input[1] = "to"
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (infinite_weight, r"tokens\.weight' is not finite"),
+        (foreign_operator, "operator Swish"),
+        (attention_with_key_lengths, "operator Attention"),
+        (fixed_row_axis, "rows must be the one dynamic axis"),
+        (row_count_baked_into_a_reshape(3), "row count baked into it"),
+        (row_count_baked_into_a_reshape(24), "row count baked into it"),
+    ],
+)
+def test_faults_that_tensorrt_lets_through_stop_the_build(
+    monkeypatch, tiny_fp16, tmp_path, damage, cause
+):
+    build_for_ampere(monkeypatch)
+    model = onnx.load(tiny_fp16 / "pointwise/1/model.onnx")
+    damage(model)
+    onnx.save(model, graph := tmp_path / "model.onnx", save_as_external_data=True)
+    shape = Repository.open(tiny_fp16).manifest.layout.row_shape(Stage.POINTWISE)
+
+    with pytest.raises(ModelError, match=cause):
+        PlanBuilder(tensorrt_rtx, tmp_path / "timings").build(graph, tmp_path / "plan", shape, 1024)
+    assert not (tmp_path / "plan").exists()
+
+
+@pytest.fixture
+def gpu(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))  # Where the timing cache goes.
+    return FakeGpu(monkeypatch)
+
+
+def test_a_built_repository_ranks_and_refuses_another_platform(
+    gpu, tiny_checkpoint, tiny_reranker, tmp_path, capsys, monkeypatch
+):
+    folder, places = tmp_path / "plans", invented_places(30)
+    export(load_model(tiny_checkpoint), folder, Target("tensorrt", "fp16", "cuda"))
+    assert "Building engine 1/" in capsys.readouterr().err
+    assert not list(folder.rglob("*.onnx*"))
+    assert json.loads((folder / "h2ce.json").read_text())["platform"]["gpu"] == "Pretend A100"
+    for committed in (PROJECT / "model_repository").rglob("*.pbtxt"):
+        built = folder / committed.relative_to(PROJECT / "model_repository")
+        assert built.read_text() == committed.read_text()
+
+    expected = logits_of(tiny_reranker.rerank("bar", places))
+    assert logits_of(Reranker(folder).rerank("bar", places)) == pytest.approx(expected, abs=FP16)
+    with pytest.raises(ModelError, match="need a GPU"):
+        Reranker(folder, device="cpu")
+
+    gpu.name = b"Pretend L4"
+    with pytest.raises(ModelError, match=r"built with .* A100 .* has .* L4"), served(folder):
+        pass
+    gpu.name = b"Pretend A100"
+    monkeypatch.setattr(tensorrt_rtx, "__version__", "12.0")
+    with pytest.raises(ModelError, match=r"has TensorRT 12\.0 .*run `h2ce build`"):
+        Reranker(folder)
+
+
+@pytest.mark.parametrize(("error", "cause"), [(0.5, "off by 0.5"), (np.inf, "overflows FP16")])
+def test_a_plan_that_differs_from_fp32_is_never_published(gpu, tiny_fp16, tmp_path, error, cause):
+    gpu.logit_error = error
+    with pytest.raises(ModelError, match=cause):
+        build(tiny_fp16, tmp_path / "out" / "plans", GPU)
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_build_refuses_cpu_graphs_and_never_replaces_its_source(
+    tiny_repository, tiny_fp16, tmp_path
+):
+    with pytest.raises(ModelError, match="--precision fp16"):
+        build(tiny_repository, tmp_path, GPU)
+    with pytest.raises(ModelError, match="name a new folder"):
+        build(tiny_fp16, tiny_fp16, GPU)
+
+
+@without_a_gpu
+def test_building_without_a_gpu_is_an_error(monkeypatch, tiny_fp16, tmp_path):
+    monkeypatch.setitem(sys.modules, "tensorrt", tensorrt_rtx)
+    with pytest.raises(ModelError, match="TensorRT needs a GPU"):
+        build(tiny_fp16, tmp_path / "plans", GPU)
+
+
+def test_building_and_serving_plans_imports_neither_torch_nor_onnx_runtime():
+    modules = "h2ce.cli.app, h2ce.export.build, h2ce.triton.server, h2ce.engines.cuda"
+    code = f"import sys, {modules}; print(*{{'torch', 'onnxruntime'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
