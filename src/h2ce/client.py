@@ -9,6 +9,7 @@ import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from h2ce.arrays import Tensors
 from h2ce.errors import (
     DeadlineExceededError,
     InvalidRequestError,
@@ -43,8 +44,10 @@ class Client:
     ) -> Ranking:
         """Rank every candidate. Stage 2 reorders the best `top_k`: 10 by default, none if 0."""
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        with _typed_errors(self._url):
-            answer = self._triton.infer(ENSEMBLE, _inputs(request), client_timeout=self._timeout)
+        with typed_errors(self._url):
+            answer = self._triton.infer(
+                ENSEMBLE, triton_inputs(request.to_tensors()), client_timeout=self._timeout
+            )
         return _ranking(answer, candidates)
 
     def close(self) -> None:
@@ -80,9 +83,9 @@ class AsyncClient:
     ) -> Ranking:
         """See `Client.rerank`."""
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        with _typed_errors(self._url):
+        with typed_errors(self._url):
             answer = await self._triton.infer(
-                ENSEMBLE, _inputs(request), client_timeout=self._timeout
+                ENSEMBLE, triton_inputs(request.to_tensors()), client_timeout=self._timeout
             )
         return _ranking(answer, candidates)
 
@@ -102,12 +105,12 @@ def _checked_url(url: str) -> str:
     return url
 
 
-def _inputs(request: EncodedRequest) -> list[Any]:
+def triton_inputs(tensors: Tensors) -> list[Any]:
     return [
         triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(
             array
         )
-        for name, array in request.to_tensors().items()
+        for name, array in tensors.items()
     ]
 
 
@@ -116,7 +119,7 @@ def _ranking(answer: Any, candidates: Sequence[Candidate]) -> Ranking:
 
 
 @contextmanager
-def _typed_errors(url: str) -> Iterator[None]:
+def typed_errors(url: str) -> Iterator[None]:
     try:
         yield
     except InferenceServerException as error:

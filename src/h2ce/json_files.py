@@ -24,8 +24,8 @@ class Request(msgspec.Struct):
     id: Any = None
     position: Position | None = None
 
-    def encoded(self) -> EncodedRequest:
-        return EncodedRequest.from_arguments(self.query, self.candidates, self.position)
+    def encoded(self, top_k: int | None = None) -> EncodedRequest:
+        return EncodedRequest.from_arguments(self.query, self.candidates, self.position, top_k)
 
 
 def read_records(path: Path, kind: type[Record]) -> Iterator[tuple[str, Record]]:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from h2ce.cli.bench import bench, perf_analyzer
 from h2ce.cli.export import build, export
 from h2ce.cli.rerank import rerank
 from h2ce.cli.serve import serve
@@ -15,7 +16,7 @@ from h2ce.cli.train import train
 from h2ce.errors import H2ceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (export, build, serve, rerank, train, synthesize):
+for command in (export, build, serve, rerank, train, synthesize, bench, perf_analyzer):
     app.command()(command)
 
 _EXTRA_WITH_MODULE = {
@@ -29,6 +30,8 @@ _EXTRA_WITH_MODULE = {
     "torch": "export",
     "tensorrt": "tensorrt",
     "cuda": "tensorrt",
+    "matplotlib": "bench",
+    "openvino": "openvino",
     "peft": "train",
     "pyarrow": "train",
 }

@@ -1,21 +1,15 @@
 """A ranking as a table for people, or as a line of JSON."""
 
 import json
-import unicodedata
 from dataclasses import asdict
 from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from h2ce.geo import Origin, split_position
 from h2ce.json_files import Request
 from h2ce.result import Ranking, Result
+from h2ce.terminal import print_rows, printable
 
-_PIPED_WIDTH = 160
-_MAX_CELL = 32
+_MAX_TITLE = 128
 
 
 def print_json(request: Request, ranking: Ranking) -> None:
@@ -28,9 +22,6 @@ def print_json_error(request_id: object, error: Exception) -> None:
 
 
 def print_table(request: Request, ranking: Ranking, limit: int) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = _PIPED_WIDTH
     position = (request.position.lat, request.position.lon) if request.position else None
     origin = Origin(position, split_position(request.query)[1])
     by_stage_1 = sorted(ranking, key=lambda result: (-result.pointwise, result.index))
@@ -45,34 +36,12 @@ def print_table(request: Request, ranking: Ranking, limit: int) -> None:
         for rank, result in enumerate(ranking[:limit], 1)
     ]
 
-    console.print(Text(printable(request.query)[: 4 * _MAX_CELL], "bold"))
+    print(printable(request.query[:_MAX_TITLE]))
     if rows:
-        with console.capture() as table:
-            console.print(_table(rows, console.is_terminal))
-        print(*(line.rstrip() for line in table.get().splitlines()), sep="\n")
+        print_rows(rows, left=("Name", "Category", "Stage 2"))
     if len(ranking) > limit or not rows:
-        console.print(f"and {len(ranking) - limit} more" if rows else "no candidates")
-    console.print()
-
-
-def printable(text: str) -> str:
-    """Control characters in a user's text would act on the terminal, so show them as spaces."""
-    return "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
-
-
-def _table(rows: list[dict[str, str]], decorated: bool) -> Table:
-    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    columns = (
-        Column(heading, max_width=_MAX_CELL)
-        if heading in ("Name", "Category")
-        else Column(heading, justify="left" if heading == "Stage 2" else "right", no_wrap=True)
-        for heading in headings
-    )
-    table = Table(*columns, box=box.SIMPLE_HEAD if decorated else None, pad_edge=False)
-    for row in rows:
-        cells = (printable(row[heading]) for heading in headings)
-        table.add_row(*(Text(cell, no_wrap=True, overflow="ellipsis") for cell in cells))
-    return table
+        print(f"and {len(ranking) - limit} more" if rows else "no candidates")
+    print(flush=True)
 
 
 def _move(result: Result, before: int, after: int) -> str:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from h2ce.cli.options import FormatOption
+from h2ce.cli.options import FormatOption, TopKOption
 from h2ce.errors import InvalidRequestError
-from h2ce.limits import DEFAULT_TOP_K, MAX_TOP_K
+from h2ce.limits import DEFAULT_TOP_K
 from h2ce.result import Ranking
 
 
@@ -26,9 +26,7 @@ def rerank(
     device: Annotated[
         str | None, Option(help="cpu, cuda or cuda:N.", show_default="cpu, or the repository's")
     ] = None,
-    top_k: Annotated[
-        int, Option(min=0, max=MAX_TOP_K, help="How many stage 2 compares; 0 skips it.")
-    ] = DEFAULT_TOP_K,
+    top_k: TopKOption = DEFAULT_TOP_K,
     half_matrix: Annotated[
         bool, Option("--half-matrix", help="Score each pair in one order only.")
     ] = False,
@@ -36,9 +34,10 @@ def rerank(
     rows: Annotated[int, Option(min=1, help="The most rows in a table.")] = 15,
 ) -> None:
     """Rerank each request in a file, on a server or in this process."""
-    from h2ce.cli.output import print_json, print_json_error, print_table, printable
+    from h2ce.cli.output import print_json, print_json_error, print_table
     from h2ce.json_files import Request, scan_records
     from h2ce.progress import console
+    from h2ce.terminal import printable
 
     if sum(source is not None for source in (url, repository, model)) > 1:
         raise BadParameter("give only one of --url, --repository and --model")

@@ -1,0 +1,1 @@
+"""The latency harness: load against a running server, and what came of it."""

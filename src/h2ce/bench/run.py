@@ -1,0 +1,149 @@
+"""A whole benchmark: single-stream latency, a concurrency sweep, and the highest rate."""
+
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+
+from h2ce.bench.load import (
+    MISS_SHARE,
+    Sample,
+    Send,
+    closed_loop,
+    confidence_in_p99,
+    open_loop,
+)
+from h2ce.bench.results import REPORT_VERSION, Capacity, Mode, Report, Run, Tokens, this_hardware
+from h2ce.bench.server_view import ServerView
+from h2ce.bench.settings import Settings
+from h2ce.client import AsyncClient
+from h2ce.errors import InvalidRequestError, ServerError
+from h2ce.json_files import Request
+from h2ce.progress import progress_bar
+
+_REQUESTS_FOR_TOKEN_LENGTHS = 10
+_DEFAULT_BOUND_IN_MEDIANS = 5
+_ABOVE_SATURATION = 1.1
+
+
+async def bench(
+    url: str, requests: Sequence[Request], settings: Settings, on_run: Callable[[Report], None]
+) -> Report:
+    """`on_run` gets the report so far after each run, so that stopping early loses little."""
+    async with AsyncClient(url) as client:
+        with closing(ServerView(url)) as view:
+            session = _Session(client, view, requests, settings, on_run)
+            if "single" in settings.modes:
+                await session.single_stream()
+            if "sweep" in settings.modes:
+                await session.sweep()
+            if "poisson" in settings.modes:
+                await session.find_capacity()
+            return session.report
+
+
+class _Session:
+    def __init__(
+        self,
+        client: AsyncClient,
+        view: ServerView,
+        requests: Sequence[Request],
+        settings: Settings,
+        on_run: Callable[[Report], None],
+    ) -> None:
+        self._client, self._view, self._requests = client, view, requests
+        self._settings, self._on_run = settings, on_run
+        spread = requests[:: math.ceil(len(requests) / _REQUESTS_FOR_TOKEN_LENGTHS)]
+        try:
+            lengths = view.token_lengths([request.encoded(settings.top_k) for request in spread])
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"the workload does not suit this server: {error}") from None
+        tokens = {str(stage): Tokens.of(own) for stage, own in lengths.items()}
+        self.report = Report(
+            REPORT_VERSION, asdict(settings), view.description(), this_hardware(), tokens
+        )
+
+    async def single_stream(self) -> None:
+        await self._closed("single", "pointwise", 1, top_k=0)
+        if self.report.tokens["pairwise"].longest:  # Without a stage 2 they would repeat it.
+            await self._closed("single", "half matrix", 1, half_matrix=True)
+            await self._closed("single", "full matrix", 1)
+
+    async def sweep(self) -> None:
+        for callers in self._settings.callers:
+            await self._closed("sweep", f"{callers} at once", callers)
+
+    async def find_capacity(self) -> None:
+        settings, report = self._settings, self.report
+        for callers in (1, max(settings.callers)):  # The bound and the search start from these.
+            if not any(run.name == f"{callers} at once" for run in report.runs):
+                await self._closed("sweep", f"{callers} at once", callers)
+        sweep = {run.name: run for run in report.runs if run.mode == "sweep"}
+        saturation = max(run.throughput for run in sweep.values())
+        bound_ms = settings.p99_ms or _DEFAULT_BOUND_IN_MEDIANS * sweep["1 at once"].p50_ms
+        if not saturation or math.isinf(bound_ms):
+            raise ServerError(f"most requests fail: {next(iter(sweep['1 at once'].errors))}")
+        report.capacity = Capacity(bound_ms, None, None)
+
+        held, lost, count = 0.0, _ABOVE_SATURATION * saturation, settings.poisson_requests
+        for _ in range(settings.trials):
+            rate = (held + lost) / 2
+            load = partial(open_loop, rate=rate, count=count, bound_ms=bound_ms)
+            name = f"{rate:.3g} a second"
+            samples = await self._measure("poisson", name, count, load, self._sender(), rate)
+            misses = sum(each.misses(bound_ms) for each in samples)
+            if misses > MISS_SHARE * len(samples):
+                lost = rate
+            else:
+                held = rate
+                report.capacity = Capacity(bound_ms, rate, confidence_in_p99(len(samples), misses))
+
+    def _sender(self, top_k: int | None = None, half_matrix: bool = False) -> Send:
+        def send(number: int) -> Awaitable[object]:
+            request = self._requests[number % len(self._requests)]
+            k = self._settings.top_k if top_k is None else top_k
+            return self._client.rerank(
+                request.query, request.candidates, request.position, k, half_matrix
+            )
+
+        return send
+
+    async def _closed(
+        self,
+        mode: Mode,
+        name: str,
+        callers: int,
+        top_k: int | None = None,
+        half_matrix: bool = False,
+    ) -> None:
+        send, count = self._sender(top_k, half_matrix), max(self._settings.runs, callers)
+        await closed_loop(send, callers, self._settings.warm_up)
+        load = partial(closed_loop, callers=callers, count=count)
+        await self._measure(mode, name, count, load, send)
+
+    async def _measure(
+        self,
+        mode: Mode,
+        name: str,
+        count: int,
+        load: Callable[[Send], Awaitable[list[Sample]]],
+        send: Send,
+        rate: float | None = None,
+    ) -> list[Sample]:
+        before = self._view.counters()
+        with progress_bar(f"{mode}, {name}", count) as advance:
+
+            async def counted(number: int) -> None:
+                try:
+                    await send(number)
+                finally:
+                    advance("")
+
+            samples = await load(counted)
+        self.report.runs.append(run := Run.of(mode, name, rate, samples))
+        try:
+            run.steps = self._view.step_times_since(before)
+        finally:  # If the server has died, its last run is the one to keep.
+            self._on_run(self.report)
+        return samples

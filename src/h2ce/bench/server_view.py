@@ -1,0 +1,96 @@
+"""What a running Triton can tell about itself and about a workload."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tritonclient.grpc as triton
+
+from h2ce.arrays import Tensors, from_tensors
+from h2ce.client import triton_inputs, typed_errors
+from h2ce.request import EncodedRequest
+from h2ce.stages.layout import Stage
+from h2ce.stages.pack import Rows, unpack
+from h2ce.triton.contract import ENSEMBLE
+
+_SECONDS_TO_ANSWER = 300
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """Means over the requests of a run."""
+
+    queue_ms: float
+    compute_ms: float
+    requests_in_batch: float
+
+
+class ServerView:
+    def __init__(self, url: str) -> None:
+        self._url, self._triton = url, triton.InferenceServerClient(url)
+        ensemble = self._ask("get_model_config", ENSEMBLE).config
+        names = [step.model_name for step in ensemble.ensemble_scheduling.step]
+        self._steps = {name: self._ask("get_model_config", name).config for name in names}
+
+    def description(self) -> dict[str, object]:
+        engine = self._steps[Stage.POINTWISE]
+        return {
+            "url": self._url,
+            "triton": self._ask("get_server_metadata").version,
+            "backend": engine.backend,
+            "gpus": sum(len(group.gpus) for group in engine.instance_group),
+        }
+
+    def counters(self) -> dict[str, Any]:
+        """For each step: its requests, batches, and nanoseconds of queueing and computing."""
+        return {
+            model.name: np.array(
+                [
+                    (times := model.inference_stats).success.count,
+                    model.execution_count,
+                    times.queue.ns,
+                    times.compute_input.ns + times.compute_infer.ns + times.compute_output.ns,
+                ]
+            )
+            for model in self._ask("get_inference_statistics").model_stats
+        }
+
+    def step_times_since(self, before: dict[str, Any]) -> dict[str, StepTime]:
+        """They take in any other traffic that the server had meanwhile."""
+        after, times = self.counters(), {}
+        for name in self._steps:
+            requests, batches, queue, compute = (after[name] - before[name]).tolist()
+            if requests > 0 and batches > 0:
+                times[name] = StepTime(
+                    queue / requests / 1e6, compute / requests / 1e6, requests / batches
+                )
+        return times
+
+    def token_lengths(self, requests: Sequence[EncodedRequest]) -> dict[Stage, list[list[int]]]:
+        """Of every sequence of each request. The steps are called one by one, to see their rows."""
+        lengths: dict[Stage, list[list[int]]] = {stage: [] for stage in Stage}
+        for request in requests:
+            tensors = dict(request.to_tensors())
+            for name in self._steps:
+                if name in lengths:
+                    lengths[Stage(name)].append(
+                        unpack(from_tensors(Rows, tensors))[0].lengths.tolist()
+                    )
+                if name == Stage.PAIRWISE:
+                    break
+                tensors |= self._call_step(name, tensors)
+        return lengths
+
+    def close(self) -> None:
+        self._triton.close()
+
+    def _call_step(self, name: str, tensors: Tensors) -> Tensors:
+        config = self._steps[name]
+        inputs = {each.name: tensors[each.name] for each in config.input if each.name in tensors}
+        answer = self._ask("infer", name, triton_inputs(inputs))
+        return {each.name: answer.as_numpy(each.name) for each in config.output}
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        with typed_errors(self._url):
+            return getattr(self._triton, method)(*arguments, client_timeout=_SECONDS_TO_ANSWER)

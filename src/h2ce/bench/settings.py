@@ -1,0 +1,18 @@
+"""What a benchmark runs. The defaults of the single stream are the H2CE paper's protocol."""
+
+from dataclasses import dataclass
+
+from h2ce.limits import DEFAULT_TOP_K
+
+
+@dataclass(frozen=True)
+class Settings:
+    modes: tuple[str, ...] = ("single", "sweep", "poisson")
+    warm_up: int = 10
+    runs: int = 100
+    top_k: int = DEFAULT_TOP_K
+    callers: tuple[int, ...] = (1, 2, 4, 8, 16)
+    p99_ms: float | None = None
+    poisson_requests: int = 459
+    """The fewest that can show a p99 bound at 99% confidence."""
+    trials: int = 5

@@ -1,0 +1,101 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Exit, Option
+
+from h2ce.bench.settings import Settings
+from h2ce.cli.options import TopKOption
+from h2ce.limits import DEFAULT_TOP_K
+
+Workload = Annotated[
+    Path | None,
+    Argument(
+        exists=True, dir_okay=False, help="Requests.", show_default="20 of 100 invented places"
+    ),
+]
+Url = Annotated[str, Option(metavar="HOST:PORT", help="The server's gRPC port.")]
+_LOCAL = "127.0.0.1:8001"
+
+
+class Mode(StrEnum):
+    SINGLE = "single"
+    SWEEP = "sweep"
+    POISSON = "poisson"
+
+
+def bench(
+    file: Workload = None,
+    url: Url = _LOCAL,
+    mode: Annotated[list[Mode] | None, Option(help="May be repeated.", show_default="all")] = None,
+    runs: Annotated[int, Option(min=1, help="Timed requests in a run.")] = Settings.runs,
+    warm_up: Annotated[int, Option(min=0, help="Untimed ones before it.")] = Settings.warm_up,
+    top_k: TopKOption = DEFAULT_TOP_K,
+    callers: Annotated[
+        list[int] | None,
+        Option(min=1, help="A level of the sweep; may be repeated.", show_default="1 to 16"),
+    ] = None,
+    p99_ms: Annotated[
+        float | None,
+        Option(min=0.001, help="The bound under Poisson load.", show_default="5 medians"),
+    ] = None,
+    poisson_requests: Annotated[
+        int, Option(min=1, help="At each rate.")
+    ] = Settings.poisson_requests,
+    trials: Annotated[int, Option(min=1, help="How many rates to try.")] = Settings.trials,
+    json: Annotated[Path | None, Option(dir_okay=False, help="Write every sample here.")] = None,
+    plot: Annotated[
+        Path | None, Option(dir_okay=False, help="Draw latency against load, as .png or .svg.")
+    ] = None,
+) -> None:
+    """Measure a running server's latency, and the load that it holds."""
+    import asyncio
+
+    import msgspec
+
+    from h2ce.bench.results import Report
+    from h2ce.bench.run import bench
+    from h2ce.bench.show import plot_report, print_report
+    from h2ce.bench.workload import read_workload
+
+    # All that could fail after an hour of measuring fails now.
+    modes = tuple(mode or Mode)
+    for path in filter(None, (json, plot)):
+        if file is not None and path.resolve() == file.resolve():
+            raise BadParameter(f"{path} is the workload; name another file for the output")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    if plot is not None:
+        import matplotlib  # noqa: F401
+
+        if plot.suffix not in (".png", ".svg") or set(modes) == {Mode.SINGLE}:
+            raise BadParameter("--plot needs a .png or .svg file, and the sweep or poisson mode")
+
+    def save(report: Report) -> None:
+        if json is not None:
+            json.write_bytes(msgspec.json.encode(report))
+
+    levels = tuple(sorted(set(callers or Settings.callers)))
+    settings = Settings(modes, warm_up, runs, top_k, levels, p99_ms, poisson_requests, trials)
+    report = asyncio.run(bench(url, read_workload(file), settings, save))
+    save(report)
+    print_report(report)
+    if plot is not None:
+        plot_report(report, plot)
+
+
+def perf_analyzer(
+    file: Workload = None,
+    url: Url = _LOCAL,
+    top_k: TopKOption = DEFAULT_TOP_K,
+    program: Annotated[str, Option(help="Its name or path.")] = "perf_analyzer",
+    option: Annotated[
+        list[str] | None,
+        Option("--option", "-o", help="Passed on, as in -o=--concurrency-range=1:4."),
+    ] = None,
+) -> None:
+    """Run NVIDIA's perf_analyzer against the ensemble, with its input made from requests."""
+    from h2ce.bench.perf_analyzer import run_perf_analyzer
+    from h2ce.bench.workload import read_workload
+
+    requests = [request.encoded(top_k) for request in read_workload(file)]
+    raise Exit(run_perf_analyzer(program, url, requests, option or ()))
