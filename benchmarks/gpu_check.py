@@ -27,8 +27,8 @@ from h2ce.arrays import Floats
 from h2ce.engines.base import Engine
 from h2ce.engines.torch import TorchEngine, torch_device
 from h2ce.errors import H2ceError
-from h2ce.export.parity import Reference
 from h2ce.model.scorer import Scorer
+from h2ce.parity import Reference
 from h2ce.pipeline import Pipeline
 from h2ce.stages.layout import Stage
 from h2ce.stages.pack import Rows, pack

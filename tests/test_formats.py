@@ -93,6 +93,9 @@ def test_a_declared_format_renders_its_own_fields():
         ("max_items", "max_item", "unknown field `max_item`"),
         ("version = 1", "version = 2", "version 2"),
         ("under = 100,", "under = 99999,", "bounds must rise"),
+        ('{ words = "famous" }', '{ under = 0, words = "famous" }', "the last has none"),
+        ("max = 10", "max = -1", "`min` is above `max`"),
+        ('key = "title"', 'key = "distance_km"', "must be numbers"),
         ('key = "year"', 'key = "votes"', "declared twice"),
         ('key = "year"', 'key = "label"', "training target"),
         ('name = "films"', "name = films", "films.toml"),
@@ -141,3 +144,17 @@ def test_padding_and_truncation_baked_into_a_tokenizer_are_ignored(tmp_path):
     tokenize = RequestTokenizer(load_format("text"), Vocabulary(path), 256)
     tokens = tokenize(EncodedRequest.from_arguments("cafe", ["bar", " ".join(["bar"] * 200)]))
     assert tokens.sequences.lengths.tolist() == [6, 205]
+
+
+def test_keys_that_the_format_does_not_read_may_hold_anything():
+    extras = {"bm25": float("nan"), "thumbnail": b"\xff", "raw": {"a": [None]}}
+    assert render("h2ce", {"name": "Sol"} | extras) == render("h2ce", "Sol")
+    assert render("poiss", {"id": "a"}) == render("poiss", {})
+
+
+def test_the_words_for_a_missing_number_are_not_used_for_a_present_one(tmp_path):
+    (path := tmp_path / "format.toml.txt").write_text(
+        'version = 1\nname = "shop"\n[[fields]]\nkind = "number"\nkey = "price"\n'
+        'missing = "no price"\ntransform = { function = "log1p" }'
+    )
+    assert [render(path, each).text for each in ({"price": 3}, {})] == ["", "no price"]

@@ -13,8 +13,8 @@ from h2ce.arrays import as_tensors
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.engines.flash import FlashEngine
 from h2ce.engines.torch import TorchEngine
-from h2ce.export.parity import Reference
 from h2ce.export.run import export
+from h2ce.parity import Reference
 from h2ce.pipeline import Pipeline
 from h2ce.request import EncodedRequest
 from h2ce.stages.layout import Stage

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from h2ce.errors import InvalidRequestError
-from h2ce.request import EncodedRequest, Position
+from h2ce.request import EncodedRequest
 
 Record = TypeVar("Record")
 
@@ -22,24 +23,27 @@ class Request(msgspec.Struct):
     query: str
     candidates: list[Any]
     id: Any = None
-    position: Position | None = None
+    position: Any = None
 
     def encoded(self, top_k: int | None = None) -> EncodedRequest:
         return EncodedRequest.from_arguments(self.query, self.candidates, self.position, top_k)
 
 
+class BadRecord(NamedTuple):
+    cause: str
+    id: Any = None
+
+
 def read_records(path: Path, kind: type[Record]) -> Iterator[tuple[str, Record]]:
     """Yield each record after its place in the file, which later errors should quote."""
     for where, record in scan_records(path, kind):
-        if isinstance(record, InvalidRequestError):
-            raise InvalidRequestError(f"{where}: {record}")
+        if isinstance(record, BadRecord):
+            raise InvalidRequestError(f"{where}: {record.cause}")
         yield where, record
 
 
-def scan_records(
-    path: Path, kind: type[Record]
-) -> Iterator[tuple[str, Record | InvalidRequestError]]:
-    """As `read_records`, but a bad record is yielded as its error and the rest still follow."""
+def scan_records(path: Path, kind: type[Record]) -> Iterator[tuple[str, Record | BadRecord]]:
+    """As `read_records`, but the records after a bad one still follow, if they can be found."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -52,9 +56,9 @@ def scan_records(
         try:
             value, end = decoder.raw_decode(text, start)
         except (RecursionError, ValueError) as error:
-            yield f"{path}, line {line}", InvalidRequestError(f"not valid JSON: {error}")
-            # In JSON Lines and in indented JSON alike, the next record opens a line.
-            end = len(text) if (following := text.find("\n{", start)) < 0 else following
+            yield f"{path}, line {line}", BadRecord(f"not valid JSON: {error}")
+            if (end := text.find("\n", start)) < 0 or not _is_json_lines(text):
+                return
             continue
         if isinstance(value, list):
             for place, item in enumerate(value, 1):
@@ -63,8 +67,17 @@ def scan_records(
             yield f"{path}, line {line}", _convert(value, kind)
 
 
-def _convert(value: object, kind: type[Record]) -> Record | InvalidRequestError:
+def _is_json_lines(text: str) -> bool:
+    """JSON that runs over several lines has no whole object on its first line or on its last."""
+    text = text.strip()
+    for line in (text[: text.find("\n")], text[text.rfind("\n") :]):
+        with suppress(RecursionError, ValueError):
+            return isinstance(json.loads(line), dict)
+    return False
+
+
+def _convert(value: object, kind: type[Record]) -> Record | BadRecord:
     try:
         return msgspec.convert(value, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
-        return InvalidRequestError(str(error))
+        return BadRecord(str(error), value.get("id") if isinstance(value, dict) else None)

@@ -18,7 +18,7 @@ from h2ce.versioned import read_versioned
 
 REPOSITORY_VERSION = 1
 MANIFEST_FILE = "h2ce.json"
-TOKENIZER_FILE = "tokenize/1/tokenizer.json"
+TOKENIZER_PATH = "tokenize/1/tokenizer.json"
 
 
 def engine_file(stage: Stage, engine: EngineName) -> str:
@@ -97,5 +97,5 @@ class Repository:
                 return torch_engine(Scorer.load(path), shape, target.precision, device)
 
     def tokenizer(self) -> RequestTokenizer:
-        vocabulary = Vocabulary(self.folder / TOKENIZER_FILE)
+        vocabulary = Vocabulary(self.folder / TOKENIZER_PATH)
         return RequestTokenizer(self.manifest.format, vocabulary, self.manifest.layout.max_tokens)

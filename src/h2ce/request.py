@@ -61,7 +61,7 @@ class EncodedRequest(NamedTuple):
         return cls._checked(
             query.encode(errors="surrogatepass"),
             [_encode_candidate(index, candidate) for index, candidate in enumerate(candidates)],
-            None if position is None else _lat_lon(position),
+            lat_lon(position),
             top_k,
             bool(half_matrix),
         )
@@ -123,16 +123,18 @@ def _check_size(what: str, size: int, limit: int) -> None:
         raise InvalidRequestError(f"{what} has {size:,} bytes, past the limit of {limit:,}")
 
 
-def _lat_lon(position: PositionLike) -> tuple[float, float]:
+def lat_lon(position: PositionLike | None) -> tuple[float, float] | None:
     try:
-        if isinstance(position, Position):
-            return float(position.lat), float(position.lon)
-        if isinstance(position, Mapping):
-            return float(position["lat"]), float(position["lon"])
-        lat, lon = position
-        return float(lat), float(lon)
-    except (KeyError, TypeError, ValueError):
-        raise InvalidRequestError("position must hold two numbers, `lat` and `lon`") from None
+        match position:
+            case None | {"lat": None, "lon": None}:
+                return None
+            case Position(lat, lon) | {"lat": lat, "lon": lon} | [lat, lon]:
+                return float(lat), float(lon)
+            case np.ndarray():
+                return lat_lon(position.tolist())
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InvalidRequestError("position must hold two numbers, `lat` and `lon`")
 
 
 def _as_builtin(value: object) -> object:
@@ -140,9 +142,10 @@ def _as_builtin(value: object) -> object:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
-    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+    raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
 
 
+_OUT_OF_RANGE = msgspec.Raw(b"1e999")
 _encoder = msgspec.json.Encoder(enc_hook=_as_builtin)
 
 
@@ -151,12 +154,16 @@ def _encode_candidate(index: int, candidate: Candidate) -> bytes:
         kind = type(candidate).__name__
         raise InvalidRequestError(f"candidate {index}: expected an object or a string, got {kind}")
     try:
-        encoded = _encoder.encode(candidate)
+        if isinstance(candidate, Mapping):
+            candidate = {key: _faithful(value) for key, value in candidate.items()}
+        return _encoder.encode(candidate)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequestError(f"candidate {index}: {error}") from None
-    # NaN and infinity are written as null, which would pass for a missing number.
-    if b"null" in encoded and isinstance(candidate, Mapping):
-        for key, value in candidate.items():
-            if isinstance(value, float | np.floating) and not math.isfinite(value):
-                raise InvalidRequestError(f"candidate {index}: `{key}` must be finite, not {value}")
-    return encoded
+
+
+def _faithful(value: object) -> object:
+    """Only the server knows which keys it reads, so a bad value must reach it as a bad value."""
+    if isinstance(value, float | np.floating) and not math.isfinite(value):
+        return _OUT_OF_RANGE  # It would be written as null, and pass for a missing number.
+    # Bytes would be written in base 64, and pass for text.
+    return list(value[:1]) if isinstance(value, bytes) else value

@@ -1,7 +1,8 @@
 """Files that outlive a release. Each states its version, which is checked before all else."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,9 +11,13 @@ from h2ce.errors import ModelError
 Document = TypeVar("Document", bound=msgspec.Struct)
 
 
-def read_versioned(path: Path, kind: type[Document], version: int) -> Document:
-    """Read a TOML or JSON file, so that one from a later release says so and is not misread."""
-    decode = msgspec.toml.decode if path.suffix == ".toml" else msgspec.json.decode
+def read_versioned(
+    path: Path,
+    kind: type[Document],
+    version: int,
+    decode: Callable[[str], Any] = msgspec.json.decode,
+) -> Document:
+    """Read a file so that one from a later release says so, and is not misread."""
     try:
         content = decode(path.read_text(encoding="utf-8-sig"))
         stated = content.get("version") if isinstance(content, dict) else None

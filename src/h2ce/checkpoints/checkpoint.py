@@ -92,7 +92,8 @@ def load_model(model: str | Path, format: str | Path | None = None) -> Model:
     if wanted not in (None, loaded.config.format):
         raise ModelError(
             f"{source.name} carries the '{loaded.config.format.name}' format that it was trained "
-            f"on, which differs from '{format}'; leave the format out"
+            f"on, which differs from '{format}'; leave the format out, or start from a "
+            "plain cross-encoder"
         )
     return loaded
 

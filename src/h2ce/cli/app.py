@@ -52,6 +52,10 @@ def _options(
     """Rerank places by meaning, distance and rating."""
 
 
+def _hint() -> str:
+    return " or [all], or give a server's --url" if sys.argv[1:2] == ["rerank"] else ""
+
+
 def main() -> None:
     # SIGTERM unwinds as Ctrl-C does, so that drafts are deleted and the server is stopped.
     # A shell starts background jobs with SIGINT ignored, which Python would otherwise keep.
@@ -64,4 +68,4 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if (extra := _EXTRA_WITH_MODULE.get(error.name or "")) is None:
             raise
-        sys.exit(f"h2ce: this needs {error.name}; install h2ce with its [{extra}] extra")
+        sys.exit(f"h2ce: this needs {error.name}; install h2ce with its [{extra}] extra{_hint()}")

@@ -6,6 +6,7 @@ from typing import Any
 
 from h2ce.geo import Origin, split_position
 from h2ce.json_files import Request
+from h2ce.request import lat_lon
 from h2ce.result import Ranking, Result
 from h2ce.terminal import print_rows, printable
 
@@ -22,8 +23,7 @@ def print_json_error(request_id: object, error: Exception) -> None:
 
 
 def print_table(request: Request, ranking: Ranking, limit: int) -> None:
-    position = (request.position.lat, request.position.lon) if request.position else None
-    origin = Origin(position, split_position(request.query)[1])
+    origin = Origin(lat_lon(request.position), split_position(request.query)[1])
     by_stage_1 = sorted(ranking, key=lambda result: (-result.pointwise, result.index))
     stage_1_rank = {result.index: rank for rank, result in enumerate(by_stage_1, 1)}
     rows = [

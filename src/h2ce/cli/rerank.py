@@ -35,7 +35,7 @@ def rerank(
 ) -> None:
     """Rerank each request in a file, on a server or in this process."""
     from h2ce.cli.output import print_json, print_json_error, print_table
-    from h2ce.json_files import Request, scan_records
+    from h2ce.json_files import BadRecord, Request, scan_records
     from h2ce.progress import console
     from h2ce.terminal import printable
 
@@ -54,8 +54,8 @@ def rerank(
         rerank = _open(stack, url, repository, model, format, device)
         for where, request in requests:
             try:
-                if isinstance(request, InvalidRequestError):
-                    raise request
+                if isinstance(request, BadRecord):
+                    raise InvalidRequestError(request.cause)
                 ranking = rerank(
                     request.query, request.candidates, request.position, top_k, half_matrix
                 )
@@ -63,7 +63,7 @@ def rerank(
                 failed = True
                 console.print(printable(f"h2ce: {where}: {error}"))
                 if as_json:
-                    print_json_error(getattr(request, "id", None), error)
+                    print_json_error(request.id, error)
                 continue
             if as_json:
                 print_json(request, ranking)

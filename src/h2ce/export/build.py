@@ -8,10 +8,10 @@ import msgspec
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.errors import ModelError
 from h2ce.export.draft import write_repository
-from h2ce.export.parity import Reference
 from h2ce.export.plan import PlanBuilder
+from h2ce.parity import Reference
 from h2ce.progress import console, nested_progress
-from h2ce.repository import TOKENIZER_FILE, Manifest, Repository, engine_file, reference_file
+from h2ce.repository import TOKENIZER_PATH, Manifest, Repository, engine_file, reference_file
 from h2ce.stages.layout import Stage
 from h2ce.target import Device
 
@@ -47,7 +47,7 @@ def build(
 
     target = replace(graphs.target, engine="tensorrt")
     manifest = msgspec.structs.replace(graphs, target=target, platform=platform)
-    return write_repository(destination, manifest, source / TOKENIZER_FILE, write_stage)
+    return write_repository(destination, manifest, source / TOKENIZER_PATH, write_stage)
 
 
 def _default_timing_cache(platform: Platform) -> Path:

@@ -11,7 +11,7 @@ from h2ce.publishing import published_folder
 from h2ce.repository import (
     MANIFEST_FILE,
     REPOSITORY_VERSION,
-    TOKENIZER_FILE,
+    TOKENIZER_PATH,
     Manifest,
 )
 from h2ce.stages.layout import Stage
@@ -44,7 +44,7 @@ def write_repository(
         for name, text in text_files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
-        shutil.copyfile(tokenizer_file, folder / TOKENIZER_FILE)
+        shutil.copyfile(tokenizer_file, folder / TOKENIZER_PATH)
         parity = {stage: write_stage(stage, folder) for stage in layout.stages}
         files = {
             name: None if name in text_files else (folder / name).stat().st_size

@@ -21,8 +21,8 @@ from h2ce.engines.onnxruntime import onnx_engine
 from h2ce.errors import ModelError
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import quiet_exporter
-from h2ce.export.parity import Reference
 from h2ce.formats.schema import Format
+from h2ce.parity import Reference
 from h2ce.progress import console
 from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file
 from h2ce.stages.layout import Layout, Stage

@@ -12,8 +12,8 @@ from h2ce.engines.torch import TorchEngine
 from h2ce.export.build import build
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import write_flat_graph, write_row_graph
-from h2ce.export.parity import Reference
 from h2ce.model.scorer import Scorer
+from h2ce.parity import Reference
 from h2ce.progress import console
 from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
 from h2ce.stages.layout import Stage

@@ -1,5 +1,7 @@
 """Apply a format to a request."""
 
+import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -7,11 +9,9 @@ import numpy as np
 
 from h2ce.arrays import Floats
 from h2ce.errors import InvalidRequestError
-from h2ce.formats.schema import Format, ListField, NumberField, TextField
+from h2ce.formats.schema import DISTANCE_KEY, Format, ListField, NumberField, TextField
 from h2ce.geo import Origin, split_position
 from h2ce.request import EncodedRequest
-
-DISTANCE_KEY = "distance_km"
 
 _VALUE_TYPES = {TextField: str, ListField: list[str] | str, NumberField: float}
 
@@ -58,15 +58,33 @@ class Renderer:
             try:
                 candidates.append(self._render(self._decoder.decode(encoded), origin))
             except (InvalidRequestError, msgspec.DecodeError, UnicodeError) as error:
-                raise InvalidRequestError(f"candidate {index}: {error}") from None
+                cause = str(error).replace("Number out of range", "Number must be finite")
+                raise InvalidRequestError(f"candidate {index}: {cause}") from None
             except RecursionError:
                 raise InvalidRequestError(f"candidate {index}: JSON nests too deeply") from None
+        if not any(candidate.cuttable for candidate in candidates):
+            self._check_keys(request.candidates)
         numbers = np.array([candidate.numbers for candidate in candidates], np.float32)
         return RenderedRequest(
             rules.prefix + query[: rules.max_chars],
             candidates,
             numbers.reshape(len(candidates), len(self._no_numbers), 2),
         )
+
+    def _check_keys(self, candidates: Sequence[bytes]) -> None:
+        """Text that is all under other keys would be ranked as blanks, and look like a result."""
+        try:
+            objects = [json.loads(each) for each in candidates if each.lstrip().startswith(b"{")]
+        except (ValueError, RecursionError):
+            return  # The fault is under a key that no one reads.
+        if any(key in self._keys for each in objects for key in each):
+            return
+        for key, value in (item for each in objects for item in each.items()):
+            if key not in ("id", "label") and isinstance(value, str | dict):
+                raise InvalidRequestError(
+                    f"no candidate has a key that the '{self._format.name}' format reads "
+                    f"({', '.join(self._keys)}); they have others, such as {key[:40]!r}"
+                )
 
     def _render(self, candidate: Any, origin: Origin) -> RenderedCandidate:
         if isinstance(candidate, str):
@@ -94,7 +112,7 @@ class Renderer:
                 if field.transform:
                     numbers.append((0.0, 0.0) if value is None else (field.transform(value), 1.0))
             own_words = None if value is None else field.text(value)
-            words = own_words or field.missing
+            words = field.missing if value is None or own_words == "" else own_words
             if words is None:
                 continue
             text += separator + field.label

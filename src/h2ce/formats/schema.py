@@ -13,6 +13,7 @@ from h2ce.limits import FEATURE_BOUND
 from h2ce.versioned import read_versioned
 
 FORMAT_VERSION = 1
+DISTANCE_KEY = "distance_km"
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
@@ -90,10 +91,12 @@ class NumberField(_Field, frozen=True, tag="number"):
     def __post_init__(self) -> None:
         super().__post_init__()
         bounds = [bucket.under for bucket in self.buckets[:-1] if bucket.under is not None]
-        if self.buckets and (len(bounds) < len(self.buckets) - 1 or self.buckets[-1].under):
+        if any((each.under is None) != (each is self.buckets[-1]) for each in self.buckets):
             raise ValueError("every bucket but the last needs `under`, and the last has none")
         if any(lower >= upper for lower, upper in pairwise(bounds)):
             raise ValueError("bucket bounds must rise")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`")
         if not (self.buckets or self.label or self.transform):
             raise ValueError("a number needs `buckets`, a `label` or a `transform` to be read")
 
@@ -114,7 +117,7 @@ class NumberField(_Field, frozen=True, tag="number"):
     def text(self, value: float) -> str | None:
         """The bucket's words; without buckets the digits if there is a label, or else nothing."""
         if not self.buckets:
-            return f"{value:.15g}" if self.label else None
+            return f"{round(value, 3):.15g}" if self.label else None
         last = len(self.buckets) - 1
         place = bisect_right(self.buckets, value, hi=last, key=lambda bucket: bucket.under or 0.0)
         return self.buckets[place].words
@@ -139,6 +142,9 @@ class Format(_Table, frozen=True):
             raise ValueError(f"field `{repeated.pop()}` is declared twice")
         if "label" in keys:
             raise ValueError("`label` is the training target, so it cannot be a field")
+        numbers = {field.key for field in self.fields if isinstance(field, NumberField)}
+        if DISTANCE_KEY in keys and {DISTANCE_KEY, "lat", "lon"} & {*keys} - numbers:
+            raise ValueError(f"`{DISTANCE_KEY}`, and `lat` and `lon` beside it, must be numbers")
         texts = [field.key for field in self.fields if isinstance(field, TextField)]
         if self.string_field not in (None, *texts):
             raise ValueError(f"`string_field` must name a text field, not `{self.string_field}`")
@@ -154,4 +160,4 @@ def load_format(name: str | Path) -> Format:
     path = BUILT_IN.get(str(name), Path(name))
     if not path.is_file():
         raise ModelError(f"format '{name}' is neither a TOML file nor one of {', '.join(BUILT_IN)}")
-    return read_versioned(path, Format, FORMAT_VERSION)
+    return read_versioned(path, Format, FORMAT_VERSION, msgspec.toml.decode)

@@ -48,6 +48,8 @@ def _read_overture(path: Path) -> list[Place]:
         if "names" not in table.schema_arrow.names:
             raise InvalidRequestError(f"{path} is not Overture Places: it has no `names` column")
         return [_overture_place(row) for row in table.read(wanted).to_pylist()]
+    except AttributeError:
+        raise InvalidRequestError(f"{path} does not have the columns of Overture Places") from None
     except pyarrow.ArrowInvalid as error:
         raise InvalidRequestError(f"{path}: {error}") from None
 

@@ -30,7 +30,7 @@ class RequestGenerator:
     def __init__(self, places: Sequence[Place], random: Random) -> None:
         self._places = places
         self._random = random
-        self._rated = any(place.rating is not None for place in places)
+        self.has_ratings = 2 * sum(place.rating is not None for place in places) >= len(places)
         self._with_label: dict[str, list[int]] = defaultdict(list)
         for index, place in enumerate(places):
             for category in place.labels:
@@ -120,8 +120,8 @@ class RequestGenerator:
         return candidates
 
     def _reputation(self, place: Place) -> tuple[float | None, int | None]:
-        """The catalogue's rating and review count, or simulated ones if it has none at all."""
-        if self._rated:
+        """The catalogue's rating and review count, or simulated ones if most places have none."""
+        if self.has_ratings:
             return place.rating, place.review_count
         reviews = math.ceil(self._random.lognormvariate(3.8, 1.8))
         # A handful of reviews gives extreme ratings, which is what "best" must see through.

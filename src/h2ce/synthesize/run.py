@@ -7,6 +7,7 @@ from random import Random
 import msgspec
 
 from h2ce.errors import InvalidRequestError
+from h2ce.progress import console
 from h2ce.synthesize.catalogue import read_catalogue
 from h2ce.synthesize.generator import RequestGenerator
 
@@ -26,6 +27,8 @@ def synthesize(
         except InvalidRequestError as error:
             raise InvalidRequestError(f"{path}: {error}") from None
         sizes.append(len(places))
+        ratings = "its own" if generators[-1].has_ratings else "simulated"
+        console.print(f"{path}: {len(places):,} usable places, with {ratings} ratings")
     drawn = [
         {"id": f"rule-{number}"} | generator.request(candidates)
         for number, generator in enumerate(random.choices(generators, sizes, k=requests))

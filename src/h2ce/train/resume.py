@@ -29,7 +29,6 @@ class SavedState:
             for name, parameter in parameters.items()
             for part, tensor in ({_WEIGHT: parameter} | optimizer.state[parameter]).items()
         }
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         draft = self.path.with_suffix(".draft")
         save_file(tensors, draft, metadata={"run": self.run, "step": str(step)})
         draft.replace(self.path)

@@ -48,6 +48,7 @@ def train(
         )
     config = _trained_config(model, data, recipe)
     unfinished = output.resolve().with_name(f"{output.resolve().name}.unfinished")
+    unfinished.mkdir(parents=True, exist_ok=True)  # Now, and not at the first save, if it cannot.
     run = hashlib.sha256(msgspec.json.encode([model.source.name, config])).hexdigest()
     learned: dict[Stage, Weights] = {}
 
