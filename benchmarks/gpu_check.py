@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -71,6 +71,8 @@ class Check:
         self.references = {stage: self._references(stage) for stage in Stage}
 
     def run_engine(self, name: str, load: Loader) -> Report:
+        gc.collect()
+        torch.cuda.empty_cache()  # What went before must not count as this engine's memory.
         engines = {stage: load(scorer, stage) for stage, scorer in self.scorers.items()}
         error = max(
             reference.check(engines[stage], "fp16", f"{name}'s {stage} stage")
@@ -79,17 +81,22 @@ class Check:
         )
         return {
             "largest_logit_error": error,
-            "cases": self.time_cases(engines),
+            "cases": self._time_cases(engines),
             "gpu_memory_gb": self._memory_in_use(),
             "kernels": self._kernels(engines),
         }
 
-    def time_cases(self, engines: Mapping[Stage, Engine]) -> Report:
-        return {name: self._time(engines, *case) for name, case in CASES.items()}
+    def time_baseline(self, with_batch_tokens: Callable[[int], Engine]) -> Report:
+        """Each case at its own best batch size."""
+        engines = map(with_batch_tokens, BASELINE_BATCH_TOKENS)
+        tried = [self._time_cases(dict.fromkeys(Stage, engine)) for engine in engines]
+        return {
+            case: min((each[case] for each in tried), key=lambda timing: timing["median_ms"])
+            for case in CASES
+        }
 
-    def release(self) -> None:
-        gc.collect()
-        torch.cuda.empty_cache()
+    def _time_cases(self, engines: Mapping[Stage, Engine]) -> Report:
+        return {name: self._time(engines, *case) for name, case in CASES.items()}
 
     def _time(
         self, engines: Mapping[Stage, Engine], candidates: int, top_k: int, half: bool
@@ -159,30 +166,26 @@ class Check:
         return sorted(kernels, key=lambda kernel: -kernel["ms"])[:20]
 
 
-def run(device: Device, tiny: bool) -> Report:
+def run(device: Device, tiny: bool, wanted: list[str] | None, output: Path) -> Report:
+    """The report is written after each engine, since the next may break the GPU or time out."""
     check = Check(device, tiny)
     report: Report = {
         "device": torch.cuda.get_device_name(check.device) if check.on_gpu else "cpu",
         "torch": torch.__version__,
         "fp16_peak_tflops": check.peak_flops / 1e12,
         "logit_spread": float(np.ptp(check.references[Stage.POINTWISE][0].logits)),
+        "padded_transformers": check.time_baseline(padded_transformers(check.shape, device)),
         "engines": {},
     }
     with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
-        for name, load in installed_engines(device, Path(scratch)).items():
+        installed = installed_engines(device, Path(scratch))
+        for name in wanted or installed:
             print(f"Checking {name} ...", file=sys.stderr)
-            check.release()
             try:
-                report["engines"][name] = check.run_engine(name, load)
-            except Exception:  # The other engines' figures are still worth having.
+                report["engines"][name] = check.run_engine(name, installed[name])
+            except Exception:
                 report["engines"][name] = {"failed": traceback.format_exc()}
-
-    padded = padded_transformers(check.shape, device)
-    tried = [check.time_cases(dict.fromkeys(Stage, padded(n))) for n in BASELINE_BATCH_TOKENS]
-    report["padded_transformers"] = {
-        case: min((each[case] for each in tried), key=lambda timing: timing["median_ms"])
-        for case in CASES
-    }
+            output.write_text(json.dumps(report, indent=2) + "\n")
     return report
 
 
@@ -202,12 +205,12 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the JSON file to write")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N or cpu")
     parser.add_argument("--tiny", action="store_true", help="a model small enough for a CPU")
+    parser.add_argument("--engines", nargs="+", help="by default, all that are installed")
     options = parser.parse_args()
     try:
-        report = run(Device.named(options.device), options.tiny)
+        report = run(Device.named(options.device), options.tiny, options.engines, options.output)
     except H2ceError as error:
         sys.exit(str(error))
-    options.output.write_text(json.dumps(report, indent=2) + "\n")
     print_summary(report)
     if failures := [each["failed"] for each in report["engines"].values() if "failed" in each]:
         sys.exit("\n".join(failures))

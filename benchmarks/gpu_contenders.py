@@ -66,6 +66,8 @@ def _onnxruntime_runs_on(device: Device) -> bool:
 
 def padded_transformers(shape: EncoderShape, device: Device) -> Callable[[int], Engine]:
     """Give it the tokens in a batch. Its weights are its own, since only its time matters."""
+    # cuDNN's attention plans each new shape afresh, which would slow this baseline unfairly.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     config: Any = transformers.XLMRobertaConfig.from_dict(
         {
             "vocab_size": shape.vocabulary,

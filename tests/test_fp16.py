@@ -18,12 +18,13 @@ from h2ce.parity import Reference
 from h2ce.pipeline import Pipeline
 from h2ce.request import EncodedRequest
 from h2ce.stages.layout import Stage
-from h2ce.stages.pack import pack
+from h2ce.stages.pack import RowShape, pack
 from h2ce.stages.sequences import Sequences
 from h2ce.target import Target
 from tests import reference
 from tests.places import invented_places
 from tests.support import FP16, SAME, logits_of, served
+from tests.tiny_models import save_tiny
 
 CPU = torch.device("cpu")
 EXTREMES = [
@@ -139,6 +140,14 @@ def test_the_flash_engine_equals_the_plain_model_however_a_batch_falls(flash_and
     flash, plain, shape = flash_and_plain
     rows, _ = pack(random_pairs(lengths), shape)
     np.testing.assert_allclose(flash(rows), plain(rows), atol=SAME)
+
+
+def test_the_flash_engine_takes_sequences_longer_than_its_rows(tmp_path):
+    model = load_model(save_tiny(tmp_path, max_position_embeddings=1026), "text")
+    scorer, shape = model.scorer(Stage.POINTWISE), RowShape(1024, 64, 1, 1)
+    long = random_pairs([1024, 3, 700, 257])._replace(numbers=np.zeros((4, 1, 1, 2), np.float32))
+    flash = FlashEngine(scorer, shape, CPU, torch.float32, 512)
+    np.testing.assert_allclose(flash.score(long), TorchEngine(scorer).score(long), atol=SAME)
 
 
 def test_the_flash_engine_refuses_an_id_that_would_break_the_gpu(flash_and_plain):

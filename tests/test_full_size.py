@@ -72,11 +72,6 @@ def test_its_fp16_graph_builds_under_tensorrt_rtx(full_size, tmp_path, monkeypat
     graph = folder / "pointwise/1/model.onnx"
     builder.build(graph, tmp_path / "plan", shape, Stage.PAIRWISE.max_rows)
 
-    log = [line for _, line in builder.log.lines]
-    print(
-        f"\nexport peak {peak:.1f} GB",
-        *(line for line in log if line.startswith("Total ")),
-        sep="\n",
-    )
+    print(f"\nexport peak {peak:.1f} GB", *builder.remarks, sep="\n")
     assert peak < 12
-    assert "".join(log).count("Name: _gemm_mha_v2") == 24
+    assert "".join(line for _, line in builder.log.lines).count("Name: _gemm_mha_v2") == 24

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -104,6 +105,7 @@ def test_onnx_runtime_may_not_move_to_the_cpu_in_silence(tiny_fp16, monkeypatch)
     """Its GPU build lists CUDA as available whether or not there is a GPU."""
     listed = ["CUDAExecutionProvider", "CPUExecutionProvider"]
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: listed)
+    monkeypatch.setattr("onnxruntime.preload_dlls", lambda: None)
     with pytest.raises(ModelError, match="finds no GPU"):
         Reranker(tiny_fp16)
 
@@ -132,6 +134,17 @@ def test_a_torch_repository_serves(tiny_checkpoint, tiny_reranker, tmp_path):
     export(model, tmp_path / "gpu", Target("torch", "fp16", "cuda"))
     rounded = Reranker(tmp_path / "gpu", device="cpu").rerank("bar", places)
     assert logits_of(rounded) == pytest.approx(logits_of(expected), abs=FP16)
+
+
+def test_a_stage_that_is_served_wrongly_stops_the_server(tiny_fp16, tmp_path):
+    folder = shutil.copytree(tiny_fp16, tmp_path / "models")
+    weights = folder / "pairwise/1/model.onnx.data"
+    weights.write_bytes(bytes(weights.stat().st_size))
+    with (
+        pytest.raises(ModelError, match="served pairwise stage is off"),
+        served(folder, device="cpu"),
+    ):
+        pass
 
 
 def test_rows_too_wide_for_a_gpu_graph_are_refused(tmp_path):

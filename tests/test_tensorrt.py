@@ -135,6 +135,13 @@ def test_a_built_repository_ranks_and_refuses_another_platform(
         Reranker(folder)
 
 
+def test_a_timing_cache_that_cannot_be_used_costs_no_build(gpu, tiny_fp16, tmp_path, capsys):
+    (tmp_path / "file").touch()
+    build(tiny_fp16, tmp_path / "plans", GPU, timing_cache=tmp_path / "file" / "cache")
+    assert "timing cache was not saved" in capsys.readouterr().err
+    assert (tmp_path / "plans/pairwise/1/model.plan").exists()
+
+
 @pytest.mark.parametrize(("error", "cause"), [(0.5, "off by 0.5"), (np.inf, "overflows FP16")])
 def test_a_plan_that_differs_from_fp32_is_never_published(gpu, tiny_fp16, tmp_path, error, cause):
     gpu.logit_error = error

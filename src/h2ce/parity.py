@@ -26,6 +26,11 @@ class Reference(NamedTuple):
         arrays = {**as_tensors(self.rows), "slots": self.slots, "logits": self.logits}
         np.savez_compressed(path, **arrays)  # type: ignore[arg-type, unused-ignore]
 
+    def repeated(self, copies: int) -> "Reference":
+        rows = Rows._make(np.concatenate([array] * copies) for array in self.rows)
+        slots = self.slots + self.rows.cls_offsets.size * np.arange(copies)[:, None]
+        return Reference(rows, slots.ravel(), np.tile(self.logits, copies))
+
     def check(self, engine: Engine, precision: Precision, what: str) -> float:
         """Return the largest logit error. A mean would hide one broken slot."""
         error = float(np.abs(engine(self.rows).take(self.slots) - self.logits).max())

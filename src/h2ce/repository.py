@@ -27,7 +27,7 @@ def engine_file(stage: Stage, engine: EngineName) -> str:
 
 
 def reference_file(stage: Stage) -> str:
-    """Beside each graph that TensorRT can build, so that a plan is checked without torch."""
+    """Lets an engine be checked without torch: a plan when it is built, and any when served."""
     return f"{stage}/1/reference.npz"
 
 

@@ -50,7 +50,7 @@ def export(
 def build(
     source: Annotated[Path, Argument(metavar="ONNX_DIR", help="An export with --precision fp16.")],
     folder: Destination,
-    gpu: Annotated[int, Option(min=0, help="The GPU to build on, and for.")] = 0,
+    device: Annotated[str, Option(help="The GPU to build on, and for: cuda or cuda:N.")] = "cuda",
     timing_cache: Annotated[
         Path | None, Option(help="Makes later builds quicker.", show_default="in ~/.cache/h2ce")
     ] = None,
@@ -58,7 +58,7 @@ def build(
     """Build TensorRT plans from an ONNX export. Run it where they will be served."""
     from h2ce.export.build import build
 
-    _report(folder, build(source, folder, Device("cuda", gpu), timing_cache))
+    _report(folder, build(source, folder, Device.named(device), timing_cache))
 
 
 def _report(folder: Path, manifest: "Manifest") -> None:

@@ -17,9 +17,10 @@ class Gpu(NamedTuple):
 def select_gpu(device: Device) -> Gpu:
     """Make it the calling thread's device."""
     status, count = runtime.cudaGetDeviceCount()
-    if status or device.number >= count:
-        cause = f"CUDA says {status.name}" if status else f"there are {count} GPUs"
-        raise ModelError(f"TensorRT needs a GPU, and {device} is not there: {cause}")
+    if status == runtime.cudaError_t.cudaErrorInsufficientDriver:
+        raise ModelError("TensorRT needs a GPU, and there is no NVIDIA driver, or it is too old")
+    if status or device.kind != "cuda" or device.number >= count:
+        raise ModelError(f"TensorRT needs a GPU, and {device} is not one of the {count or 0} here")
     _call("cudaSetDevice", device.number)
     found = _call("cudaGetDeviceProperties", device.number)
     return Gpu(found.name.decode(), f"{found.major}.{found.minor}")

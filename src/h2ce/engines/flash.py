@@ -10,17 +10,22 @@ import torch
 
 from h2ce.arrays import Floats, Ints, run_offsets
 from h2ce.engines.base import CHUNK_TOKENS, UnpackingEngine
+from h2ce.errors import ModelError
 from h2ce.model.fused import FusedEncoder
 from h2ce.model.scorer import Scorer
 from h2ce.stages.pack import RowShape
 from h2ce.stages.sequences import Sequences
+
+_ROW_TOKENS, _TOKENS_FOR_A_SLOT = 256, 16
+_HEAD_WIDTH_MULTIPLE = 8
 
 
 class FlashEngine(UnpackingEngine):
     """A CUDA graph has fixed shapes, so there is one for each count of rows, up to a chunk's.
 
     The graph for n rows has room for their tokens and their slots, but takes the tokens end to end,
-    so a batch wastes less than a row. Filler sequences cover the tokens that are left over.
+    so a batch wastes less than a row. Filler sequences cover the tokens that are left over. These
+    rows are the engine's own, and a format with longer ones wastes no more.
     """
 
     def __init__(
@@ -31,10 +36,17 @@ class FlashEngine(UnpackingEngine):
         dtype: torch.dtype = torch.float16,
         chunk_tokens: int = CHUNK_TOKENS["cuda"],
     ) -> None:
-        self._shape, self._device = shape, device
+        if scorer.encoder.shape.width % (scorer.encoder.shape.heads * _HEAD_WIDTH_MULTIPLE):
+            raise ModelError(
+                f"flash attention needs heads whose width is a multiple of {_HEAD_WIDTH_MULTIPLE}; "
+                "use another engine for this model, or --precision fp32"
+            )
+        self._longest, self._device = shape.width, device
+        slots = _ROW_TOKENS // (_TOKENS_FOR_A_SLOT * shape.sides)
+        self._shape = shape = shape._replace(width=_ROW_TOKENS, slots=slots)
         self._encoder = FusedEncoder(scorer.encoder, device, dtype)
         self._head = copy.deepcopy(scorer.head).to(device)
-        self._max_rows = rows = max(1, chunk_tokens // shape.width)
+        self._max_rows = rows = -(-max(chunk_tokens, self._longest) // shape.width)
         self._lock = threading.Lock()  # All the graphs share these buffers, and their own memory.
 
         pinned = partial(torch.zeros, pin_memory=device.type == "cuda")
@@ -93,7 +105,7 @@ class FlashEngine(UnpackingEngine):
         integers = staged.to(self._device, non_blocking=True)
         numbers = self._numbers[:slots].to(self._device, non_blocking=True)
         tokens, borders = integers[: 3 * room].view(3, room), integers[3 * room :]
-        cls = self._encoder(tokens, borders, self._shape.width)[:slots]
+        cls = self._encoder(tokens, borders, min(room, max(self._longest, _ROW_TOKENS)))[:slots]
         self._logits[:slots].copy_(self._head(cls, numbers), non_blocking=True)
 
     def _capture(self) -> dict[int, Callable[[], None]]:

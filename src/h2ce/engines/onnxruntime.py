@@ -73,6 +73,7 @@ def _open_session(graph: Path, device: Device) -> Any:
                 f"{device} was asked for, but this ONNX Runtime is built for the CPU alone; "
                 "install onnxruntime-gpu in its place"
             )
+        onnxruntime.preload_dlls()  # Finds the cuBLAS and cuDNN that pip installed.
         provider = (_CUDA, {"device_id": device.number, "use_tf32": 0})
     try:
         # Left to itself, it answers any CUDA error by moving to the CPU.

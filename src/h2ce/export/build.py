@@ -1,5 +1,6 @@
 """From a repository of ONNX graphs to one of TensorRT plans. It needs a GPU, but no torch."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +21,11 @@ def build(
     source: Path, destination: Path, device: Device, timing_cache: Path | None = None
 ) -> Manifest:
     graphs = Repository.open(source).manifest
-    if reference_file(Stage.POINTWISE) not in graphs.files:
+    if (graphs.target.engine, graphs.target.device, graphs.layout.packed) != (
+        "onnxruntime",
+        "cuda",
+        True,
+    ):
         raise ModelError(
             f"TensorRT cannot build {source}; it takes what `h2ce export MODEL DIR --precision "
             "fp16` makes of an XLM-R, RoBERTa or BERT model"
@@ -41,6 +46,8 @@ def build(
         shape = graphs.layout.row_shape(stage)
         with nested_progress() as phases:
             builder.build(graph, plan, shape, stage.max_rows, phases)
+        console.print(*builder.remarks, sep="\n")
+        shutil.copyfile(source / reference_file(stage), folder / reference_file(stage))
         engine = TensorRTEngine(plan, shape, stage.max_rows, device)
         reference = Reference.load(source / reference_file(stage))
         return reference.check(engine, graphs.target.precision, f"the {stage} plan")

@@ -1,6 +1,7 @@
 """Build a TensorRT plan from a graph over packed rows."""
 
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -39,10 +40,7 @@ class PlanBuilder:
 
         config = self.new_config(builder)
         config.add_optimization_profile(_profile(builder, shape, max_rows))
-        saved = self._timing_cache.read_bytes() if self._timing_cache.exists() else b""
-        timings = config.create_timing_cache(saved)
-        if timings is None or not config.set_timing_cache(timings, ignore_mismatch=False):
-            raise ModelError(f"{self._timing_cache} is damaged or from another GPU; delete it")
+        timings = self._use_timings(config)
         if phases is not None:
             config.progress_monitor = monitor = _new_monitor(trt, phases)  # noqa: F841 (kept alive)
 
@@ -58,12 +56,33 @@ class PlanBuilder:
         config.clear_flag(self._trt.BuilderFlag.TF32)  # What the graph keeps in FP32 must stay so.
         return config
 
+    @property
+    def remarks(self) -> list[str]:
+        """The last build's warnings, and the GPU memory that its plan will take."""
+        warning = int(self._trt.ILogger.WARNING)
+        memory = ("Total Activation Memory", "Total Weights Memory")
+        lines = self.log.lines
+        return [line for level, line in lines if level <= warning or line.startswith(memory)]
+
+    def _use_timings(self, config: Any) -> Any:
+        """A cache only saves time, so an unreadable one, or another GPU's, is started anew."""
+        with suppress(OSError):
+            timings = config.create_timing_cache(self._timing_cache.read_bytes())
+            if timings is not None and config.set_timing_cache(timings, ignore_mismatch=False):
+                return timings
+        timings = config.create_timing_cache(b"")
+        config.set_timing_cache(timings, ignore_mismatch=False)
+        return timings
+
     def _save_timings(self, timings: bytes) -> None:
         """By a rename, since builds may share the file."""
-        self._timing_cache.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._timing_cache.parent) as folder:
-            (draft := Path(folder, "draft")).write_bytes(timings)
-            draft.replace(self._timing_cache)
+        try:
+            self._timing_cache.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._timing_cache.parent) as folder:
+                (draft := Path(folder, "draft")).write_bytes(timings)
+                draft.replace(self._timing_cache)
+        except OSError as error:
+            self.log.log(self._trt.ILogger.WARNING, f"The timing cache was not saved: {error}")
 
 
 def _profile(builder: Any, shape: RowShape, max_rows: int) -> Any:

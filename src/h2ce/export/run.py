@@ -5,7 +5,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from h2ce.checkpoints.checkpoint import Model
+from h2ce.engines.flash import FlashEngine
 from h2ce.engines.onnxruntime import onnx_engine
 from h2ce.engines.tensorrt import Platform
 from h2ce.engines.torch import TorchEngine
@@ -45,7 +48,10 @@ def _write_stage(model: Model, target: Target, stage: Stage, folder: Path) -> fl
 
     if target.engine == "torch":
         scorer.save(path)
-        return check(TorchEngine(Scorer.load(path)))
+        reference.save(folder / reference_file(stage))
+        if target.precision == "fp32":
+            return check(TorchEngine(Scorer.load(path)))
+        return check(FlashEngine(Scorer.load(path), shape, torch.device("cpu"), chunk_tokens=512))
     if target.device == "cpu":
         write_flat_graph(scorer, shape, path)
         return check(onnx_engine(path, CPU))

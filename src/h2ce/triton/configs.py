@@ -1,7 +1,7 @@
 """The `config.pbtxt` and `model.py` of each model in the ensemble.
 
-A GPU stage has three configs. `config.pbtxt`, which a stock Triton reads, names a native backend
-if the engine has one. The two in `configs/` run the same file from Python, for the embedded server.
+A GPU stage's `config.pbtxt`, which a stock Triton reads, names a native backend if the engine has
+one. Those in `configs/` run the same file from Python, for the embedded server.
 """
 
 from typing import Any, NamedTuple

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +26,14 @@ from h2ce.target import DeviceKind
 from h2ce.triton.configs import python_config_name
 from h2ce.triton.contract import ENSEMBLE
 from h2ce.triton.runtime import prepare_runtime
+from h2ce.triton.self_check import check_served_stages
 
 _CLOSED_APIS = "model-repository,shared-memory,trace,logging"
 _EXIT_SECONDS = 10
-_HARMLESS = re.compile(r"pinned (system )?memory|CUDA (driver|memory pool)|^Signal \(15\)")
+_HARMLESS = {
+    "cpu": re.compile(r"^Signal \(15\)|pinned (system )?memory|CUDA (driver|memory pool)"),
+    "cuda": re.compile(r"^Signal \(15\)"),
+}
 _PR_SET_PDEATHSIG = 1
 
 
@@ -64,7 +68,8 @@ def running_server(
     triton_options: Sequence[str] = (),
 ) -> Iterator[subprocess.Popen[str]]:
     """Serve a repository. The block starts once it is warm, and its end leaves nothing behind."""
-    kind = Repository.open(folder).device(device).kind
+    repository = Repository.open(folder)
+    kind = repository.device(device).kind
     if full_triton is None or kind == "cpu":  # The embedded Triton has the Python backend alone.
         triton_options = [f"--model-config-name={python_config_name(kind)}", *triton_options]
     _check_ports(address)
@@ -85,14 +90,15 @@ def running_server(
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
             restore_signals=False,
         )
-        log = _Log(process.stdout or ())
+        log = _Log(process.stdout or (), _HARMLESS[kind])
         try:
             while not _is_ready(address):
                 if fault := _fault(process):
                     _kill_group(process)
                     raise ServerError(f"Triton failed to start: {log.cause() or fault}")
                 time.sleep(0.1)
-            log.started = True
+            log.release()
+            check_served_stages(repository, address.grpc_url)
             yield process
         finally:
             _stop(process, memory_prefix)
@@ -119,28 +125,32 @@ def _fault(process: subprocess.Popen[str]) -> str | None:
 class _Log:
     """Holds Triton's start-up output back, to explain a failure, and passes on what follows."""
 
-    def __init__(self, lines: Iterable[str]) -> None:
-        self.started = False
+    def __init__(self, lines: Iterable[str], harmless: re.Pattern[str]) -> None:
         self._held: list[str] = []
-        self._reader = threading.Thread(target=self._read, args=[lines], daemon=True)
+        self._write: Callable[[str], object] = self._held.append
+        self._reader = threading.Thread(target=self._read, args=[lines, harmless], daemon=True)
         self._reader.start()
+
+    def release(self) -> None:
+        """Its warnings matter after a good start too: one may say that it has no CUDA graphs."""
+        self._write = sys.stderr.write
+        sys.stderr.writelines(line for line in self._held if re.match(r"[WE]\d{4} ", line))
 
     def cause(self) -> str:
         self._reader.join()
         output = "".join(self._held)
         if "no GPUs are available" in output:
-            return "the repository is for a GPU, and there is none; --device cpu tries it without"
+            return (
+                "the repository is for a GPU, and there is none, or its driver is too old; "
+                "--device cpu tries it without"
+            )
         ours = re.search(r"ModelError: (.*)", output)
         return ours[1] if ours else "".join(self._held[-20:]).strip()
 
-    def _read(self, lines: Iterable[str]) -> None:
+    def _read(self, lines: Iterable[str], harmless: re.Pattern[str]) -> None:
         for line in lines:
-            if _HARMLESS.search(line):
-                continue
-            if self.started:
-                sys.stderr.write(line)
-            else:
-                self._held.append(line)
+            if not harmless.search(line):
+                self._write(line)
 
 
 def _options(address: Address, memory_prefix: str) -> list[str]:
