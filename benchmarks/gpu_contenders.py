@@ -1,6 +1,6 @@
 """What the GPU check runs: each of our engines that is installed, and padded transformers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -92,8 +92,10 @@ class _Padded(GridEngine):
         self._model, self.chunk_tokens = model, chunk_tokens
 
     @torch.inference_mode()
-    def score_chunk(self, batch: GridBatch) -> Floats:
-        arrays = batch.token_ids[batch.grid], batch.visible.astype(np.int64)
-        ids, mask = (torch.from_numpy(array).to(self._model.device) for array in arrays)
-        logits: Floats = self._model(ids, mask).logits[:, 0].float().cpu().numpy()
-        return logits
+    def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
+        logits = []
+        for batch in batches:
+            arrays = batch.token_ids[batch.grid], batch.visible.astype(np.int64)
+            ids, mask = (torch.from_numpy(array).to(self._model.device) for array in arrays)
+            logits.append(self._model(ids, mask).logits[:, 0])
+        return [each.float().cpu().numpy() for each in logits]

@@ -6,6 +6,7 @@ publishing, and say nothing about TensorRT's arithmetic.
 """
 
 import ctypes
+import re
 import sys
 from types import SimpleNamespace
 
@@ -20,25 +21,29 @@ from h2ce.export.plan import PlanBuilder
 OK = runtime.cudaError_t.cudaSuccess
 
 
-def build_for_ampere(monkeypatch):
+def build_without_a_gpu(monkeypatch, capability="SM80"):
     """TensorRT-RTX needs no GPU once it is told which one to build for."""
     new_config = PlanBuilder.new_config
 
-    def for_ampere(self, builder):
+    def for_that_gpu(self, builder):
         config = new_config(self, builder)
         config.num_compute_capabilities = 1
-        config.set_compute_capability(tensorrt_rtx.ComputeCapability.SM80, 0)
+        config.set_compute_capability(getattr(tensorrt_rtx.ComputeCapability, capability), 0)
         config.profiling_verbosity = tensorrt_rtx.ProfilingVerbosity.DETAILED  # Names the kernels.
         return config
 
-    monkeypatch.setattr(PlanBuilder, "new_config", for_ampere)
+    monkeypatch.setattr(PlanBuilder, "new_config", for_that_gpu)
+
+
+def fused_attention_kernels(log):
+    return set(re.findall(r"(?m)^Name: (_gemm_mha_v2\w*)", log))
 
 
 class FakeGpu:
     def __init__(self, monkeypatch):
         self.name, self.logit_error = b"Pretend A100", 0.0
         self._memory, self._graph_of_plan = {}, {}
-        build_for_ampere(monkeypatch)
+        build_without_a_gpu(monkeypatch)
         build = PlanBuilder.build
 
         def build_and_remember(builder, graph, plan, *rest):

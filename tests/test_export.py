@@ -11,6 +11,7 @@ from h2ce import ModelError, Reranker
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export import run
 from h2ce.stages.layout import Stage
+from h2ce.target import Target
 from tests.places import invented_places
 from tests.support import PROJECT, assert_same_ranking, served
 
@@ -27,6 +28,13 @@ def contents(folder):
 def test_a_moved_repository_serves(copy, tiny_reranker):
     places = invented_places(12)
     with served(copy) as client:
+        assert_same_ranking(client.rerank("bar", places), tiny_reranker.rerank("bar", places))
+
+
+def test_onnx_runtime_gives_the_same(tiny_checkpoint, tiny_reranker, tmp_path):
+    run.export(load_model(tiny_checkpoint), tmp_path, Target.chosen("onnxruntime"))
+    places = invented_places(30)
+    with served(tmp_path) as client:
         assert_same_ranking(client.rerank("bar", places), tiny_reranker.rerank("bar", places))
 
 

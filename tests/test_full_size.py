@@ -61,9 +61,9 @@ def test_it_exports_in_12_gb_serves_and_matches_transformers(full_size, tmp_path
 @pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
 def test_its_fp16_graph_builds_under_tensorrt_rtx(full_size, tmp_path, monkeypatch):
     tensorrt_rtx = pytest.importorskip("tensorrt_rtx")
-    from tests.fake_gpu import build_for_ampere
+    from tests.fake_gpu import build_without_a_gpu, fused_attention_kernels
 
-    build_for_ampere(monkeypatch)
+    build_without_a_gpu(monkeypatch)
     folder, builder = tmp_path / "onnx", PlanBuilder(tensorrt_rtx, tmp_path / "timings")
     options = ["--format", "poiss", "--precision", "fp16"]
     peak = peak_gigabytes("-m", "h2ce", "export", full_size, folder, *options)
@@ -74,4 +74,4 @@ def test_its_fp16_graph_builds_under_tensorrt_rtx(full_size, tmp_path, monkeypat
 
     print(f"\nexport peak {peak:.1f} GB", *builder.remarks, sep="\n")
     assert peak < 12
-    assert "".join(line for _, line in builder.log.lines).count("Name: _gemm_mha_v2") == 24
+    assert len(fused_attention_kernels("\n".join(line for _, line in builder.log.lines))) == 24

@@ -113,21 +113,22 @@ def test_onnx_runtime_may_not_move_to_the_cpu_in_silence(tiny_fp16, monkeypatch)
 @pytest.mark.parametrize(
     ("asked", "chosen"),
     [
-        (("onnxruntime", None, None), ("fp32", "cpu")),
-        (("onnxruntime", "fp16", None), ("fp16", "cuda")),
-        (("tensorrt", None, None), ("fp16", "cuda")),
-        (("torch", None, "cuda"), ("fp16", "cuda")),
-        (("torch", "fp32", "cuda"), ("fp32", "cuda")),
+        ((None, None, None), "openvino, fp32, cpu"),
+        ((None, "int8", None), "openvino, int8, cpu"),
+        ((None, "fp16", None), "onnxruntime, fp16, cuda"),
+        (("onnxruntime", None, None), "onnxruntime, fp32, cpu"),
+        (("tensorrt", None, None), "tensorrt, fp16, cuda"),
+        (("torch", None, "cuda"), "torch, fp16, cuda"),
     ],
 )
 def test_precision_and_device_follow_from_each_other(asked, chosen):
-    assert Target.chosen(*asked) == Target(asked[0], *chosen)
+    assert str(Target.chosen(*asked)) == chosen
 
 
 def test_a_torch_repository_serves(tiny_checkpoint, tiny_reranker, tmp_path):
     model, places = load_model(tiny_checkpoint), invented_places(12)
     expected = tiny_reranker.rerank("bar", places)
-    export(model, tmp_path / "cpu", Target("torch"))
+    export(model, tmp_path / "cpu", Target.chosen("torch"))
     with served(tmp_path / "cpu") as client:
         assert_same_ranking(client.rerank("bar", places), expected)
 

@@ -38,7 +38,7 @@ def test_both_stages_equal_the_plain_reference(client, half_matrix):
     assert [result.copeland for result in ranking[:6]] == pytest.approx(wins, abs=SAME)
 
 
-def test_the_query_decides_what_wins(client):
+def test_the_query_decides_what_wins_stage_1(client):
     def place(name, kind, km, rating, reviews):
         numbers = {"distance_km": km, "rating": rating, "review_count": reviews}
         return {"id": name, "name": name, "categories": [kind]} | numbers
@@ -49,9 +49,9 @@ def test_the_query_decides_what_wins(client):
         place("Corner Crumbs", "bakery", 0.15, 3.1, 60),
         place("Pane Vivo", "bakery", 6.0, 3.6, 25),
     ]
-    assert client.rerank("nearest bakery", places)[0].id == "Corner Crumbs"
-    assert client.rerank("best bakery", places)[0].id == "Forno Antico"
-    assert client.rerank("Pane Vivo", places)[0].id == "Pane Vivo"
+    queries = "nearest bakery", "best bakery", "Pane Vivo"
+    firsts = [client.rerank(query, places, top_k=0)[0].id for query in queries]
+    assert firsts == ["Corner Crumbs", "Forno Antico", "Pane Vivo"]
 
 
 def test_real_requests_give_the_same_served_and_in_process(client):

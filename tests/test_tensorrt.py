@@ -1,6 +1,7 @@
 """The real plan-building code, given TensorRT-RTX, which builds without a GPU."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -21,7 +22,7 @@ from tests.places import invented_places
 from tests.support import FP16, PROJECT, logits_of, served, without_a_gpu
 
 tensorrt_rtx = pytest.importorskip("tensorrt_rtx")
-from tests.fake_gpu import FakeGpu, build_for_ampere  # noqa: E402
+from tests.fake_gpu import FakeGpu, build_without_a_gpu, fused_attention_kernels  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
 GPU = Device("cuda")
@@ -30,7 +31,7 @@ GPU = Device("cuda")
 @pytest.fixture
 def build_plan(monkeypatch, tmp_path):
     """Returns the builder's log."""
-    build_for_ampere(monkeypatch)
+    build_without_a_gpu(monkeypatch)
 
     def build_plan(repository, stage):
         builder = PlanBuilder(tensorrt_rtx, tmp_path / "cache" / "timings")
@@ -44,10 +45,23 @@ def build_plan(monkeypatch, tmp_path):
 @pytest.mark.parametrize("stage", Stage)
 def test_both_stages_build_with_attention_fused(build_plan, starter_fp16, stage, tmp_path):
     log = build_plan(starter_fp16, stage)
-    assert log.count("Name: _gemm_mha_v2") == 12  # One a layer, the CLS-only one too.
+    assert len(fused_attention_kernels(log)) == 12  # One a layer, the CLS-only one too.
     assert f"MinShape: [1,256], OptShape: [24,256], MaxShape: [{stage.max_rows},256]" in log
     assert (tmp_path / "plan").stat().st_size > 200e6
     assert (tmp_path / "cache" / "timings").exists()
+
+
+@pytest.mark.parametrize(("precision", "kind"), [("int8", "Int8"), ("fp8", "FP8")])
+def test_8_bit_graphs_build_with_8_bit_products(
+    build_plan, monkeypatch, tiny_checkpoint, labelled_file, tmp_path, precision, kind
+):
+    build_without_a_gpu(monkeypatch, "SM89")  # The first with FP8.
+    target = Target.chosen(precision=precision, device="cuda")
+    export(load_model(tiny_checkpoint), tmp_path / "onnx", target, labelled_file)
+    for stage in Stage:
+        log = build_plan(tmp_path / "onnx", stage)
+        products = [line for line in log.splitlines() if re.match(r"Name: \S*(MatMul|Fc)", line)]
+        assert any(f"Datatype: {kind}" in line for line in products)
 
 
 def infinite_weight(model):
@@ -92,7 +106,7 @@ def row_count_baked_into_a_reshape(rows):
 def test_faults_that_tensorrt_lets_through_stop_the_build(
     monkeypatch, tiny_fp16, tmp_path, damage, cause
 ):
-    build_for_ampere(monkeypatch)
+    build_without_a_gpu(monkeypatch)
     model = onnx.load(tiny_fp16 / "pointwise/1/model.onnx")
     damage(model)
     onnx.save(model, graph := tmp_path / "model.onnx", save_as_external_data=True)

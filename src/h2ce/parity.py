@@ -1,5 +1,6 @@
-"""The FP32 model's answers on seeded rows, which every engine made from it must repeat."""
+"""The torch model's answers on seeded rows, which every engine made from it must repeat."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -10,6 +11,16 @@ from h2ce.engines.base import Engine
 from h2ce.errors import ModelError
 from h2ce.stages.pack import Rows
 from h2ce.target import TOLERANCE, Precision
+
+
+@dataclass(frozen=True)
+class Parity:
+    """How an engine differs from the FP32 model."""
+
+    logit_error: float
+    """The largest."""
+    agreement: float | None = None
+    """In 8 bits: the nDCG@5 of its rankings, if FP32's are right."""
 
 
 class Reference(NamedTuple):
@@ -42,7 +53,7 @@ class Reference(NamedTuple):
             raise ModelError(f"{what} gives logits that are not finite; {advice}")
         if error > TOLERANCE[precision]:
             raise ModelError(
-                f"{what} is off by {error:.2g} from the FP32 model, "
+                f"{what} is off by {error:.2g} from the torch model, "
                 f"past {precision}'s tolerance of {TOLERANCE[precision]}"
             )
         return error

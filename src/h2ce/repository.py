@@ -10,6 +10,7 @@ from h2ce.engines.base import Engine, no_logits
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.errors import ModelError
 from h2ce.formats.schema import Format
+from h2ce.parity import Parity
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.tokenize import RequestTokenizer
 from h2ce.stages.vocabulary import Vocabulary
@@ -22,7 +23,7 @@ TOKENIZER_PATH = "tokenize/1/tokenizer.json"
 
 
 def engine_file(stage: Stage, engine: EngineName) -> str:
-    suffix = {"onnxruntime": "onnx", "tensorrt": "plan", "torch": "safetensors"}[engine]
+    suffix = {"tensorrt": "plan", "torch": "safetensors"}.get(engine, "onnx")
     return f"{stage}/1/model.{suffix}"
 
 
@@ -39,8 +40,7 @@ class Manifest(msgspec.Struct, frozen=True):
     format: Format
     platform: Platform | None = None
     """Set for TensorRT plans."""
-    parity: dict[Stage, float] = {}
-    """The largest logit error against the FP32 model, measured before publishing."""
+    parity: dict[Stage, Parity] = {}
     files: dict[str, int | None] = {}
     """Every file written, with its size, or None for a config that the user may tune."""
 
@@ -79,23 +79,33 @@ class Repository:
         return device
 
     def engine(self, stage: Stage, device: Device) -> Engine:
-        target, layout = self.manifest.target, self.manifest.layout
-        if stage not in layout.stages:
-            return no_logits
-        path, shape = self.folder / engine_file(stage, target.engine), layout.row_shape(stage)
-        match target.engine:
-            case "onnxruntime":
-                from h2ce.engines.onnxruntime import onnx_engine
-
-                return onnx_engine(path, device)
-            case "tensorrt":
-                return TensorRTEngine(path, shape, stage.max_rows, device)
-            case "torch":
-                from h2ce.engines.torch import torch_engine
-                from h2ce.model.scorer import Scorer
-
-                return torch_engine(Scorer.load(path), shape, target.precision, device)
+        return open_engine(self.folder, self.manifest.target, self.manifest.layout, stage, device)
 
     def tokenizer(self) -> RequestTokenizer:
         vocabulary = Vocabulary(self.folder / TOKENIZER_PATH)
         return RequestTokenizer(self.manifest.format, vocabulary, self.manifest.layout.max_tokens)
+
+
+def open_engine(
+    folder: Path, target: Target, layout: Layout, stage: Stage, device: Device
+) -> Engine:
+    """Only the engine that is used is imported, so only it need be installed."""
+    if stage not in layout.stages:
+        return no_logits
+    path, shape = folder / engine_file(stage, target.engine), layout.row_shape(stage)
+    match target.engine:
+        case "onnxruntime":
+            from h2ce.engines.onnxruntime import onnx_engine
+
+            return onnx_engine(path, device)
+        case "openvino":
+            from h2ce.engines.openvino import OpenVinoEngine
+
+            return OpenVinoEngine(path, target.precision)
+        case "tensorrt":
+            return TensorRTEngine(path, shape, stage.max_rows, device)
+        case "torch":
+            from h2ce.engines.torch import torch_engine
+            from h2ce.model.scorer import Scorer
+
+            return torch_engine(Scorer.load(path), shape, target.precision, device)

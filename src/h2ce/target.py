@@ -5,12 +5,22 @@ from typing import Literal, NamedTuple, Self
 
 from h2ce.errors import ModelError
 
-EngineName = Literal["onnxruntime", "tensorrt", "torch"]
-Precision = Literal["fp32", "fp16"]
+EngineName = Literal["onnxruntime", "openvino", "tensorrt", "torch"]
+Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
 DeviceKind = Literal["cpu", "cuda"]
 
-TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.1}
-"""The largest logit error against the FP32 model at which an engine may be published."""
+TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.5, "int8": 1, "fp8": 1}
+"""The largest logit error, against the torch model, at which an engine is published or served."""
+
+# Where several suit what the user asked for, the first is taken.
+_PRECISIONS: dict[tuple[EngineName, DeviceKind], tuple[Precision, ...]] = {
+    ("openvino", "cpu"): ("fp32", "bf16", "int8"),
+    ("onnxruntime", "cpu"): ("fp32",),
+    ("torch", "cpu"): ("fp32",),
+    ("onnxruntime", "cuda"): ("fp16", "fp32", "int8", "fp8"),
+    ("tensorrt", "cuda"): ("fp16", "fp32", "int8", "fp8"),
+    ("torch", "cuda"): ("fp16", "fp32"),
+}
 
 
 class Device(NamedTuple):
@@ -32,24 +42,34 @@ class Device(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    engine: EngineName = "onnxruntime"
-    precision: Precision = "fp32"
-    device: DeviceKind = "cpu"
+    engine: EngineName
+    precision: Precision
+    device: DeviceKind
 
     @classmethod
     def chosen(
-        cls, engine: EngineName, precision: Precision | None, device: DeviceKind | None
+        cls,
+        engine: EngineName | None = None,
+        precision: Precision | None = None,
+        device: DeviceKind | None = None,
     ) -> Self:
-        """Fill in what is left open: FP32 goes with a CPU, and FP16 with a GPU."""
-        needs_gpu = engine == "tensorrt" or precision == "fp16"
-        if needs_gpu and device == "cpu":
-            raise ModelError("TensorRT and FP16 are for a GPU; leave out --device cpu")
-        device = device or ("cuda" if needs_gpu else "cpu")
-        return cls(engine, precision or ("fp16" if device == "cuda" else "fp32"), device)
+        """Fill in what is left open with the fastest choice that keeps the scores."""
+        for (name, kind), precisions in _PRECISIONS.items():
+            if (
+                engine in (None, name)
+                and device in (None, kind)
+                and precision in (None, *precisions)
+            ):
+                return cls(name, precision or precisions[0], kind)
+        asked = ", ".join(filter(None, (engine, precision, device)))
+        offered = (
+            f"{name} on {kind}: {', '.join(each)}" for (name, kind), each in _PRECISIONS.items()
+        )
+        raise ModelError(f"there is no engine for {asked}. There are {'; '.join(offered)}")
 
     def __str__(self) -> str:
         return f"{self.engine}, {self.precision}, {self.device}"
 
 
 CPU = Device()
-DEFAULT_TARGET = Target()
+DEFAULT_TARGET = Target.chosen()

@@ -31,7 +31,7 @@ _EXTRA_WITH_MODULE = {
     "tensorrt": "tensorrt",
     "cuda": "tensorrt",
     "matplotlib": "bench",
-    "openvino": "openvino",
+    "openvino": "runtime",
     "peft": "train",
     "pyarrow": "train",
 }

@@ -18,13 +18,20 @@ def export(
     model: ModelArgument,
     folder: Destination,
     format: FormatOption = None,
-    engine: Annotated[EngineName, Option(help="What runs the model.")] = "onnxruntime",
+    engine: Annotated[
+        EngineName | None,
+        Option(help="What runs the model.", show_default="the fastest that suits"),
+    ] = None,
     precision: Annotated[
         Precision | None, Option(show_default="fp32 on a CPU, fp16 on a GPU")
     ] = None,
     device: Annotated[
         DeviceKind | None,
-        Option(help="What it will be served on.", show_default="cuda for fp16 or tensorrt"),
+        Option(help="What it will be served on.", show_default="cpu, if the rest allows"),
+    ] = None,
+    calibration: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="For 8 bits: requests like those to be served."),
     ] = None,
 ) -> None:
     """Write a model as a Triton model repository, checked against the model itself."""
@@ -36,13 +43,14 @@ def export(
     from h2ce.formats.schema import load_format
 
     try:
-        manifest = export(load_model(model, format), folder, target)
+        manifest = export(load_model(model, format), folder, target, calibration)
     except OtherArchitectureError:
         if find_spec("optimum") is None:
             raise
         from h2ce.export.optimum import export_with_optimum
 
         wanted = None if format is None else load_format(format)
+        target = Target.chosen(engine or "onnxruntime", precision or "fp32", device)
         manifest = export_with_optimum(locate(model), wanted, folder, target)
     _report(folder, manifest)
 
@@ -64,7 +72,9 @@ def build(
 def _report(folder: Path, manifest: "Manifest") -> None:
     from h2ce.progress import console
 
-    console.print(
-        f"Wrote {folder} ({manifest.target}; format {manifest.format.name}). "
-        f"Largest logit error against the FP32 model: {max(manifest.parity.values()):.1e}."
-    )
+    console.print(f"Wrote {folder} ({manifest.target}; format {manifest.format.name}).")
+    for stage, parity in manifest.parity.items():
+        ranks = f"; nDCG@5 of its rankings {parity.agreement:.3f}" if parity.agreement else ""
+        console.print(
+            f"Against FP32, {stage}: largest logit error {parity.logit_error:.2g}{ranks}."
+        )

@@ -1,6 +1,7 @@
 """ONNX Runtime, on a CPU or a GPU."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +34,9 @@ class FlatGraphEngine(GridEngine):
         self._session = session
         self._inputs = [tensor.name for tensor in session.get_inputs()]
 
-    def score_chunk(self, batch: GridBatch) -> Floats:
-        inputs = {name: getattr(batch, name) for name in self._inputs}
-        logits: Floats = self._session.run(None, inputs)[0]
-        return logits
+    def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
+        inputs = ({name: getattr(batch, name) for name in self._inputs} for batch in batches)
+        return [self._session.run(None, each)[0] for each in inputs]
 
 
 class RowGraphEngine:

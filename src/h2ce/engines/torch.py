@@ -1,5 +1,7 @@
 """The torch model as an engine."""
 
+from collections.abc import Iterable
+
 import torch
 
 from h2ce.arrays import Floats
@@ -35,8 +37,8 @@ class TorchEngine(GridEngine):
         self.chunk_tokens = CHUNK_TOKENS["cuda" if scorer.head.logit.weight.is_cuda else "cpu"]
 
     @torch.inference_mode()
-    def score_chunk(self, batch: GridBatch) -> Floats:
-        return self._scorer.score(batch).cpu().numpy()
+    def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
+        return [self._scorer.score(batch).cpu().numpy() for batch in batches]
 
 
 def torch_device(device: Device) -> torch.device:

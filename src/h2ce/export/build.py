@@ -10,7 +10,7 @@ from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.errors import ModelError
 from h2ce.export.draft import write_repository
 from h2ce.export.plan import PlanBuilder
-from h2ce.parity import Reference
+from h2ce.parity import Parity, Reference
 from h2ce.progress import console, nested_progress
 from h2ce.repository import TOKENIZER_PATH, Manifest, Repository, engine_file, reference_file
 from h2ce.stages.layout import Stage
@@ -37,7 +37,7 @@ def build(
 
     builder = PlanBuilder(tensorrt, timing_cache or _default_timing_cache(platform))
 
-    def write_stage(stage: Stage, folder: Path) -> float:
+    def write_stage(stage: Stage, folder: Path) -> Parity:
         console.print(f"Building the {stage} stage with {platform} ...")
         graph, plan = (
             source / engine_file(stage, "onnxruntime"),
@@ -50,7 +50,9 @@ def build(
         shutil.copyfile(source / reference_file(stage), folder / reference_file(stage))
         engine = TensorRTEngine(plan, shape, stage.max_rows, device)
         reference = Reference.load(source / reference_file(stage))
-        return reference.check(engine, graphs.target.precision, f"the {stage} plan")
+        error = reference.check(engine, graphs.target.precision, f"the {stage} plan")
+        before = graphs.parity[stage]
+        return replace(before, logit_error=max(error, before.logit_error))
 
     target = replace(graphs.target, engine="tensorrt")
     manifest = msgspec.structs.replace(graphs, target=target, platform=platform)

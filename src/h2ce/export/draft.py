@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from h2ce.errors import ModelError
+from h2ce.parity import Parity
 from h2ce.publishing import published_folder
 from h2ce.repository import (
     MANIFEST_FILE,
@@ -25,9 +26,9 @@ def write_repository(
     destination: Path,
     manifest: Manifest,
     tokenizer_file: Path,
-    write_stage: Callable[[Stage, Path], float],
+    write_stage: Callable[[Stage, Path], Parity],
 ) -> Manifest:
-    """`write_stage` writes a stage's files under the folder, and returns their logit error."""
+    """`write_stage` writes a stage's files under the folder, and checks them."""
     _check_replaceable(destination)
     layout, target = manifest.layout, manifest.target
     if (

@@ -17,6 +17,7 @@ _OPERATORS = {
     *("MatMul", "Gemm", "LayerNormalization", "ReduceMean", "Equal", "Not", "Where", "Cast"),
     *("Concat", "Expand", "Flatten", "Gather", "GatherElements", "Identity", "Reshape", "Shape"),
     *("Slice", "Split", "Squeeze", "Transpose", "Unsqueeze", "Constant", "ConstantOfShape"),
+    *("QuantizeLinear", "DequantizeLinear"),
 }
 
 
@@ -73,6 +74,8 @@ def _baked_row_count(model: onnx.ModelProto) -> str | None:
 def _weight_fault(model: onnx.ModelProto, folder: Path) -> str | None:
     attributes = (attribute for node in model.graph.node for attribute in node.attribute)
     for tensor in (*model.graph.initializer, *(a.t for a in attributes if a.HasField("t"))):
-        if not np.isfinite(onnx.numpy_helper.to_array(tensor, str(folder))).all():
+        if not np.isfinite(
+            onnx.numpy_helper.to_array(tensor, str(folder)).astype(np.float32)
+        ).all():
             return f"its weight '{tensor.name}' is not finite"
     return None

@@ -22,9 +22,9 @@ from h2ce.errors import ModelError
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import quiet_exporter
 from h2ce.formats.schema import Format
-from h2ce.parity import Reference
+from h2ce.parity import Parity, Reference
 from h2ce.progress import console
-from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file
+from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.pack import LOGITS, RowShape, pack
 from h2ce.stages.probe import probe_sequences
@@ -56,14 +56,15 @@ def export_with_optimum(
     )
     typed = vocabulary.has_token_types and getattr(model.config, "type_vocab_size", 0) > 1
 
-    def write_stage(stage: Stage, folder: Path) -> float:
+    def write_stage(stage: Stage, folder: Path) -> Parity:
         console.print(f"Exporting {source.name} through Optimum ...")
         shape, path = layout.row_shape(stage), folder / engine_file(stage, target.engine)
         probe = probe_sequences(layout, stage, vocabulary.size)
         reference = Reference(*pack(probe, shape), _score_in_turn(model, probe, typed))
         graph = _behind_our_tensors(_optimum_graph(model), shape, typed)
         onnx.save(graph, path, save_as_external_data=True, location=f"{path.name}.data")
-        return reference.check(onnx_engine(path, CPU), "fp32", "Optimum's graph")
+        reference.save(folder / reference_file(stage))
+        return Parity(reference.check(onnx_engine(path, CPU), "fp32", "Optimum's graph"))
 
     manifest = Manifest(REPOSITORY_VERSION, source.label, target, layout, format)
     return write_repository(destination, manifest, source.folder / TOKENIZER_FILE, write_stage)

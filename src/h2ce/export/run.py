@@ -8,55 +8,100 @@ from pathlib import Path
 import torch
 
 from h2ce.checkpoints.checkpoint import Model
+from h2ce.engines.base import Engine
 from h2ce.engines.flash import FlashEngine
-from h2ce.engines.onnxruntime import onnx_engine
 from h2ce.engines.tensorrt import Platform
 from h2ce.engines.torch import TorchEngine
+from h2ce.errors import ModelError
 from h2ce.export.build import build
+from h2ce.export.calibration import quantized_layers, with_layers
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import write_flat_graph, write_row_graph
+from h2ce.export.trial import Trial
 from h2ce.model.scorer import Scorer
-from h2ce.parity import Reference
+from h2ce.parity import Parity, Reference
 from h2ce.progress import console
-from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
+from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, open_engine, reference_file
 from h2ce.stages.layout import Stage
 from h2ce.stages.pack import pack
 from h2ce.stages.probe import probe_sequences
 from h2ce.target import CPU, DEFAULT_TARGET, Device, Target
 
+_EIGHT_BITS = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
 
-def export(model: Model, destination: Path, target: Target = DEFAULT_TARGET) -> Manifest:
+
+def export(
+    model: Model, destination: Path, target: Target = DEFAULT_TARGET, requests: Path | None = None
+) -> Manifest:
+    """8 bits need `requests` like those that will be served, and nothing else takes them."""
+    if (target.precision in _EIGHT_BITS) != (requests is not None):
+        raise ModelError("--calibration REQUESTS goes with int8 and fp8, and they need it")
     if target.engine == "tensorrt":
         Platform.of(gpu := Device("cuda"))  # Fail before the minutes of exporting, not after.
-        with tempfile.TemporaryDirectory(prefix="h2ce-") as graphs:
-            export(model, Path(graphs, "onnx"), replace(target, engine="onnxruntime"))
-            return build(Path(graphs, "onnx"), destination, gpu)
+        with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
+            graphs = Path(scratch, "onnx")
+            export(model, graphs, replace(target, engine="onnxruntime"), requests)
+            return build(graphs, destination, gpu)
+    if requests is None:
+        write_stage = partial(_write_stage, model, target)
+    else:
+        write_stage = partial(_write_8_bit_stage, model, target, Trial(model, requests))
     manifest = Manifest(
         REPOSITORY_VERSION, model.source.label, target, model.layout, model.config.format
     )
-    write_stage = partial(_write_stage, model, target)
     return write_repository(destination, manifest, model.tokenizer_file, write_stage)
 
 
-def _write_stage(model: Model, target: Target, stage: Stage, folder: Path) -> float:
+def _write_stage(model: Model, target: Target, stage: Stage, folder: Path) -> Parity:
     console.print(f"Exporting the {stage} stage ...")
-    shape, exact = model.layout.row_shape(stage), model.scorer(stage)
-    probe = probe_sequences(model.layout, stage, model.config.encoder.vocabulary)
-    reference = Reference(*pack(probe, shape), TorchEngine(exact).score(probe))
-    check = partial(reference.check, precision=target.precision, what=f"the {stage} stage")
-    scorer, path = exact.in_precision(target.precision), folder / engine_file(stage, target.engine)
+    exact, shape = model.scorer(stage), model.layout.row_shape(stage)
+    reference, scorer = (
+        _save_reference(model, stage, exact, folder),
+        exact.in_precision(target.precision),
+    )
+    engines = [_write_engine(model, target, stage, scorer, folder)]
+    # On a CPU these engines compute an FP16 model in FP32, so it takes another to show overflow.
+    if target.precision == "fp16" and target.engine == "torch":
+        engines.append(FlashEngine(scorer, shape, torch.device("cpu"), chunk_tokens=512))
+    elif target.precision == "fp16":
+        engines.append(TorchEngine(scorer))
+    what = f"the {stage} stage"
+    return Parity(max(reference.check(each, target.precision, what) for each in reversed(engines)))
 
+
+def _write_8_bit_stage(
+    model: Model, target: Target, trial: Trial, stage: Stage, folder: Path
+) -> Parity:
+    """The seeded rows are unlike any real text, so on them the graph need only match itself."""
+    console.print(f"Calibrating and exporting the {stage} stage ...")
+    exact = model.scorer(stage)
+    layers = quantized_layers(exact, trial.calibration(stage), _EIGHT_BITS[target.precision])
+    simulated = with_layers(exact.in_precision("fp32"), layers)
+    rest = exact.in_precision("fp16" if target.device == "cuda" else "fp32")
+    engine = _write_engine(model, target, stage, with_layers(rest, layers), folder)
+    reference = _save_reference(model, stage, simulated, folder)
+    reference.check(engine, target.precision, f"the {stage} stage")
+    return trial.judge(stage, engine if target.device == "cpu" else TorchEngine(simulated))
+
+
+def _save_reference(model: Model, stage: Stage, scorer: Scorer, folder: Path) -> Reference:
+    probe = probe_sequences(model.layout, stage, model.config.encoder.vocabulary)
+    reference = Reference(
+        *pack(probe, model.layout.row_shape(stage)), TorchEngine(scorer).score(probe)
+    )
+    reference.save(folder / reference_file(stage))
+    return reference
+
+
+def _write_engine(
+    model: Model, target: Target, stage: Stage, scorer: Scorer, folder: Path
+) -> Engine:
+    """Return what was written, as it loads on a CPU."""
+    path, shape = folder / engine_file(stage, target.engine), model.layout.row_shape(stage)
     if target.engine == "torch":
         scorer.save(path)
-        reference.save(folder / reference_file(stage))
-        if target.precision == "fp32":
-            return check(TorchEngine(Scorer.load(path)))
-        return check(FlashEngine(Scorer.load(path), shape, torch.device("cpu"), chunk_tokens=512))
-    if target.device == "cpu":
+    elif target.device == "cpu":
         write_flat_graph(scorer, shape, path)
-        return check(onnx_engine(path, CPU))
-    # ONNX Runtime's CPU provider computes an FP16 graph in FP32, so only torch can show overflow.
-    error = check(TorchEngine(scorer))
-    write_row_graph(scorer, shape, path)
-    reference.save(folder / reference_file(stage))
-    return max(error, check(onnx_engine(path, CPU)))
+    else:
+        write_row_graph(scorer, shape, path)
+    return open_engine(folder, target, model.layout, stage, CPU)

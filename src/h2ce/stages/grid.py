@@ -25,9 +25,9 @@ class GridBatch(NamedTuple):
     """[sequences, sides, channels, 2]"""
 
     @classmethod
-    def of(cls, sequences: Sequences) -> Self:
+    def of(cls, sequences: Sequences, width: int | None = None) -> Self:
         lengths = sequences.lengths[:, None]
-        columns = np.arange(lengths.max())
+        columns = np.arange(width or lengths.max())
         visible = columns < lengths
         return cls(
             token_ids=sequences.token_ids.astype(np.int64),

@@ -1,9 +1,9 @@
 """From a request to token ids: each text is tokenized once, then cut for either stage."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
-from tokenizers import Encoding
 
 from h2ce.arrays import Floats, Ints
 from h2ce.errors import ModelError
@@ -31,30 +31,27 @@ class RequestTokenizer:
 
     def __call__(self, request: EncodedRequest) -> Tokenized:
         rendered = self._render(request)
-        encodings = self._vocabulary.encode(
-            [rendered.query, *(c.text for c in rendered.candidates)]
-        )
-        query = np.array(next(encodings).ids, np.int32)
+        encoded = self._vocabulary.encode([rendered.query, *(c.text for c in rendered.candidates)])
+        query = np.array(next(encoded), np.int32)
         short_query = query[: self._max_query_tokens]
         side_room = (self._pair_room - len(short_query)) // 2
 
         query_lengths, full_lengths, singles, sides = [], [], [], []
-        for candidate, encoding in zip(rendered.candidates, encodings, strict=True):
-            ids = np.array(encoding.ids, np.int32)
+        for candidate, ids in zip(rendered.candidates, encoded, strict=True):
+            depths = self._depths_in_fields(candidate) if len(ids) > side_room else None
             if self._format.cut == "longest_first":
                 query_length, length = cut_longest_first(len(query), len(ids), self._single_room)
                 singles.append(ids[:length])
             else:
                 query_length = len(short_query)
-                room = self._single_room - query_length
-                singles.append(_cut_longest_field(ids, encoding, candidate, room))
-            sides.append(_cut_longest_field(ids, encoding, candidate, side_room))
+                singles.append(_cut_longest_field(ids, depths, self._single_room - query_length))
+            sides.append(_cut_longest_field(ids, depths, side_room))
             query_lengths.append(query_length)
             full_lengths.append(len(query) + len(ids))
 
         kept_query, full = np.array(query_lengths, np.int32), np.array(full_lengths, np.int32)
         single_sides = _as_sides(singles, rendered.numbers)
-        pair_sides = _as_sides(sides, rendered.numbers)
+        pair_sides = single_sides if sides == singles else _as_sides(sides, rendered.numbers)
         each_alone = np.arange(len(singles))[:, None]
         return Tokenized(
             sequences=splice(self.template, query, kept_query, single_sides, each_alone),
@@ -64,6 +61,14 @@ class RequestTokenizer:
             pair_truncated=len(short_query) + pair_sides.lengths < full,
         )
 
+    def _depths_in_fields(self, candidate: RenderedCandidate) -> Ints:
+        """How far each token lies into the caller's field that holds it, or 0 outside them."""
+        token_ends = self._vocabulary.token_ends(candidate.text)
+        depths = np.zeros(len(token_ends), np.int32)
+        for first, stop in np.searchsorted(token_ends, candidate.cuttable, side="right"):
+            depths[first:stop] = np.arange(1, stop - first + 1)
+        return depths
+
     def _fixed_tokens(self) -> int:
         """The most tokens that a candidate's labels, separators and bucket words can take."""
         total = 0
@@ -71,7 +76,7 @@ class RequestTokenizer:
             buckets = field.buckets if isinstance(field, NumberField) else ()
             wordings = [field.missing or "", *(bucket.words for bucket in buckets)]
             texts = [field.label + words + self._format.separator for words in wordings]
-            total += max(len(encoding) for encoding in self._vocabulary.encode(texts))
+            total += max(map(len, self._vocabulary.encode(texts)))
         return total
 
 
@@ -84,21 +89,13 @@ def cut_longest_first(first: int, second: int, room: int) -> tuple[int, int]:
     return first, min(second, room - first)
 
 
-def _cut_longest_field(
-    ids: Ints, encoding: Encoding, candidate: RenderedCandidate, room: int
-) -> Ints:
+def _cut_longest_field(ids: list[int], depths: Ints | None, room: int) -> list[int]:
     """Shorten whichever of the caller's fields is longest, from its end, until the ids fit."""
-    if len(ids) <= room:
+    if depths is None:
         return ids
-    token_ends = np.array(encoding.offsets)[:, 1]
-    depth_in_field = np.zeros(len(ids), np.int32)
-    for span in candidate.cuttable:
-        first, stop = np.searchsorted(token_ends, span, side="right")
-        depth_in_field[first:stop] = np.arange(1, stop - first + 1)
-    kept: Ints = ids[np.sort(np.argsort(depth_in_field, kind="stable")[:room])]
-    return kept
+    return [ids[kept] for kept in np.sort(np.argsort(depths, kind="stable")[:room])]
 
 
-def _as_sides(ids: Sequence[Ints], numbers: Floats) -> Sides:
-    lengths = np.array([len(side) for side in ids], np.int32)
-    return Sides(np.concatenate([np.empty(0, np.int32), *ids]), lengths, numbers)
+def _as_sides(ids: Sequence[list[int]], numbers: Floats) -> Sides:
+    lengths = np.fromiter(map(len, ids), np.int32)
+    return Sides(np.fromiter(chain.from_iterable(ids), np.int32), lengths, numbers)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Tokenizer
 
 from h2ce.errors import ModelError
 from h2ce.stages.sequences import Template
@@ -30,14 +30,19 @@ class Vocabulary:
         self.has_token_types = any(self._tokenizer.encode("a", "b").type_ids)
 
         borders = {token for part in self.template for token in part}
-        if any(borders.intersection(typed.ids) for typed in self.encode(special)):
+        if any(borders.intersection(typed) for typed in self.encode(special)):
             raise ModelError(f"{path} turns typed text into special tokens, which is not supported")
 
-    def encode(self, texts: Sequence[str]) -> Iterator[Encoding]:
+    def encode(self, texts: Sequence[str]) -> Iterator[list[int]]:
         """Tokenize each text whole, adding no special tokens."""
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             batch = texts[start : start + _TEXTS_AT_ONCE]
-            yield from self._tokenizer.encode_batch(batch, add_special_tokens=False)
+            for encoding in self._tokenizer.encode_batch_fast(batch, add_special_tokens=False):
+                yield encoding.ids
+
+    def token_ends(self, text: str) -> list[int]:
+        """The character at which each token ends. `encode` is quicker for not tracking them."""
+        return [end for _, end in self._tokenizer.encode(text, add_special_tokens=False).offsets]
 
     def _read_template(self, path: Path) -> Template:
         probe = self._tokenizer.encode("a", "b")

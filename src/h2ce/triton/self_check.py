@@ -20,8 +20,6 @@ def check_served_stages(repository: Repository, url: str) -> None:
     manifest = repository.manifest
     with triton.InferenceServerClient(url) as client, typed_errors(url):
         for stage in manifest.layout.stages:
-            if reference_file(stage) not in manifest.files:
-                continue
             reference = Reference.load(repository.folder / reference_file(stage))
             usual = -(-manifest.layout.row_shape(stage).usual_rows // len(reference.rows.segments))
             # A plan is replayed from another CUDA graph at each size, and from none above them.

@@ -1,0 +1,66 @@
+"""OpenVINO on a CPU. It reads the same graphs over flat tokens as ONNX Runtime."""
+
+import sys
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from h2ce.arrays import Floats
+from h2ce.engines.base import GridEngine
+from h2ce.errors import ModelError
+from h2ce.stages.grid import GridBatch
+from h2ce.target import Precision
+
+# Importing OpenVINO sends a usage event, unless this module cannot be imported.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+import openvino as openvino
+
+_STREAMS = 2
+"""Chunks at once, each on half of the cores. Threads that share a chunk wait at every operation."""
+_TOKEN_STEP = 32
+"""Each new shape compiles kernels, so token counts are rounded up to a multiple of this."""
+_BY_TOKEN = ("token_ids", "token_types", "positions", "cells")
+
+
+class OpenVinoEngine(GridEngine):
+    chunk_tokens = 768
+
+    def __init__(self, graph: Path, precision: Precision) -> None:
+        self.width_step = 16 if precision == "int8" else None
+        core = openvino.Core()
+        native = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if precision == "bf16" and "BF16" not in native:
+            raise ModelError("this processor has no bf16 instructions; export in fp32 or int8")
+        settings = {
+            # Left to itself, it picks bf16 wherever it can.
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+            "NUM_STREAMS": str(_STREAMS),
+            "ENABLE_CPU_PINNING": "NO",  # Both stages would be pinned to the same cores.
+        }
+        try:
+            model = core.compile_model(graph, "CPU", settings)
+        except RuntimeError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise ModelError(f"cannot load {graph}: {cause}") from None
+        self._inputs = [min(tensor.names & {*GridBatch._fields}) for tensor in model.inputs]
+        self._lock = threading.Lock()
+        self._requests = openvino.AsyncInferQueue(model, 2 * _STREAMS)
+        self._requests.set_callback(
+            lambda request, logits: np.copyto(logits, request.get_output_tensor().data)
+        )
+
+    def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
+        logits = []
+        with self._lock:
+            for batch in batches:
+                # The added tokens are in no sequence's grid, so nothing reads what comes of them.
+                added = (0, -len(batch.token_ids) % _TOKEN_STEP)
+                inputs = batch._asdict() | {n: np.pad(getattr(batch, n), added) for n in _BY_TOKEN}
+                logits.append(np.full(len(batch.grid), np.nan, np.float32))
+                self._requests.start_async([inputs[name] for name in self._inputs], logits[-1])
+            self._requests.wait_all()
+        return logits

@@ -1,0 +1,124 @@
+"""The user's requests, split in two: some set 8-bit ranges, and the rest judge the result."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from h2ce.arrays import Floats, Ints
+from h2ce.checkpoints.checkpoint import Model
+from h2ce.engines.base import Engine, no_logits
+from h2ce.engines.torch import TorchEngine
+from h2ce.errors import InvalidRequestError, ModelError
+from h2ce.json_files import Request, read_records
+from h2ce.parity import Parity
+from h2ce.pipeline import Pipeline
+from h2ce.progress import progress_bar
+from h2ce.request import EncodedRequest
+from h2ce.stages.layout import Stage
+from h2ce.stages.pack import Rows, unpack
+from h2ce.stages.sequences import Sequences, Tokenized
+
+LEAST_AGREEMENT = 0.95
+_FEWEST_REQUESTS, _MOST_REQUESTS = 10, 96
+_CANDIDATES, _TOP_K = 24, 4
+_GAINS, _RANKS_JUDGED = np.arange(10, 0, -1), 5
+
+
+class _Answered(NamedTuple):
+    """A request with the FP32 model's work on it."""
+
+    tokens: Tokenized
+    rows: dict[Stage, Rows]
+    logits: dict[Stage, Floats]
+
+
+class Trial:
+    def __init__(self, model: Model, path: Path) -> None:
+        self._layout = model.layout
+        self._exact: dict[Stage, Engine] = dict.fromkeys(Stage, no_logits)
+        self._exact |= {stage: TorchEngine(model.scorer(stage)) for stage in model.layout.stages}
+        requests, answered = _draw_requests(model, path), []
+        with progress_bar("Scoring the requests in FP32", len(requests)) as advance:
+            for tokens in requests:
+                answered.append(self._answer(tokens))
+                advance("")
+        self._held_out = answered[::3]
+        self._calibrating = [each for place, each in enumerate(answered) if place % 3]
+
+    def calibration(self, stage: Stage) -> Sequences:
+        return Sequences.concatenate([unpack(each.rows[stage])[0] for each in self._calibrating])
+
+    def judge(self, stage: Stage, engine: Engine) -> Parity:
+        """Refuse an engine that ranks the held-out requests too differently from FP32."""
+        errors, agreements = [], []
+        for request in self._held_out:
+            exact, rough = request.logits[stage], engine(request.rows[stage])
+            errors.append(np.abs(rough - exact).take(unpack(request.rows[stage])[1]).max(initial=0))
+            agreements.append(
+                agreement(*(self._order(request, stage, each) for each in (exact, rough)))
+            )
+        parity = Parity(float(max(errors)), float(np.mean(agreements)))
+        if not parity.agreement or parity.agreement < LEAST_AGREEMENT:
+            raise ModelError(
+                f"8 bits damage the {stage} stage: its rankings agree with FP32's at an nDCG@5 of "
+                f"{parity.agreement:.3f}, under {LEAST_AGREEMENT}; calibrate on more requests, or "
+                "use 16 bits"
+            )
+        return parity
+
+    def _answer(self, tokens: Tokenized) -> _Answered:
+        answered = _Answered(tokens, {}, {})
+
+        def recording(stage: Stage) -> Engine:
+            def engine(rows: Rows) -> Floats:
+                answered.rows[stage], answered.logits[stage] = rows, self._exact[stage](rows)
+                return answered.logits[stage]
+
+            return engine
+
+        Pipeline(self._layout, {stage: recording(stage) for stage in Stage})(tokens, _TOP_K, False)
+        return answered
+
+    def _order(self, request: _Answered, stage: Stage, logits: Floats) -> Ints:
+        """Up to this stage, which gives these logits."""
+        first = logits if stage is Stage.POINTWISE else request.logits[Stage.POINTWISE]
+        engines: dict[Stage, Engine] = {
+            Stage.POINTWISE: lambda rows: first,
+            Stage.PAIRWISE: lambda rows: logits,
+        }
+        top_k = 0 if stage is Stage.POINTWISE else _TOP_K
+        return Pipeline(self._layout, engines)(request.tokens, top_k, False).order
+
+
+def agreement(exact_order: Ints, order: Ints) -> float:
+    """nDCG@5 of an order, where the exact order's first ten are worth 10 down to 1."""
+    gains = np.zeros(len(order))
+    gains[exact_order[: len(_GAINS)]] = _GAINS[: len(order)]
+    discounts = 1 / np.log2(2 + np.arange(min(_RANKS_JUDGED, len(order))))
+    found, ideal = (gains[each[:_RANKS_JUDGED]] @ discounts for each in (order, exact_order))
+    return float(found / ideal)
+
+
+def _draw_requests(model: Model, path: Path) -> Sequence[Tokenized]:
+    """Many requests with few candidates each, since ranges need variety more than volume."""
+    random = Random(0)
+    usable = [(where, r) for where, r in read_records(path, Request) if len(r.candidates) >= 2]
+    if len(usable) < _FEWEST_REQUESTS:
+        raise InvalidRequestError(
+            f"8 bits need {_FEWEST_REQUESTS} requests with two candidates or more, "
+            f"and {path} has {len(usable)}"
+        )
+    drawn = []
+    for where, request in random.sample(usable, min(len(usable), _MOST_REQUESTS)):
+        some = random.sample(request.candidates, min(len(request.candidates), _CANDIDATES))
+        try:
+            model.tokenizer(request.encoded())  # So that an error has the candidate's own number.
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"{where}: {error}") from None
+        drawn.append(
+            model.tokenizer(EncodedRequest.from_arguments(request.query, some, request.position))
+        )
+    return drawn
