@@ -1,7 +1,6 @@
 """The real plan-building code, given TensorRT-RTX, which builds without a GPU."""
 
 import json
-import re
 import subprocess
 import sys
 
@@ -60,7 +59,7 @@ def test_8_bit_graphs_build_with_8_bit_products(
     export(load_model(tiny_checkpoint), tmp_path / "onnx", target, labelled_file)
     for stage in Stage:
         log = build_plan(tmp_path / "onnx", stage)
-        products = [line for line in log.splitlines() if re.match(r"Name: \S*(MatMul|Fc)", line)]
+        products = [line for line in log.splitlines() if "LayerType: gemm" in line]
         assert any(f"Datatype: {kind}" in line for line in products)
 
 

@@ -65,6 +65,8 @@ def _open_session(graph: Path, device: Device) -> Any:
     options.log_severity_level = _FATAL_ONLY
     # An idle stage's threads would otherwise spin on the cores that the other stage needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # An 8-bit graph is TensorRT's, and runs here just as it is written, to be checked.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.enable_mem_pattern = False  # It keeps a plan for every shape, and ours all differ.
     provider: object = "CPUExecutionProvider"
     if device.kind == "cuda":

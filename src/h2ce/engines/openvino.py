@@ -16,7 +16,7 @@ from h2ce.target import Precision
 # Importing OpenVINO sends a usage event, unless this module cannot be imported.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
-import openvino as openvino
+import openvino as openvino  # noqa: E402
 
 _STREAMS = 2
 """Chunks at once, each on half of the cores. Threads that share a chunk wait at every operation."""

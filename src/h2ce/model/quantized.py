@@ -37,6 +37,8 @@ class QuantizedLinear(nn.Module):
     offset: Tensor
     bias: Tensor
     unit: Tensor
+    zero: Tensor
+    zeros: Tensor
 
     @torch.no_grad()
     def __init__(
@@ -54,17 +56,18 @@ class QuantizedLinear(nn.Module):
         self.register_buffer("offset", -input.shift * self.gain)
         self.register_buffer("bias", linear(mean) - mean_output)
         self.register_buffer("unit", torch.tensor(1 / _GRAPH_CODES_IN_ONE))
+        # TensorRT takes zero points only as stored weights, and only if they are zero.
+        self.register_buffer("zero", torch.zeros((), dtype=kind))
+        self.register_buffer("zeros", torch.zeros(scales.shape, dtype=kind))
 
     def forward(self, hidden: Tensor) -> Tensor:
         scaled = hidden * self.gain + self.offset
         if not torch.onnx.is_in_onnx_export():
             rounded = to_codes(scaled / self.unit, self.codes.dtype).to(hidden.dtype) * self.unit
             return rounded @ (self.codes.to(hidden.dtype) * self.scales) + self.bias
-        zero = self.codes.new_zeros(())
-        codes = _node("QuantizeLinear", (scaled, self.unit, zero), self.codes.dtype)
-        rounded = _node("DequantizeLinear", (codes, self.unit, zero), hidden.dtype)
-        zeros = self.codes.new_zeros(self.scales.shape)
-        weight = _node("DequantizeLinear", (self.codes, self.scales, zeros), hidden.dtype)
+        codes = _node("QuantizeLinear", (scaled, self.unit, self.zero), self.codes.dtype)
+        rounded = _node("DequantizeLinear", (codes, self.unit, self.zero), hidden.dtype)
+        weight = _node("DequantizeLinear", (self.codes, self.scales, self.zeros), hidden.dtype)
         return rounded @ weight + self.bias
 
 

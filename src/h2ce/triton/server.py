@@ -31,7 +31,7 @@ from h2ce.triton.self_check import check_served_stages
 _CLOSED_APIS = "model-repository,shared-memory,trace,logging"
 _EXIT_SECONDS = 10
 _HARMLESS = {
-    "cpu": re.compile(r"^Signal \(15\)|pinned (system )?memory|CUDA (driver|memory pool)"),
+    "cpu": re.compile(r"(?i)^Signal \(15\)|pinned (system )?memory|CUDA|DCGM"),
     "cuda": re.compile(r"^Signal \(15\)"),
 }
 _PR_SET_PDEATHSIG = 1
