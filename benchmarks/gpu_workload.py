@@ -22,7 +22,7 @@ def random_scorer(shape: EncoderShape, stage: Stage) -> Scorer:
     scorer = Scorer(shape, LAYOUT.channels, stage.sides).eval()
     for name, weight in scorer.encoder.layers.named_parameters():
         if name.endswith(("query.weight", "key.weight")):
-            weight *= 3  # Even attention would average a mistake in the mask away.
+            weight.mul_(3)  # Even attention would average a mistake in the mask away.
     scorer.head.logit.weight.mul_(10)
     return scorer
 

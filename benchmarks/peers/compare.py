@@ -27,7 +27,7 @@ from h2ce.progress import console
 from h2ce.target import Precision, Target
 
 MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
-BATCH_SIZES = (8, 16, 32, 64)
+BATCH_SIZES = (4, 8, 16, 32)
 FLOATS: tuple[Precision, ...] = ("fp32", "bf16")
 Row = dict[str, Any]
 
@@ -126,6 +126,7 @@ def stage_1(requests: Sequence[Request], options: argparse.Namespace) -> list[Ro
         *(Target.chosen("openvino", p) for p in (*FLOATS, "int8")),
     ]
     with ExitStack() as stack:
+        ours = [serve(stack, model, target, options.requests) for target in targets]
         contenders = []
         for name, peer, precision in peers:
             contenders.append(stack.enter_context(in_process(name, precision, python, peer, MODEL)))
@@ -136,8 +137,7 @@ def stage_1(requests: Sequence[Request], options: argparse.Namespace) -> list[Ro
                 tuned.precision, options.infinity / "bin/infinity_emb", MODEL, tuned.batch_size
             )
             contenders.append(stack.enter_context(server))
-        contenders += [serve(stack, model, target, options.requests) for target in targets]
-        return race(contenders, cases) + floors(model, requests)
+        return race([*contenders, *ours], cases) + floors(model, requests)
 
 
 def two_stages(requests: Sequence[Request], options: argparse.Namespace) -> list[Row]:

@@ -30,6 +30,7 @@ from h2ce.triton.self_check import check_served_stages
 
 _CLOSED_APIS = "model-repository,shared-memory,trace,logging"
 _EXIT_SECONDS = 10
+_SECONDS_TO_COLLECT = 3
 _HARMLESS = {
     "cpu": re.compile(r"(?i)^Signal \(15\)|pinned (system )?memory|CUDA|DCGM"),
     "cuda": re.compile(r"^Signal \(15\)"),
@@ -117,7 +118,11 @@ def _fault(process: subprocess.Popen[str]) -> str | None:
     if process.poll() is not None:
         return f"it exited with status {process.returncode}"
     with suppress(psutil.NoSuchProcess):
-        if any(s.status() == psutil.STATUS_ZOMBIE for s in psutil.Process(process.pid).children()):
+        children = psutil.Process(process.pid).children()
+        ended = [child for child in children if child.status() == psutil.STATUS_ZOMBIE]
+        # Triton has short-lived helpers too, but it collects those, and never a step.
+        time.sleep(_SECONDS_TO_COLLECT if ended else 0)
+        if any(child.is_running() for child in ended):  # True of a zombie, until it is collected.
             return "the process of one of its steps died, perhaps for lack of memory"
     return None
 
