@@ -5,6 +5,7 @@ import json
 import math
 import threading
 import time
+from random import Random
 
 import psutil
 import pytest
@@ -50,6 +51,13 @@ def test_a_closed_loop_keeps_its_callers_busy_and_records_errors():
     samples = asyncio.run(closed_loop(send, callers=3, count=10))
     assert (most, sent) == (3, list(range(10)))
     assert [each.error for each in samples if each.error] == ["UnavailableError: busy"]
+
+
+def test_the_rate_sent_is_the_rate_stated():
+    samples = asyncio.run(
+        open_loop(lambda _: asyncio.sleep(0), rate=2000, count=100, bound_ms=math.inf)
+    )
+    assert 100 / samples[-1].scheduled_s == pytest.approx(2000, rel=0.03)
 
 
 def test_a_stall_of_the_sender_counts_against_the_requests_it_held_back():
@@ -108,21 +116,27 @@ def test_the_command_reports_every_mode(tiny_server, tiny_checkpoint, tmp_path):
         assert list(run["steps"]) == ["tokenize", "pointwise", "pairs", "pairwise", "copeland"]
         assert run["max_ms"] == max(sample["latency_ms"] for sample in run["samples"])
 
-    tokenize = load_model(tiny_checkpoint).tokenizer
-    lengths = [
-        tokenize(each.encoded()).sequences.lengths.sum() for each in invented_requests()[::2]
-    ]
+    assert report["server"]["exported_for"] == "openvino, fp32, cpu"
+
+    tokenize, first_ten = (
+        load_model(tiny_checkpoint).tokenizer,
+        Random(0).sample(invented_requests(), 20)[:10],
+    )
+    lengths = [tokenize(each.encoded()).sequences.lengths.sum() for each in first_ten]
     assert report["tokens"]["pointwise"]["tokens_in_request"] == sum(lengths) / len(lengths)
     assert report["tokens"]["pairwise"]["sequences_in_request"] == 90
 
 
 def test_failed_requests_are_counted_and_never_timed_as_answers(tiny_server, tmp_path):
     good, bad = ({"query": "bar", "candidates": [{"rating": rating}]} for rating in (4, 9))
-    file = write_lines(tmp_path / "r.jsonl", [good, bad] * 10)
-    options = ["--mode", "single", "--runs", 4, "--json", tmp_path / "b.json"]
+    checked_first = Random(0).sample(range(20), 20)[:10]
+    file = write_lines(
+        tmp_path / "r.jsonl", [good if n in checked_first else bad for n in range(20)]
+    )
+    options = ["--mode", "single", "--runs", 20, "--json", tmp_path / "b.json"]
     done = h2ce("bench", file, "--url", tiny_server.grpc_url, *options)
     [run] = json.loads((tmp_path / "b.json").read_text())["runs"]
-    assert (sum(run["errors"].values()), run["p90_ms"]) == (2, None)
+    assert (sum(run["errors"].values()), run["p90_ms"], done.returncode) == (10, None, 1)
     assert "failed" in done.stdout
     assert "`rating` must be at most 5" in done.stdout
 

@@ -73,6 +73,7 @@ def race(contenders: Sequence[Contender], cases: Sequence[Case]) -> list[Row]:
             "batch_size": contender.batch_size or None,
             "mean_ms": round(1000 * sum(answer.seconds for answer in own) / len(own)),
             "median_ms": round(1000 * median(answer.seconds for answer in own)),
+            "samples_ms": [round(1000 * answer.seconds) for answer in own],
             "logit_error": float(f"{np.abs(own_logits - logits[0]).max():.2g}"),
         }
         for contender, own, own_logits in zip(contenders, answers, logits, strict=True)
@@ -98,12 +99,11 @@ def peak_gflops(precision: Precision) -> float:
 
 
 def floors(model: Model, requests: Sequence[Request]) -> list[Row]:
-    """Every layer's products for every real token, and nothing else, at that peak."""
+    """The products for every real token, at that peak. In the last layer, keys and values alone."""
     shape = model.config.encoder
     tokens = np.mean([model.tokenizer(each.encoded()).sequences.lengths.sum() for each in requests])
-    gigaflops = (
-        tokens * 2 * shape.layers * shape.width * (4 * shape.width + 2 * shape.feed_forward) / 1e9
-    )
+    columns = (shape.layers - 1) * (4 * shape.width + 2 * shape.feed_forward) + 2 * shape.width
+    gigaflops = tokens * 2 * shape.width * columns / 1e9
     return [
         {
             "name": "Arithmetic floor",
@@ -130,7 +130,7 @@ def stage_1(requests: Sequence[Request], options: argparse.Namespace) -> list[Ro
         contenders = []
         for name, peer, precision in peers:
             contenders.append(stack.enter_context(in_process(name, precision, python, peer, MODEL)))
-            tune(contenders[-1], cases[3::20])
+            tune(contenders[-1], [cases[0], cases[len(cases) // 2]])
         # Infinity's batch size is fixed as it starts, and it runs sentence-transformers inside.
         for tuned in contenders[: len(FLOATS)] if options.infinity else ():
             server = infinity(
@@ -151,11 +151,30 @@ def two_stages(requests: Sequence[Request], options: argparse.Namespace) -> list
         for each in FLOATS:
             peer = in_process("The paper in transformers", each, python, "two_stages", MODEL)
             contenders.append(stack.enter_context(peer))
-            tune(contenders[-1], cases[:1])
+            tune(contenders[-1], cases[:2])
         contenders += [
             serve(stack, model, Target.chosen(precision=p), options.requests) for p in FLOATS
         ]
         return [row | {"logit_error": None} for row in race(contenders, cases)]
+
+
+def print_ratios(rows: Sequence[Row]) -> None:
+    """Each of ours against the fastest peer at its precision, or at 16 bits for int8."""
+    timed = [row for row in rows if "samples_ms" in row]
+    for ours in (row for row in timed if row["name"].startswith("h2ce")):
+        precision = ours["precision"].replace("int8", "bf16")
+        peers = (
+            r for r in timed if r["precision"] == precision and not r["name"].startswith("h2ce")
+        )
+        peer = min(peers, key=lambda row: row["mean_ms"])
+        ms = np.array([peer["samples_ms"], ours["samples_ms"]])
+        drawn = ms[:, np.random.default_rng(0).integers(ms.shape[1], size=(2000, ms.shape[1]))]
+        low, high = np.percentile(np.divide(*drawn.sum(axis=2)), [2.5, 97.5])
+        ratio = f"{ms[0].sum() / ms[1].sum():.2f} ({low:.2f} to {high:.2f})"
+        print(
+            f"{ours['name']}, {ours['precision']}: {ratio} times as fast as {peer['name']}",
+            flush=True,
+        )
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:
@@ -186,12 +205,13 @@ def main() -> None:
     options = parser.parse_args()
     requests = [request for _, request in read_records(options.requests, Request)]
 
-    results: Row = {"hardware": this_hardware(), "stage_1": stage_1(requests, options)}
-    draw(results["stage_1"], options.output / "peers.png")
-    console.print(*results["stage_1"], sep="\n")
-    results["two_stages"] = two_stages(requests[::4], options)
-    console.print(*results["two_stages"], sep="\n")
-    (options.output / "peers.json").write_text(json.dumps(results, indent=1) + "\n")
+    options.output.mkdir(parents=True, exist_ok=True)
+    results: Row = {"hardware": this_hardware()}
+    for part, share in ((stage_1, 1), (two_stages, 5)):
+        results[part.__name__] = part(requests[::share], options)
+        (options.output / "peers.json").write_text(json.dumps(results) + "\n")
+        draw(results["stage_1"], options.output / "peers.png")
+        print_ratios(results[part.__name__])
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from signal import SIGCONT, SIGSTOP
 from typing import NamedTuple
 
 import psutil
@@ -41,19 +42,15 @@ class Contender:
 
     def run(self, case: Case) -> Answer:
         """It is frozen between its turns, so that its idle threads take nothing from the others."""
-        root = psutil.Process(self.pid)
-        processes = [root, *root.children(recursive=True)]
-        for process in processes:
-            process.resume()
+        self.signal(SIGCONT)
         answer = self.ask(case, self.batch_size)
-        for process in processes:
-            process.suspend()
+        self.signal(SIGSTOP)
         return answer
 
-    def thaw(self) -> None:
+    def signal(self, number: int) -> None:
         root = psutil.Process(self.pid)
         for process in (root, *root.children(recursive=True)):
-            process.resume()
+            process.send_signal(number)
 
 
 @contextmanager
@@ -96,6 +93,7 @@ def infinity(precision: str, program: Path, model: str, batch_size: int) -> Iter
     port = Address.on_free_ports().http_port
     dtype = {"fp32": "float32", "bf16": "bfloat16"}[precision]
     options = f"--host 127.0.0.1 --port {port} --model-id {model} --engine torch --device cpu "
+    # BetterTransformer is gone from the releases of Optimum that suit this transformers.
     options += f"--dtype {dtype} --batch-size {batch_size} --no-bettertransformer --no-model-warmup"
     no_telemetry = os.environ | {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
 
@@ -129,4 +127,4 @@ def _thawed_after(contender: Contender) -> Iterator[Contender]:
     try:
         yield contender
     finally:
-        contender.thaw()
+        contender.signal(SIGCONT)

@@ -40,7 +40,9 @@ async def closed_loop(send: Send, callers: int, count: int) -> list[Sample]:
 async def open_loop(send: Send, rate: float, count: int, bound_ms: float) -> list[Sample]:
     """Poisson arrivals, whatever the server does. It stops early once the p99 bound is lost."""
     random, misses = Random(0), 0
-    start = due = time.perf_counter()
+    # Given their count, Poisson arrivals are uniform in time. So the rate sent is the rate stated.
+    arrivals = sorted(random.uniform(0, count / rate) for _ in range(count))
+    start = time.perf_counter()
 
     async def one(number: int, due: float) -> Sample:
         nonlocal misses
@@ -51,12 +53,11 @@ async def open_loop(send: Send, rate: float, count: int, bound_ms: float) -> lis
         return await timed
 
     sent = []
-    for number in range(count):
-        await asyncio.sleep(due - time.perf_counter())
+    for number, arrival in enumerate(arrivals):
+        await asyncio.sleep(start + arrival - time.perf_counter())
         if misses > MISS_SHARE * count:
             break
-        sent.append(asyncio.create_task(one(number, due)))
-        due += random.expovariate(rate)
+        sent.append(asyncio.create_task(one(number, start + arrival)))
     return await asyncio.gather(*sent)
 
 

@@ -25,10 +25,12 @@ def run_perf_analyzer(
     program: str, url: str, requests: Sequence[EncodedRequest], options: Sequence[str]
 ) -> int:
     if shutil.which(program) is None:
-        raise H2ceError(f"cannot find {program}; docs/performance.md says how to get it")
+        raise H2ceError(f"cannot find {program}; docs/bench.md says how to get it")
     with tempfile.TemporaryDirectory(prefix="h2ce-") as folder:
         (path := Path(folder, "input.json")).write_text(input_data(requests))
         command = [program, "-m", ENSEMBLE, "-i", "grpc", "-u", url, f"--input-data={path}"]
         # Its default window is 5 seconds, too short to hold the whole workload on a CPU.
         window = f"--measurement-request-count={max(20, len(requests))}"
-        return subprocess.call([*command, "--measurement-mode=count_windows", window, *options])
+        return subprocess.call(
+            [*command, "--measurement-mode=count_windows", window, "--percentile=50", *options]
+        )

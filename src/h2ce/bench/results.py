@@ -7,16 +7,16 @@ import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import msgspec
 import numpy as np
 
 from h2ce.bench.load import Sample, percentile_ms
 from h2ce.bench.server_view import StepTime
+from h2ce.bench.settings import Mode
 
 REPORT_VERSION = 1
-Mode = Literal["single", "sweep", "poisson"]
 
 
 class Run(msgspec.Struct):

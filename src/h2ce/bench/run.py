@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
+from random import Random
 
 from h2ce.bench.load import (
     MISS_SHARE,
@@ -14,9 +15,9 @@ from h2ce.bench.load import (
     confidence_in_p99,
     open_loop,
 )
-from h2ce.bench.results import REPORT_VERSION, Capacity, Mode, Report, Run, Tokens, this_hardware
+from h2ce.bench.results import REPORT_VERSION, Capacity, Report, Run, Tokens, this_hardware
 from h2ce.bench.server_view import ServerView
-from h2ce.bench.settings import Settings
+from h2ce.bench.settings import Mode, Settings
 from h2ce.client import AsyncClient
 from h2ce.errors import InvalidRequestError, ServerError
 from h2ce.json_files import Request
@@ -34,11 +35,11 @@ async def bench(
     async with AsyncClient(url) as client:
         with closing(ServerView(url)) as view:
             session = _Session(client, view, requests, settings, on_run)
-            if "single" in settings.modes:
+            if Mode.SINGLE in settings.modes:
                 await session.single_stream()
-            if "sweep" in settings.modes:
+            if Mode.SWEEP in settings.modes:
                 await session.sweep()
-            if "poisson" in settings.modes:
+            if Mode.POISSON in settings.modes:
                 await session.find_capacity()
             return session.report
 
@@ -52,9 +53,11 @@ class _Session:
         settings: Settings,
         on_run: Callable[[Report], None],
     ) -> None:
-        self._client, self._view, self._requests = client, view, requests
+        self._client, self._view = client, view
+        # Shuffled, so that a short run is a sample of the whole file and not its start.
+        self._requests = requests = Random(0).sample(requests, len(requests))
         self._settings, self._on_run = settings, on_run
-        spread = requests[:: math.ceil(len(requests) / _REQUESTS_FOR_TOKEN_LENGTHS)]
+        spread = requests[:_REQUESTS_FOR_TOKEN_LENGTHS]
         try:
             lengths = view.token_lengths([request.encoded(settings.top_k) for request in spread])
         except InvalidRequestError as error:
@@ -65,21 +68,21 @@ class _Session:
         )
 
     async def single_stream(self) -> None:
-        await self._closed("single", "pointwise", 1, top_k=0)
+        await self._closed(Mode.SINGLE, "pointwise", 1, top_k=0)
         if self.report.tokens["pairwise"].longest:  # Without a stage 2 they would repeat it.
-            await self._closed("single", "half matrix", 1, half_matrix=True)
-            await self._closed("single", "full matrix", 1)
+            await self._closed(Mode.SINGLE, "half matrix", 1, half_matrix=True)
+            await self._closed(Mode.SINGLE, "full matrix", 1)
 
     async def sweep(self) -> None:
         for callers in self._settings.callers:
-            await self._closed("sweep", f"{callers} at once", callers)
+            await self._closed(Mode.SWEEP, f"{callers} at once", callers)
 
     async def find_capacity(self) -> None:
         settings, report = self._settings, self.report
         for callers in (1, max(settings.callers)):  # The bound and the search start from these.
             if not any(run.name == f"{callers} at once" for run in report.runs):
-                await self._closed("sweep", f"{callers} at once", callers)
-        sweep = {run.name: run for run in report.runs if run.mode == "sweep"}
+                await self._closed(Mode.SWEEP, f"{callers} at once", callers)
+        sweep = {run.name: run for run in report.runs if run.mode == Mode.SWEEP}
         saturation = max(run.throughput for run in sweep.values())
         bound_ms = settings.p99_ms or _DEFAULT_BOUND_IN_MEDIANS * sweep["1 at once"].p50_ms
         if not saturation or math.isinf(bound_ms):
@@ -91,7 +94,7 @@ class _Session:
             rate = (held + lost) / 2
             load = partial(open_loop, rate=rate, count=count, bound_ms=bound_ms)
             name = f"{rate:.3g} a second"
-            samples = await self._measure("poisson", name, count, load, self._sender(), rate)
+            samples = await self._measure(Mode.POISSON, name, count, load, self._sender(), rate)
             misses = sum(each.misses(bound_ms) for each in samples)
             if misses > MISS_SHARE * len(samples):
                 lost = rate
@@ -118,7 +121,7 @@ class _Session:
         half_matrix: bool = False,
     ) -> None:
         send, count = self._sender(top_k, half_matrix), max(self._settings.runs, callers)
-        await closed_loop(send, callers, self._settings.warm_up)
+        await closed_loop(lambda number: send(-1 - number), callers, self._settings.warm_up)
         load = partial(closed_loop, callers=callers, count=count)
         await self._measure(mode, name, count, load, send)
 

@@ -1,5 +1,6 @@
 """What a running Triton can tell about itself and about a workload."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from h2ce.stages.pack import Rows, unpack
 from h2ce.triton.contract import ENSEMBLE
 
 _SECONDS_TO_ANSWER = 300
+_SECONDS_TO_RECORD = 0.05  # Triton answers a request first, and counts it afterwards.
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,14 @@ class ServerView:
         return {
             "url": self._url,
             "triton": self._ask("get_server_metadata").version,
+            "exported_for": self._steps["tokenize"].parameters["exported_for"].string_value,
             "backend": engine.backend,
             "gpus": sum(len(group.gpus) for group in engine.instance_group),
         }
 
     def counters(self) -> dict[str, Any]:
         """For each step: its requests, batches, and nanoseconds of queueing and computing."""
+        time.sleep(_SECONDS_TO_RECORD)
         return {
             model.name: np.array(
                 [

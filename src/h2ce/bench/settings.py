@@ -1,13 +1,20 @@
 """What a benchmark runs. The defaults of the single stream are the H2CE paper's protocol."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from h2ce.limits import DEFAULT_TOP_K
 
 
+class Mode(StrEnum):
+    SINGLE = "single"
+    SWEEP = "sweep"
+    POISSON = "poisson"
+
+
 @dataclass(frozen=True)
 class Settings:
-    modes: tuple[str, ...] = ("single", "sweep", "poisson")
+    modes: tuple[Mode, ...] = tuple(Mode)
     warm_up: int = 10
     runs: int = 100
     top_k: int = DEFAULT_TOP_K

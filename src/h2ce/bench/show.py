@@ -44,9 +44,10 @@ def print_report(report: Report) -> None:
     bound = f"a p99 of {capacity.p99_bound_ms:,.0f} ms"
     if capacity.rate is None:
         print(f"No rate that was tried held {bound}.")
-    else:
-        print(f"The highest rate that held {bound}: {capacity.rate:.3g} a second", end=" ")
-        print(f"({capacity.confidence:.0%} confidence).")
+        return
+    lost = any((run.offered_rate or 0) > capacity.rate for run in report.runs)
+    rate = f"{'' if lost else 'at least '}{capacity.rate:.3g} a second"
+    print(f"The highest rate that held {bound}: {rate}, at {capacity.confidence:.0%} confidence.")
 
 
 def plot_report(report: Report, path: Path) -> None:
@@ -61,6 +62,8 @@ def plot_report(report: Report, path: Path) -> None:
         if runs:
             axes.plot(loads, [run.p50_ms for run in runs], "o-", c=colour, label=f"{label}, p50")
             axes.plot(loads, [run.p99_ms for run in runs], "^:", c=colour, label=f"{label}, p99")
+        for run in runs if mode == "sweep" else ():
+            axes.annotate(f"  {run.name}", (run.throughput, run.p50_ms), fontsize=7, va="top")
     if report.capacity:
         axes.axhline(report.capacity.p99_bound_ms, color="grey", linewidth=1, label="p99 bound")
     axes.set(xlabel="Requests a second", ylabel="Latency, ms", xlim=(0, None), ylim=(0, None))

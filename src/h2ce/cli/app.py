@@ -1,5 +1,6 @@
 """The entry point."""
 
+import io
 import signal
 import sys
 from importlib.metadata import version
@@ -61,6 +62,8 @@ def main() -> None:
     # A shell starts background jobs with SIGINT ignored, which Python would otherwise keep.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A place's name may be beyond the terminal.
     try:
         app()
     except (H2ceError, OSError) as error:

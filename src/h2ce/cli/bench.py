@@ -1,10 +1,9 @@
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from h2ce.bench.settings import Settings
+from h2ce.bench.settings import Mode, Settings
 from h2ce.cli.options import TopKOption
 from h2ce.limits import DEFAULT_TOP_K
 
@@ -16,12 +15,6 @@ Workload = Annotated[
 ]
 Url = Annotated[str, Option(metavar="HOST:PORT", help="The server's gRPC port.")]
 _LOCAL = "127.0.0.1:8001"
-
-
-class Mode(StrEnum):
-    SINGLE = "single"
-    SWEEP = "sweep"
-    POISSON = "poisson"
 
 
 def bench(
@@ -60,9 +53,10 @@ def bench(
 
     # All that could fail after an hour of measuring fails now.
     modes = tuple(mode or Mode)
-    for path in filter(None, (json, plot)):
-        if file is not None and path.resolve() == file.resolve():
-            raise BadParameter(f"{path} is the workload; name another file for the output")
+    paths = [path.resolve() for path in (file, json, plot) if path is not None]
+    if len(set(paths)) < len(paths):
+        raise BadParameter("the workload, --json and --plot must be different files")
+    for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
     if plot is not None:
         import matplotlib  # noqa: F401
@@ -70,17 +64,24 @@ def bench(
         if plot.suffix not in (".png", ".svg") or set(modes) == {Mode.SINGLE}:
             raise BadParameter("--plot needs a .png or .svg file, and the sweep or poisson mode")
 
+    so_far: list[Report] = []
+
     def save(report: Report) -> None:
+        so_far[:] = [report]
         if json is not None:
             json.write_bytes(msgspec.json.encode(report))
 
     levels = tuple(sorted(set(callers or Settings.callers)))
     settings = Settings(modes, warm_up, runs, top_k, levels, p99_ms, poisson_requests, trials)
-    report = asyncio.run(bench(url, read_workload(file), settings, save))
-    save(report)
-    print_report(report)
+    try:
+        save(report := asyncio.run(bench(url, read_workload(file), settings, save)))
+    finally:  # The runs that finished are shown, however it ends.
+        for each in so_far:
+            print_report(each)
     if plot is not None:
         plot_report(report, plot)
+    if any(run.errors for run in report.runs if run.mode != Mode.POISSON):
+        raise Exit(1)
 
 
 def perf_analyzer(

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -55,12 +56,12 @@ class OpenVinoEngine(GridEngine):
 
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
         logits = []
-        with self._lock:
+        with self._lock, ExitStack() as then:
+            then.callback(self._requests.wait_all)
             for batch in batches:
                 # The added tokens are in no sequence's grid, so nothing reads what comes of them.
                 added = (0, -len(batch.token_ids) % _TOKEN_STEP)
                 inputs = batch._asdict() | {n: np.pad(getattr(batch, n), added) for n in _BY_TOKEN}
                 logits.append(np.full(len(batch.grid), np.nan, np.float32))
                 self._requests.start_async([inputs[name] for name in self._inputs], logits[-1])
-            self._requests.wait_all()
         return logits

@@ -21,7 +21,7 @@ from h2ce.stages.layout import Stage
 from h2ce.stages.pack import Rows, unpack
 from h2ce.stages.sequences import Sequences, Tokenized
 
-LEAST_AGREEMENT = 0.95
+LEAST_AGREEMENT, MOST_NOISE = 0.95, 0.25
 _FEWEST_REQUESTS, _MOST_REQUESTS = 10, 96
 _CANDIDATES, _TOP_K = 24, 4
 _GAINS, _RANKS_JUDGED = np.arange(10, 0, -1), 5
@@ -53,21 +53,23 @@ class Trial:
 
     def judge(self, stage: Stage, engine: Engine) -> Parity:
         """Refuse an engine that ranks the held-out requests too differently from FP32."""
-        errors, agreements = [], []
+        exact_logits, errors, agreements = [], [], []
         for request in self._held_out:
             exact, rough = request.logits[stage], engine(request.rows[stage])
-            errors.append(np.abs(rough - exact).take(unpack(request.rows[stage])[1]).max(initial=0))
-            agreements.append(
-                agreement(*(self._order(request, stage, each) for each in (exact, rough)))
-            )
-        parity = Parity(float(max(errors)), float(np.mean(agreements)))
-        if not parity.agreement or parity.agreement < LEAST_AGREEMENT:
+            slots = unpack(request.rows[stage])[1]
+            exact_logits += exact.take(slots).tolist()
+            errors += (rough - exact).take(slots).tolist()
+            orders = (self._order(request, stage, each) for each in (exact, rough))
+            agreements.append(agreement(*orders))
+        # Ranks alone would not do: with few candidates even a reversed order has a high nDCG.
+        noise, ndcg = np.std(errors) / np.std(exact_logits), float(np.mean(agreements))
+        if not (noise <= MOST_NOISE and ndcg >= LEAST_AGREEMENT):
             raise ModelError(
-                f"8 bits damage the {stage} stage: its rankings agree with FP32's at an nDCG@5 of "
-                f"{parity.agreement:.3f}, under {LEAST_AGREEMENT}; calibrate on more requests, or "
-                "use 16 bits"
+                f"8 bits damage the {stage} stage: errors are {noise:.0%} of its logits' spread "
+                f"(the limit is {MOST_NOISE:.0%}), and its nDCG@5 against FP32 is {ndcg:.3f} (the "
+                f"least is {LEAST_AGREEMENT}); calibrate on more requests, or use 16 bits"
             )
-        return parity
+        return Parity(float(np.abs(errors).max()), ndcg)
 
     def _answer(self, tokens: Tokenized) -> _Answered:
         answered = _Answered(tokens, {}, {})

@@ -43,6 +43,7 @@ def ensemble_files(layout: Layout, target: Target) -> dict[str, str]:
     steps = {step.name: step for step in _steps(layout)}
     configs = {f"{contract.ENSEMBLE}/config.pbtxt": _ensemble_config(list(steps.values()))}
     configs |= {f"{name}/config.pbtxt": _step_config(step) for name, step in steps.items()}
+    configs["tokenize/config.pbtxt"].parameters["exported_for"].string_value = str(target)
     for stage in layout.stages if target.device == "cuda" else ():
         step = steps[stage]
         configs[f"{stage}/config.pbtxt"] = _gpu_config(step, target, layout.row_shape(stage))
