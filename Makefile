@@ -18,8 +18,9 @@ demo: $(READY)
 	$(BIN)/h2ce export starter build/starter
 	$(BIN)/python client/demo.py build/starter client/request.json
 
+# Most of the time goes on exporting and starting up, which take one core.
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow -s
@@ -36,5 +37,5 @@ $(READY): pyproject.toml constraints.txt
 		"On Debian 12: apt install python3-venv libpython3.11. Or run: uv python install 3.12"; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV), which takes a few minutes the first time ..."
-	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@

@@ -20,7 +20,7 @@ from h2ce.export.run import export
 from h2ce.target import Precision, Target
 
 MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
-PRECISIONS: tuple[Precision, ...] = ("fp32", "bf16", "int8")
+PRECISIONS: tuple[Precision, ...] = ("fp32", "int8", "bf16")
 
 
 def read_split(folder: Path, split: str) -> dict[str, dict[str, Any]]:

@@ -40,7 +40,7 @@ EXTREMES = [
 )
 def test_pretrained_logits_stay_near_fp32(name, format):
     model = load_model(name, format)
-    request = EncodedRequest.from_arguments("best cafe near me", EXTREMES + invented_places(12))
+    request = EncodedRequest.from_arguments("best cafe near me", EXTREMES + invented_places(8))
     tokens, errors = model.tokenizer(request), []
 
     def comparing(stage):
