@@ -12,6 +12,9 @@ PYTHONS := python3.11 python3.12 python3 /usr/bin/python3 \
 	$(wildcard $(HOME)/.pyenv/versions/3.1[12].*/bin/python $(HOME)/.local/share/uv/python/cpython-3.1[12].*/bin/python3)
 PYTHON ?= $(shell for p in $(PYTHONS); do $$p -c '$(SUITABLE)' 2>/dev/null && echo $$p && break; done)
 
+# pip compiles nothing, which is quicker, so Python must keep what it compiles on first import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow lint setup
 
 demo: $(READY)

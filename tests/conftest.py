@@ -56,13 +56,6 @@ def tiny_fp16(tmp_path_factory, tiny_checkpoint):
 
 
 @pytest.fixture(scope="session")
-def starter_fp16(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("starter-fp16")
-    export(load_model("starter"), folder, Target("onnxruntime", "fp16", "cuda"))
-    return folder
-
-
-@pytest.fixture(scope="session")
 def tiny_server(tiny_repository):
     address = Address.on_free_ports()
     with running_server(tiny_repository, address):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from h2ce import ModelError, Reranker
+from h2ce import ModelError
 from h2ce.arrays import as_tensors
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.engines.flash import FlashEngine
@@ -109,10 +109,10 @@ def test_the_numbers_never_meet_fp16(tiny_fp16):
     assert onnx.TensorProto.FLOAT16 in types.values()
 
 
-def test_the_fp16_graphs_serve_in_the_live_ensemble(starter_fp16):
+def test_the_fp16_graphs_serve_in_the_live_ensemble(tiny_fp16, tiny_reranker):
     places = EXTREMES + invented_places(20)
-    expected = Reranker("starter").rerank("best cafe", places, top_k=4)
-    with served(starter_fp16, device="cpu") as client:
+    expected = tiny_reranker.rerank("best cafe", places, top_k=4)
+    with served(tiny_fp16, device="cpu") as client:
         actual = client.rerank("best cafe", places, top_k=4)
         assert len(client.rerank("best cafe", [])) == 0
     assert logits_of(actual) == pytest.approx(logits_of(expected), abs=FP16)

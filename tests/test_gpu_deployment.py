@@ -53,10 +53,10 @@ def test_the_committed_repository_is_what_the_script_writes(tmp_path):
 
 @pytest.mark.parametrize("stage", Stage)
 @pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime"])
-def test_a_native_config_matches_the_graph_and_the_python_step(starter_fp16, backend, stage):
-    folder = (COMMITTED if backend == "tensorrt" else starter_fp16) / stage
+def test_a_native_config_matches_the_graph_and_the_python_step(tiny_fp16, backend, stage):
+    folder = (COMMITTED if backend == "tensorrt" else tiny_fp16) / stage
     config = read_config(folder / "config.pbtxt")
-    graph = onnx.load(starter_fp16 / stage / "1/model.onnx", load_external_data=False).graph
+    graph = onnx.load(tiny_fp16 / stage / "1/model.onnx", load_external_data=False).graph
     type_names = {onnx.TensorProto.INT32: "TYPE_INT32", onnx.TensorProto.FLOAT: "TYPE_FP32"}
 
     for stated, actual in ((config.input, graph.input), (config.output, graph.output)):

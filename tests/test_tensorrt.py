@@ -27,6 +27,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no
 GPU = Device("cuda")
 
 
+@pytest.fixture(scope="module")
+def starter_fp16(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("starter-fp16")
+    export(load_model("starter"), folder, Target("onnxruntime", "fp16", "cuda"))
+    return folder
+
+
 @pytest.fixture
 def build_plan(monkeypatch, tmp_path):
     """Returns the builder's log."""
