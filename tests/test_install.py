@@ -30,7 +30,8 @@ def test_the_base_install_is_a_working_client_without_torch(wheel, tiny_server, 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_full_install_exports_serves_and_reranks(wheel, tmp_path, source):
-    url = wheel.as_uri() if source == "wheel" else f"git+{PROJECT.as_uri()}"
+    # Older releases of pip refuse a git URL that has no host.
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{PROJECT}"
     h2ce = install(tmp_path / "venv", f"h2ce[all] @ {url}") / "h2ce"
     request = shutil.copy(SAMPLE_REQUEST, tmp_path)
 
