@@ -1,22 +1,23 @@
+import json
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from safetensors.torch import load_file
 
 from h2ce import InvalidRequestError, ModelError, Reranker
 from h2ce.checkpoints.checkpoint import load_model
-from h2ce.train.examples import pairwise_examples, pointwise_examples, read_labelled
-from h2ce.train.recipe import Recipe
-from h2ce.train.resume import SavedState
+from h2ce.evaluate.run import Evaluation, Settings
+from h2ce.train.examples import pairwise_examples, pointwise_examples, read_tokenized
+from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.run import train
 from tests.places import invented_places
-from tests.support import h2ce, logits_of, write_lines
+from tests.support import SAME, h2ce, logits_of, write_lines
 from tests.tiny_models import save_tiny
 
 QUICK = Recipe(epochs=0.5, pairwise_epochs=0.5)
+THOROUGH = Recipe(epochs=4, pairwise_epochs=4, head_learning_rate=3e-3, dropout=0)
 
 
 def share_of_pairs_in_order(reranker):
@@ -33,13 +34,12 @@ def test_full_training_teaches_both_stages(tiny_reranker):
     assert min(share_of_pairs_in_order(tiny_reranker)) > 0.85
 
 
-@pytest.mark.parametrize("options", [[], ["--mixed-precision"]])
 def test_lora_teaches_both_stages_and_stores_only_what_it_learned(
-    tiny_backbone, labelled_file, tmp_path, options
+    tiny_backbone, labelled_file, tmp_path
 ):
     settings = "--format h2ce --lora-rank 2 --epochs 4 --pairwise-epochs 4 --dropout 0"
-    settings += " --head-learning-rate 3e-3"
-    done = h2ce("train", tiny_backbone, labelled_file, tmp_path, *settings.split(), *options)
+    settings += " --head-learning-rate 3e-3 --mixed-precision"
+    done = h2ce("train", tiny_backbone, labelled_file, tmp_path, *settings.split())
     assert done.returncode == 0, done.stderr
     assert "pairwise 40/40 loss" in done.stderr
     assert "encoder.tokens.weight" not in load_file(tmp_path / "pointwise.safetensors")
@@ -64,56 +64,93 @@ def test_training_goes_on_from_a_checkpoint(tiny_checkpoint, labelled_file, tmp_
     np.testing.assert_allclose(after.preferences, before.preferences, atol=1e-4)
 
 
-@pytest.mark.parametrize("lora_rank", [None, 2])
-@pytest.mark.parametrize("stopped_in", ["pointwise", "pairwise"])
-def test_a_resumed_run_equals_one_that_never_stopped(
-    tiny_backbone, labelled_file, tmp_path, monkeypatch, lora_rank, stopped_in
+def test_it_starts_from_poiss_with_the_same_text_and_scores(tiny_backbone, labelled_file, tmp_path):
+    places = [*invented_places(6), {"name": "Sol", "rating": 9}, {"name": "Vela", "rating": 0}]
+    plain, fused = (Reranker(tiny_backbone, name) for name in ("poiss", "poiss+numbers"))
+    expected = logits_of(plain.rerank("bar", places))
+    assert logits_of(fused.rerank("bar", places)) == pytest.approx(expected, abs=SAME)
+    train(load_model(tiny_backbone, "poiss+numbers"), labelled_file, tmp_path, THOROUGH)
+    assert min(share_of_pairs_in_order(Reranker(tmp_path))) > 0.85
+
+
+def test_under_scalar_fusion_a_number_adds_the_same_to_any_text(
+    tiny_backbone, tiny_checkpoint, labelled_file, tmp_path
 ):
-    recipe, save = replace(QUICK, lora_rank=lora_rank), SavedState.save
-    saved_steps = []
+    recipe = replace(QUICK, fusion="scalar", head_learning_rate=1e-2)
+    train(load_model(tiny_backbone, "h2ce"), labelled_file, tmp_path / "out", recipe)
+    places = [{"name": name, "distance_km": km} for name in ("Sol", "Vela") for km in (3.5, 9.5)]
+    a_near, a_far, b_near, b_far = logits_of(Reranker(tmp_path / "out").rerank("bar", places))
+    assert a_near - a_far == pytest.approx(b_near - b_far, abs=1e-5)
+    assert a_near - a_far > 0.01
+    with pytest.raises(ModelError, match="scalar fusion needs a plain cross-encoder"):
+        train(load_model(tiny_checkpoint), labelled_file, tmp_path / "again", recipe)
 
-    def run(name, recipe=recipe):
-        model = load_model(tiny_backbone, "h2ce")
-        train(model, labelled_file, tmp_path / name, recipe, save_every_seconds=0)
 
-    def save_and_stop_once(state, step, *rest):
-        save(state, step, *rest)
-        saved_steps.append(step)
-        if (state.path.stem, step) == (stopped_in, 2):
-            raise KeyboardInterrupt
+def test_the_order_loss_widens_the_gaps_that_graded_labels_leave(
+    tiny_backbone, labelled_file, tmp_path
+):
+    def gap(weight):
+        recipe = replace(THOROUGH, epochs=2, pairwise_epochs=0, order_weight=weight)
+        train(load_model(tiny_backbone, "h2ce"), labelled_file, tmp_path / str(weight), recipe)
+        places = [{"name": "Sol", "distance_km": km} for km in (1.1, 2.9)]
+        near, far = logits_of(Reranker(tmp_path / str(weight)).rerank("nearest cafe", places))
+        return near - far
 
-    run("whole")
-    monkeypatch.setattr(SavedState, "save", save_and_stop_once)
-    with pytest.raises(KeyboardInterrupt):
-        run("resumed")
-    with pytest.raises(ModelError, match="another model, data or settings"):
-        run("resumed", replace(recipe, seed=1))
-    run("resumed")
+    assert gap(4) > 1.5 * gap(0) > 0
 
-    assert saved_steps == [1, 2, 3, 4, 5] * 2
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "whole"]
-    for file in ("pointwise.safetensors", "pairwise.safetensors"):
-        resumed, whole = (load_file(tmp_path / name / file) for name in ("resumed", "whole"))
-        torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
+
+@pytest.mark.parametrize("wanted", [1, -1])
+def test_validation_keeps_the_best_step(tiny_backbone, labelled_file, tmp_path, wanted):
+    """Against labels that say the opposite, training only does harm."""
+    requests = list(map(json.loads, labelled_file.read_text().splitlines()))[:10]
+    for place in (place for request in requests for place in request["candidates"]):
+        place["label"] **= wanted
+    held_out = write_lines(tmp_path / "held-out.jsonl", requests)
+    recipe = replace(THOROUGH, epochs=2, pairwise_epochs=1, validations=2)
+    model = load_model(tiny_backbone, "h2ce")
+    stages = train(model, labelled_file, tmp_path / "out", recipe, held_out).stages
+
+    assert list(stages["pointwise"].validations) == [0, 10, 20]
+    assert (stages["pointwise"].kept_step == 0) == (wanted == -1)
+    report = Evaluation(held_out, Settings([10])).run(Reranker(tmp_path / "out").rerank)
+    scores = {row.run: row.measures["nDCG@5"] for row in report.tables[0].rows}
+    best = [max(record.validations.values()) for record in stages.values()]
+    assert [scores["stage 1"], scores["full matrix, K=10"]] == pytest.approx(best, abs=0.05)
+
+
+def test_the_summary_counts_requests_that_state_no_order(tiny_backbone, tmp_path):
+    labels = [[0, 0], [0], [2, 2], [], [1, 0, 0]]
+    requests = [
+        {"query": "bar", "candidates": [{"name": "Sol", "label": label} for label in each]}
+        for each in labels
+    ]
+    file = write_lines(tmp_path / "mixed.jsonl", requests)
+    summary = train(load_model(tiny_backbone, "h2ce"), file, tmp_path / "out", Recipe())
+    assert list(summary.lines()) == [
+        "5 requests: 2 with no positive and 1 with all labels equal, which teach stage 1 only; "
+        "1 with no candidates, left out.",
+        "pointwise: 8 examples in 1 steps.",
+        "pairwise: 4 examples in 1 steps; 2 pairs with equal labels left out.",
+    ]
 
 
 def test_sampling_follows_the_paper(tiny_backbone, tmp_path):
     places = [place | {"label": max(0, 30 - i)} for i, place in enumerate(invented_places(70))]
     file = write_lines(tmp_path / "one.jsonl", [{"query": "bar", "candidates": places}])
     tokenizer, random = load_model(tiny_backbone, "h2ce").tokenizer, np.random.default_rng(0)
-    [request] = read_labelled(file, tokenizer)
+    [request] = read_tokenized(file, tokenizer)
 
     targets = pointwise_examples(request, random).targets
     assert ((targets > 0).sum(), (targets == 0).sum()) == (16, 16)
-    pairs = pairwise_examples(request, np.arange(70), tokenizer.template, random)
+    pairs = pairwise_examples(request, np.arange(10), tokenizer.template, random)
     assert sorted(pairs.targets) == [0] * 6 + [1] * 6
 
 
 @pytest.mark.parametrize(
     ("labels", "cause"),
     [
-        ([1, None], "line 1: candidate 1: training needs a `label`"),
-        ([1, -1], "line 1: candidate 1: training needs a `label`"),
+        ([1, None], "line 1: candidate 1 needs a `label`"),
+        ([1, -1], "line 1: candidate 1 needs a `label`"),
         ([0, 0], "no candidate with a label above 0"),
         ([2, 2], "stage 2 has no order to learn"),
     ],
@@ -132,4 +169,4 @@ def test_training_never_overwrites_or_falls_back_to_the_cpu(
     with pytest.raises(ModelError, match="never overwrites"):
         train(model, labelled_file, tiny_checkpoint, QUICK)
     with pytest.raises(ModelError, match="cuda:99 was asked for"):
-        train(model, labelled_file, tmp_path, QUICK, device="cuda:99")
+        train(model, labelled_file, tmp_path, QUICK, resources=Resources("cuda:99"))

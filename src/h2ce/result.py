@@ -51,6 +51,11 @@ class Ranking(Sequence[Result]):
         """Indices into the request's candidates, best first."""
         return [result.index for result in self.results]
 
+    @property
+    def stage_1_order(self) -> list[int]:
+        """The same, as it stood before stage 2."""
+        return [each.index for each in sorted(self, key=lambda one: (-one.pointwise, one.index))]
+
     @overload
     def __getitem__(self, rank: int) -> Result: ...
     @overload

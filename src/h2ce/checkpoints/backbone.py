@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from h2ce.errors import ModelError, OtherArchitectureError
 from h2ce.model.encoder import EncoderShape
-from h2ce.model.scorer import Weights
+from h2ce.model.head import Weights
 from h2ce.stages.sequences import TOKEN_TYPES
 
 MODEL_TYPES = ("xlm-roberta", "roberta", "bert")

@@ -14,8 +14,9 @@ from h2ce.checkpoints.hub import Located, locate
 from h2ce.errors import ModelError
 from h2ce.formats.schema import BUILT_IN, Format, load_format
 from h2ce.model.encoder import EncoderShape
+from h2ce.model.head import Weights, with_number_channels
 from h2ce.model.lora import merge_adapters
-from h2ce.model.scorer import Scorer, Weights, with_number_channels
+from h2ce.model.scorer import Scorer
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.tokenize import RequestTokenizer
 from h2ce.stages.vocabulary import Vocabulary
@@ -82,18 +83,18 @@ class Model:
             ) from None
 
 
-def load_model(model: str | Path, format: str | Path | None = None) -> Model:
+def load_model(model: str | Path, format: str | Path | Format | None = None) -> Model:
     """Load `starter`, a folder or a Hub id. A plain cross-encoder needs its format named."""
     source = locate(model)
-    wanted = None if format is None else load_format(format)
+    wanted = load_format(format) if isinstance(format, str | Path) else format
     if not (source.folder / CONFIG_FILE).exists():
         return _load_plain(source, wanted)
     loaded = _load_checkpoint(source)
-    if wanted not in (None, loaded.config.format):
+    if wanted and wanted != loaded.config.format:
         raise ModelError(
             f"{source.name} carries the '{loaded.config.format.name}' format that it was trained "
-            f"on, which differs from '{format}'; leave the format out, or start from a "
-            "plain cross-encoder"
+            f"on, which differs from the '{wanted.name}' given; leave the format out, or start "
+            "from a plain cross-encoder"
         )
     return loaded
 

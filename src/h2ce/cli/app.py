@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from h2ce.cli.bench import bench, perf_analyzer
+from h2ce.cli.evaluate import evaluate
 from h2ce.cli.export import build, export
 from h2ce.cli.rerank import rerank
 from h2ce.cli.serve import serve
@@ -17,7 +18,7 @@ from h2ce.cli.train import train
 from h2ce.errors import H2ceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (export, build, serve, rerank, train, synthesize, bench, perf_analyzer):
+for command in (export, build, serve, rerank, train, synthesize, evaluate, bench, perf_analyzer):
     app.command()(command)
 
 _EXTRA_WITH_MODULE = {
@@ -31,6 +32,8 @@ _EXTRA_WITH_MODULE = {
     "torch": "export",
     "tensorrt": "tensorrt",
     "cuda": "tensorrt",
+    "ir_measures": "evaluate",
+    "scipy": "evaluate",
     "matplotlib": "bench",
     "openvino": "runtime",
     "peft": "train",
@@ -54,7 +57,9 @@ def _options(
 
 
 def _hint() -> str:
-    return " or [all], or give a server's --url" if sys.argv[1:2] == ["rerank"] else ""
+    return (
+        " or [all], or give a server's --url" if sys.argv[1:2] in (["rerank"], ["evaluate"]) else ""
+    )
 
 
 def main() -> None:

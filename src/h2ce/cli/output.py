@@ -24,8 +24,7 @@ def print_json_error(request_id: object, error: Exception) -> None:
 
 def print_table(request: Request, ranking: Ranking, limit: int) -> None:
     origin = Origin(lat_lon(request.position), split_position(request.query)[1])
-    by_stage_1 = sorted(ranking, key=lambda result: (-result.pointwise, result.index))
-    stage_1_rank = {result.index: rank for rank, result in enumerate(by_stage_1, 1)}
+    stage_1_rank = {index: rank for rank, index in enumerate(ranking.stage_1_order, 1)}
     rows = [
         {"#": str(rank)}
         | _describe(request.candidates[result.index], result.truncated, origin)

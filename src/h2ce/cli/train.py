@@ -1,10 +1,17 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
 from h2ce.cli.options import FormatOption, ModelArgument
-from h2ce.train.recipe import FULL_LEARNING_RATE, LORA_LEARNING_RATE, Recipe
+from h2ce.train.recipe import (
+    FULL_LEARNING_RATE,
+    LORA_LEARNING_RATE,
+    Fusion,
+    Recipe,
+    Resources,
+    SavePrecision,
+)
 
 
 def _above_zero(value: float | None) -> float | None:
@@ -18,13 +25,22 @@ def train(
     data: Annotated[Path, Argument(exists=True, dir_okay=False, help="Labelled requests.")],
     output: Annotated[Path, Argument(help="A new folder for the checkpoint.")],
     format: FormatOption = None,
+    validation: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Held-out requests. The best step is kept."),
+    ] = None,
+    validations: Annotated[
+        int, Option(min=1, help="How often each stage is validated.")
+    ] = Recipe.validations,
     epochs: Annotated[
         float, Option(callback=_above_zero, help="Passes over the data in stage 1.")
     ] = Recipe.epochs,
     pairwise_epochs: Annotated[
         float, Option(min=0, help="The same in stage 2; 0 makes a model with one stage.")
     ] = Recipe.pairwise_epochs,
-    batch_size: Annotated[int, Option(min=1, help="Requests in a step.")] = Recipe.batch_size,
+    batch_size: Annotated[
+        int, Option(min=1, help="Requests in a step, over all processes.")
+    ] = Recipe.batch_size,
     lora_rank: Annotated[
         int | None, Option(min=1, help="Train adapters of this rank, not every weight.")
     ] = None,
@@ -39,21 +55,33 @@ def train(
     head_learning_rate: Annotated[
         float, Option(min=0, help="For the numeric MLPs and the fusion.")
     ] = Recipe.head_learning_rate,
+    order_weight: Annotated[
+        float, Option(min=0, help="Add a loss on the order within a request to stage 1's.")
+    ] = Recipe.order_weight,
+    fusion: Annotated[
+        Fusion, Option(help="scalar is the paper's weaker baseline.")
+    ] = Recipe.fusion,
     dropout: Annotated[float, Option(min=0, max=0.9)] = Recipe.dropout,
     mixed_precision: Annotated[
         bool,
         Option("--mixed-precision", help="Run the encoder in bf16: faster where it is native."),
     ] = Recipe.mixed_precision,
     seed: Annotated[int, Option(min=0)] = Recipe.seed,
-    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    save_every: Annotated[float, Option(min=0, help="Seconds between resume points.")] = 300,
+    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = Resources.device,
+    pass_tokens: Annotated[
+        int, Option(min=1, help="A step accumulates gradients over passes of this many tokens.")
+    ] = Resources.pass_tokens,
+    gradient_checkpointing: Annotated[
+        bool, Option("--gradient-checkpointing", help="Recompute activations, to save memory.")
+    ] = Resources.gradient_checkpointing,
+    save_every: Annotated[
+        float, Option(min=0, help="Seconds between resume points.")
+    ] = Resources.save_every_seconds,
     save_precision: Annotated[
-        Literal["fp32", "fp16"], Option(help="fp16 halves the checkpoint.")
-    ] = "fp32",
+        SavePrecision, Option(help="fp16 halves the checkpoint.")
+    ] = Resources.save_precision,
 ) -> None:
     """Train both stages on labelled requests. Repeat the command to resume a stopped run."""
-    import torch
-
     from h2ce.checkpoints.checkpoint import load_model
     from h2ce.progress import console
     from h2ce.train.run import train
@@ -65,10 +93,13 @@ def train(
         lora_rank=lora_rank,
         learning_rate=learning_rate,
         head_learning_rate=head_learning_rate,
+        order_weight=order_weight,
+        fusion=fusion,
         dropout=dropout,
         mixed_precision=mixed_precision,
+        validations=validations,
         seed=seed,
     )
-    dtype = torch.float16 if save_precision == "fp16" else torch.float32
-    train(load_model(model, format), data, output, recipe, device, save_every, dtype)
-    console.print(f"Wrote the checkpoint to {output}.")
+    resources = Resources(device, pass_tokens, gradient_checkpointing, save_every, save_precision)
+    summary = train(load_model(model, format), data, output, recipe, validation, resources)
+    console.print(*summary.lines(), f"Wrote the checkpoint to {output}.", sep="\n")

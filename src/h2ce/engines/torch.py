@@ -32,13 +32,13 @@ def torch_engine(scorer: Scorer, shape: RowShape, precision: Precision, device: 
 class TorchEngine(GridEngine):
     """Runs the model just as training does."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
+    def __init__(self, scorer: Scorer, mixed_precision: bool = False) -> None:
+        self._scorer, self._mixed_precision = scorer, mixed_precision
         self.chunk_tokens = CHUNK_TOKENS["cuda" if scorer.head.logit.weight.is_cuda else "cpu"]
 
     @torch.inference_mode()
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
-        return [self._scorer.score(batch).cpu().numpy() for batch in batches]
+        return [self._scorer.score(each, self._mixed_precision).cpu().numpy() for each in batches]
 
 
 def torch_device(device: Device) -> torch.device:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from h2ce.errors import InvalidRequestError, ModelError
 from h2ce.limits import FEATURE_BOUND
@@ -14,7 +15,9 @@ from h2ce.versioned import read_versioned
 
 FORMAT_VERSION = 1
 DISTANCE_KEY = "distance_km"
-BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+_FILES = {path.stem: path for path in Path(__file__).with_name("builtin").glob("*.toml")}
+_POISS_WITH_NUMBERS = "poiss+numbers"
+BUILT_IN = sorted([*_FILES, _POISS_WITH_NUMBERS])
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -157,7 +160,19 @@ class Format(_Table, frozen=True):
 
 def load_format(name: str | Path) -> Format:
     """A built-in format by its name, or a user's by the path of its TOML file."""
-    path = BUILT_IN.get(str(name), Path(name))
+    if name == _POISS_WITH_NUMBERS:
+        return _with_channels(load_format("poiss"), load_format("h2ce"), _POISS_WITH_NUMBERS)
+    path = _FILES.get(str(name), Path(name))
     if not path.is_file():
         raise ModelError(f"format '{name}' is neither a TOML file nor one of {', '.join(BUILT_IN)}")
     return read_versioned(path, Format, FORMAT_VERSION, msgspec.toml.decode)
+
+
+def _with_channels(text_of: Format, channels_of: Format, name: str) -> Format:
+    """One format's text, to the letter, beside the numeric channels of another."""
+    fields = {field.key: field for field in text_of.fields}
+    for number in channels_of.fields:
+        if isinstance(number, NumberField):
+            own = fields.get(number.key, replace(number, buckets=()))
+            fields[number.key] = replace(own, transform=number.transform)
+    return replace(text_of, name=name, fields=tuple(fields.values()))

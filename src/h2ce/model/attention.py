@@ -45,9 +45,12 @@ class GridAttention:
         return self._attend(query.unsqueeze(2), key, value).squeeze(2)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return functional.scaled_dot_product_attention(
-            query, self._to_grid(key), self._to_grid(value), self._mask.to(query.dtype)
-        )
+        key, value, mask = self._to_grid(key), self._to_grid(value), self._mask.to(query.dtype)
+        if query.is_cpu and query.dtype == torch.bfloat16:
+            # torch's fused kernel is slow here: it would take half of a training step.
+            scores = (query * query.shape[3] ** -0.5) @ key.transpose(2, 3)
+            return torch.softmax(scores + mask, dim=-1) @ value
+        return functional.scaled_dot_product_attention(query, key, value, mask)
 
     def _to_grid(self, tokens: Tensor) -> Tensor:
         padded = tokens.index_select(0, self._grid.flatten())

@@ -1,9 +1,11 @@
 """A BERT-family encoder that returns only each sequence's CLS vector."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from h2ce.model.attention import Attention
 from h2ce.stages.sequences import TOKEN_TYPES
@@ -67,6 +69,7 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
         self.dropout = nn.Dropout(0.0)
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
+        self.gradient_checkpointing = False
 
     def forward(
         self, token_ids: Tensor, token_types: Tensor, positions: Tensor, attention: Attention
@@ -75,6 +78,8 @@ class Encoder(nn.Module):
         places = self.types(token_types) + self.positions(positions)
         hidden: Tensor = self.dropout(_norm_of_sum(self.norm, self.tokens(token_ids), places))
         for depth, layer in enumerate(self.layers, 1):
+            recompute = self.training and self.gradient_checkpointing
+            apply = partial(checkpoint, layer, use_reentrant=False) if recompute else layer
             # Nothing reads the last layer's other tokens, so they need only keys and values.
-            hidden = layer(hidden, attention, cls_only=depth == len(self.layers))
+            hidden = apply(hidden, attention, cls_only=depth == len(self.layers))
         return hidden

@@ -1,4 +1,4 @@
-"""One stage of H2CE: an encoder, an MLP for each number, and their latent fusion to a logit."""
+"""One stage of H2CE: an encoder and a head."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -13,49 +13,21 @@ from torch import Tensor, nn
 
 from h2ce.model.attention import Attention, GridAttention
 from h2ce.model.encoder import Encoder, EncoderShape
+from h2ce.model.head import Head, head_of
 from h2ce.stages.grid import GridBatch
 from h2ce.target import Precision
-
-NUMBER_WIDTH = 256
-FEATURES = 2
-"""For each number: its transformed value, and whether it is present."""
-
-Weights = dict[str, Tensor]
-
-
-def _number_mlp(sides: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(sides * FEATURES, NUMBER_WIDTH),
-        nn.GELU(),
-        nn.Linear(NUMBER_WIDTH, NUMBER_WIDTH),
-        nn.GELU(),
-    )
-
-
-class Head(nn.Module):
-    """With no channels this is XLM-R's classification head, or BERT's pooler and classifier."""
-
-    def __init__(self, width: int, channels: int, sides: int) -> None:
-        super().__init__()
-        self.numbers = nn.ModuleList(_number_mlp(sides) for _ in range(channels))
-        self.fuse = nn.Linear(width + channels * NUMBER_WIDTH, width)
-        self.logit = nn.Linear(width, 1)
-
-    def forward(self, cls: Tensor, numbers: Tensor) -> Tensor:
-        latents = [mlp(numbers[..., i, :].flatten(-2)) for i, mlp in enumerate(self.numbers)]
-        fused = self.fuse(torch.cat([cls.float(), *latents], dim=-1))
-        logits: Tensor = self.logit(torch.tanh(fused))
-        return logits.squeeze(-1)
 
 
 class Scorer(nn.Module):
     """The pointwise stage if it reads one side, and the pairwise stage if it reads two."""
 
-    def __init__(self, shape: EncoderShape, channels: int, sides: int) -> None:
+    def __init__(
+        self, shape: EncoderShape, channels: int, sides: int, head: type[Head] = Head
+    ) -> None:
         super().__init__()
         self.channels, self.sides = channels, sides
         self.encoder = Encoder(shape)
-        self.head = Head(shape.width, channels, sides)
+        self.head = head(shape.width, channels, sides)
 
     @classmethod
     def from_weights(
@@ -63,7 +35,7 @@ class Scorer(nn.Module):
     ) -> Self:
         """Use the tensors in place, without a copy or a random initialisation."""
         with torch.device("meta"):
-            scorer = cls(shape, channels, sides)
+            scorer = cls(shape, channels, sides, head_of(weights))
         scorer.load_state_dict(weights, assign=True)
         return scorer.eval()
 
@@ -109,26 +81,3 @@ class Scorer(nn.Module):
             cls = self.encoder(*tokens, GridAttention(grid, visible, cells))
         logits: Tensor = self.head(cls, numbers)
         return logits
-
-
-def with_number_channels(plain: Weights, channels: int) -> Weights:
-    """Add untrained MLPs behind zero fusion weights, so every score stays as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        mlps = nn.ModuleList(_number_mlp(sides=1) for _ in range(channels))
-    widened = nn.functional.pad(plain["head.fuse.weight"], (0, channels * NUMBER_WIDTH))
-    return plain | mlps.state_dict(prefix="head.numbers.") | {"head.fuse.weight": widened}
-
-
-def with_second_side(pointwise: Weights) -> Weights:
-    """Start a pairwise stage from a pointwise one, its MLPs reading A's value less B's.
-
-    From zero weights, B's numbers would take hundreds of steps to count as much as A's.
-    """
-    first_layers = {
-        name: torch.cat([weight, weight * weight.new_tensor([-1, 0])], dim=1)
-        for name, weight in pointwise.items()
-        if name.startswith("head.numbers.") and name.endswith(".0.weight")
-    }
-    b_typed_as_a = pointwise["encoder.types.weight"][[0, 1, 1]]
-    return pointwise | first_layers | {"encoder.types.weight": b_typed_as_a}

@@ -30,17 +30,23 @@ def rank(shortlist: Shortlist, slot_logits: Floats) -> Ranked:
         raise ModelError("the model gave a score that is not finite")
     # A pair that was not scored takes its mirror's complement, and is 0.5 if it has no mirror.
     preferences = _sigmoid(np.where(scored, pair_logits, -pair_logits.T))
-    net_wins = (preferences - preferences.T).sum(axis=1)
-    top = np.argsort(-net_wins, kind="stable")
+    wins = net_wins(preferences)
+    top = np.argsort(-wins, kind="stable")
     final = np.concatenate([top, np.arange(len(top), len(shortlist.order))])
     return Ranked(
         order=shortlist.order[final],
         score=falling_scores(shortlist.logits),
         pointwise=shortlist.logits[final],
         truncated=shortlist.truncated[final],
-        copeland=net_wins[top].astype(np.float32),
+        copeland=wins[top].astype(np.float32),
         preferences=preferences[np.ix_(top, top)].astype(np.float32),
     )
+
+
+def net_wins(preferences: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Copeland's rule: for candidate i, the sum over j of M(i, j) - M(j, i)."""
+    wins: NDArray[np.float64] = (preferences - preferences.T).sum(axis=1)
+    return wins
 
 
 def falling_scores(sorted_logits: Floats) -> Floats:

@@ -3,88 +3,135 @@
 import math
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.nn import functional
 
-from h2ce.arrays import chunks_by_length
 from h2ce.errors import ModelError
-from h2ce.model.scorer import Scorer
-from h2ce.progress import progress_bar
-from h2ce.stages.grid import GridBatch
-from h2ce.stages.sequences import Sequences
-from h2ce.train.examples import Examples, Sampler
-from h2ce.train.recipe import Recipe
-from h2ce.train.resume import SavedState
+from h2ce.progress import console, progress_bar
+from h2ce.stages.layout import Stage
+from h2ce.train.examples import Examples, Labelled, Sampler
+from h2ce.train.gradients import add_gradients, ordered_pairs, passes
+from h2ce.train.recipe import Recipe, Resources
+from h2ce.train.resume import ResumePoint, TrainingState
+from h2ce.train.summary import VALIDATION_CUTOFF, StageRecord
 from h2ce.train.trainable import Trainable
+from h2ce.train.workers import Workers
 
 _WARM_UP_SHARE = 0.05
 _MAX_GRADIENT_NORM = 1.0
-_TOKENS_IN_A_PASS = 4096  # Gradients add up over passes, so memory does not grow with the batch.
 
 
-def fit(
-    title: str,
-    trainable: Trainable,
-    sample: Sampler,
-    requests: int,
-    epochs: float,
-    recipe: Recipe,
-    state: SavedState,
-) -> None:
-    """Train in place. Chance follows from the seed and the step, so resuming changes nothing."""
-    shuffle = np.random.default_rng(recipe.seed)
-    visits = np.concatenate([shuffle.permutation(requests) for _ in range(math.ceil(epochs))])
-    visits = visits[: math.ceil(epochs * requests)]
-    steps = math.ceil(len(visits) / recipe.batch_size)
+@dataclass(frozen=True)
+class StageTraining:
+    """Chance follows from the seed and the step, so neither a resume nor more workers change it."""
 
-    peak_rates = {"encoder.": recipe.encoder_learning_rate, "head.": recipe.head_learning_rate}
-    optimizer = torch.optim.AdamW(
-        {"params": [p for name, p in trainable.parameters.items() if name.startswith(part)]}
-        for part in peak_rates
-    )
-    first_step = state.restore(trainable.parameters, optimizer)
-    trainable.scorer.train()
-    recent_losses: deque[float] = deque(maxlen=50)
-    saved_at = time.monotonic()
-    with progress_bar(title, steps, first_step) as advance:
-        for step in range(first_step, steps):
-            random = np.random.default_rng([recipe.seed, step])
-            torch.manual_seed(int(random.integers(2**63)))
-            batch = visits[step * recipe.batch_size : (step + 1) * recipe.batch_size]
-            sequences, targets = zip(*(sample(index, random) for index in batch), strict=True)
-            examples = Examples(Sequences.concatenate(sequences), np.concatenate(targets))
-            if len(examples.targets):
-                for group, peak in zip(optimizer.param_groups, peak_rates.values(), strict=True):
-                    group["lr"] = peak * _rate_share(step, steps)
-                recent_losses.append(_descend(trainable.scorer, optimizer, examples, recipe))
-            if step + 1 == steps or time.monotonic() - saved_at >= state.interval_seconds:
-                state.save(step + 1, trainable.parameters, optimizer)
-                saved_at = time.monotonic()
-            advance(f"loss {np.mean(recent_losses):.4f}" if recent_losses else "")
-    trainable.scorer.eval()
+    stage: Stage
+    requests: Sequence[Labelled]
+    sample: Sampler
+    validate: Callable[[], float] | None
+    recipe: Recipe
+    resources: Resources
+    workers: Workers
+
+    def fit(self, trainable: Trainable, resume_point: ResumePoint) -> StageRecord:
+        """Train in place, and leave the weights that did best in validation."""
+        batches = self._batches()
+        state = TrainingState(trainable, self._optimizer(trainable))
+        resume_point.restore(state)
+        record, total, count = state.record, len(batches), self.recipe.validations
+        validated_steps = {math.ceil(total * part / count) for part in range(1, count + 1)}
+        if record.steps == 0:
+            self._validate(state)
+
+        recent_losses: deque[float] = deque(maxlen=50)
+        saved_at = time.monotonic()
+        with progress_bar(self.stage, total, record.steps) as advance:
+            for batch in batches[record.steps :]:
+                recent_losses.append(self._step(state, batch, _rate_share(record.steps, total)))
+                if record.steps in validated_steps:
+                    self._validate(state)
+                is_due = time.monotonic() - saved_at >= self.resources.save_every_seconds
+                if self.workers.leads and (is_due or record.steps == total):
+                    resume_point.save(state)
+                    saved_at = time.monotonic()
+                advance(f"loss {np.mean(recent_losses):.4f}")
+        if state.best:
+            trainable.load(state.best)
+        return record
+
+    def _batches(self) -> list[list[int]]:
+        recipe, count = self.recipe, len(self.requests)
+        epochs = recipe.epochs if self.stage is Stage.POINTWISE else recipe.pairwise_epochs
+        shuffle = np.random.default_rng([recipe.seed, self.stage.sides])
+        visits = np.concatenate([shuffle.permutation(count) for _ in range(math.ceil(epochs))])
+        visits = visits[: math.ceil(epochs * count)]
+        starts = range(0, len(visits), recipe.batch_size)
+        return [visits[start : start + recipe.batch_size].tolist() for start in starts]
+
+    def _optimizer(self, trainable: Trainable) -> torch.optim.Optimizer:
+        recipe, named = self.recipe, trainable.parameters.items()
+        peaks = {"encoder.": recipe.encoder_learning_rate, "head.": recipe.head_learning_rate}
+        groups = [
+            {"params": [each for name, each in named if name.startswith(part)], "peak": peak}
+            for part, peak in peaks.items()
+        ]
+        return torch.optim.AdamW(groups, fused=True)
+
+    def _step(self, state: TrainingState, batch: list[int], rate_share: float) -> float:
+        record, seed = state.record, [self.recipe.seed, state.record.steps]
+        torch.manual_seed(int(np.random.default_rng([*seed, self.workers.rank]).integers(2**63)))
+        drawn = [
+            self.sample(self.requests[index], np.random.default_rng([*seed, index]))
+            for index in self.workers.share(batch)
+        ]
+        examples, tied_pairs, pairs = self.workers.totals(
+            sum(len(each.targets) for each in drawn),
+            sum(each.tied_pairs for each in drawn),
+            sum(ordered_pairs(each.targets).sum() for each in drawn),
+        )
+        record.steps += 1
+        record.examples += int(examples)
+        record.tied_pairs += int(tied_pairs)
+        if not examples:
+            return 0.0
+        for group in state.optimizer.param_groups:
+            group["lr"] = group["peak"] * rate_share
+        order_weight = self.recipe.order_weight if self.stage is Stage.POINTWISE else 0
+        return self._descend(state, drawn, 1 / examples, order_weight / max(1, pairs))
+
+    def _descend(
+        self, state: TrainingState, drawn: list[Examples], example_weight: float, pair_weight: float
+    ) -> float:
+        scorer, parameters = state.trainable.scorer, state.trainable.parameters.values()
+        scorer.train()
+        scorer.encoder.gradient_checkpointing = self.resources.gradient_checkpointing
+        own_loss = sum(
+            add_gradients(scorer, group, example_weight, pair_weight, self.recipe.mixed_precision)
+            for group in passes(drawn, self.resources.pass_tokens)
+        )
+        scorer.eval()
+        [loss] = self.workers.totals(own_loss)
+        self.workers.add_up_gradients(parameters)
+        norm = torch.nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM)
+        if not math.isfinite(loss + norm.item()):
+            raise ModelError("training diverged: the loss is not finite; lower the learning rate")
+        state.optimizer.step()
+        state.optimizer.zero_grad()
+        return loss
+
+    def _validate(self, state: TrainingState) -> None:
+        if self.validate is None:
+            return
+        record, score = state.record, self.validate()
+        record.validations[record.steps] = score
+        if record.kept_step == record.steps:
+            state.best = state.trainable.learned()
+        console.print(f"{self.stage} step {record.steps}: nDCG@{VALIDATION_CUTOFF} {score:.2f}")
 
 
 def _rate_share(step: int, steps: int) -> float:
     """A linear rise, then a linear fall."""
     return min((step + 1) / math.ceil(_WARM_UP_SHARE * steps), 1 - step / steps)
-
-
-def _descend(
-    scorer: Scorer, optimizer: torch.optim.Optimizer, examples: Examples, recipe: Recipe
-) -> float:
-    mean_loss = 0.0
-    for chunk in chunks_by_length(examples.sequences.lengths, _TOKENS_IN_A_PASS):
-        logits = scorer.score(GridBatch.of(examples.sequences.take(chunk)), recipe.mixed_precision)
-        targets = torch.from_numpy(examples.targets[chunk]).to(logits.device)
-        total = functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
-        loss = total / len(examples.targets)
-        torch.autograd.backward(loss)
-        mean_loss += loss.item()
-    if not math.isfinite(mean_loss):
-        raise ModelError("training diverged: the loss is not finite; lower the learning rate")
-    torch.nn.utils.clip_grad_norm_(scorer.parameters(), _MAX_GRADIENT_NORM)
-    optimizer.step()
-    optimizer.zero_grad()
-    return mean_loss

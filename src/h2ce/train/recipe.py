@@ -1,27 +1,50 @@
-"""The settings that decide a training run's result. A checkpoint records them."""
+"""A training run's settings."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 FULL_LEARNING_RATE = 1e-5
 LORA_LEARNING_RATE = 3e-4
 
+Fusion = Literal["latent", "scalar"]
+SavePrecision = Literal["fp32", "fp16"]
+
 
 @dataclass(frozen=True)
 class Recipe:
+    """What decides the result. A checkpoint records it, and a resumed run must repeat it."""
+
     epochs: float = 1.0
     pairwise_epochs: float = 1.0
     """0 trains no second stage."""
     batch_size: int = 4
-    """Requests in one optimiser step."""
+    """Requests in one optimiser step, over all processes together."""
     lora_rank: int | None = None
     learning_rate: float | None = None
     """Of the encoder or its adapters."""
     head_learning_rate: float = 1e-3
     """Higher, because the numeric MLPs start from nothing."""
+    order_weight: float = 0.0
+    """Of stage 1's loss on the order within a request. The paper has none."""
+    fusion: Fusion = "latent"
     dropout: float = 0.1
     mixed_precision: bool = False
+    validations: int = 4
+    """In each stage, evenly spaced, besides one before the first step."""
     seed: int = 0
 
     @property
     def encoder_learning_rate(self) -> float:
         return self.learning_rate or (LORA_LEARNING_RATE if self.lora_rank else FULL_LEARNING_RATE)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a run may spend. A resumed run may change these, say after running out of memory."""
+
+    device: str = "cpu"
+    pass_tokens: int = 8192
+    """A step's gradients add up over passes of this size, or of one request if that is more."""
+    gradient_checkpointing: bool = False
+    save_every_seconds: float = 300
+    save_precision: SavePrecision = "fp32"

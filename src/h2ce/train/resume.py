@@ -1,56 +1,73 @@
-"""A stage's weights and optimiser state, kept on disk until the whole run is done."""
+"""All that a stage's training has come to, kept on disk until the whole run is done."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import nn
 
 from h2ce.errors import ModelError
+from h2ce.model.head import Weights
+from h2ce.train.summary import StageRecord
+from h2ce.train.trainable import Trainable
 
-_WEIGHT = "weight"
+_WEIGHT, _BEST = "weight", "best"
+
+
+@dataclass
+class TrainingState:
+    trainable: Trainable
+    optimizer: torch.optim.Optimizer
+    record: StageRecord = field(default_factory=StageRecord)
+    best: Weights = field(default_factory=dict)
+    """The weights at `record.kept_step`, where there is validation."""
 
 
 @dataclass(frozen=True)
-class SavedState:
+class ResumePoint:
     path: Path
     run: str
     """A digest of the model, data and recipe. State from another run is never continued."""
-    interval_seconds: float
 
-    def save(
-        self, step: int, parameters: Mapping[str, nn.Parameter], optimizer: torch.optim.Optimizer
-    ) -> None:
-        tensors = {
+    def save(self, state: TrainingState) -> None:
+        """One file, replaced whole, so a kill or a power cut leaves the last point or this one."""
+        tensors = {f"{name}/{_BEST}": tensor for name, tensor in state.best.items()} | {
             f"{name}/{part}": tensor.detach().cpu()
-            for name, parameter in parameters.items()
-            for part, tensor in ({_WEIGHT: parameter} | optimizer.state[parameter]).items()
+            for name, parameter in state.trainable.parameters.items()
+            for part, tensor in ({_WEIGHT: parameter} | state.optimizer.state[parameter]).items()
         }
-        draft = self.path.with_suffix(".draft")
-        save_file(tensors, draft, metadata={"run": self.run, "step": str(step)})
+        draft, record = self.path.with_suffix(".draft"), msgspec.json.encode(state.record).decode()
+        try:
+            save_file(tensors, draft, metadata={"run": self.run, "record": record})
+        except SafetensorError as error:
+            raise ModelError(f"cannot save a resume point in {draft.parent}: {error}") from None
+        with draft.open("rb") as file:
+            os.fsync(file)
         draft.replace(self.path)
 
-    def restore(
-        self, parameters: Mapping[str, nn.Parameter], optimizer: torch.optim.Optimizer
-    ) -> int:
-        """Return the number of steps already done."""
+    def restore(self, state: TrainingState) -> None:
         if not self.path.exists():
-            return 0
-        with safe_open(self.path, "pt") as saved:
-            if saved.metadata()["run"] != self.run:
-                raise ModelError(
-                    f"{self.path.parent} holds an unfinished run with another model, data or "
-                    "settings; repeat that command to finish it, or delete the folder"
-                )
-            for key in saved.keys():  # noqa: SIM118 (it is not a dict)
-                name, part = key.split("/")
-                parameter, tensor = parameters[name], saved.get_tensor(key)
-                if part == _WEIGHT:
-                    parameter.data.copy_(tensor)
-                else:  # AdamW counts its steps on the CPU.
-                    device = "cpu" if part == "step" else parameter.device
-                    optimizer.state[parameter][part] = tensor.to(device, copy=True)
-            return int(saved.metadata()["step"])
+            return
+        try:
+            saved: Any = safe_open(self.path, "pt")
+        except SafetensorError as error:
+            raise ModelError(f"{self.path} is damaged ({error}); delete it to start over") from None
+        if saved.metadata()["run"] != self.run:
+            raise ModelError(
+                f"{self.path.parent} holds an unfinished run with another model, data or "
+                "settings; repeat that command to finish it, or delete the folder"
+            )
+        state.record = msgspec.json.decode(saved.metadata()["record"], type=StageRecord)
+        for key in saved.keys():  # noqa: SIM118 (it is not a dict)
+            name, part = key.split("/")
+            parameter, tensor = state.trainable.parameters[name], saved.get_tensor(key)
+            if part == _WEIGHT:
+                parameter.data.copy_(tensor)
+            elif part == _BEST:
+                state.best[name] = tensor.clone()
+            else:
+                state.optimizer.state[parameter][part] = tensor.to(parameter.device, copy=True)

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from dataclasses import asdict
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -12,18 +12,32 @@ import torch
 
 from h2ce.arrays import Ints
 from h2ce.checkpoints.checkpoint import Config, Model, base_of, save_checkpoint
-from h2ce.engines.torch import TorchEngine, torch_device
+from h2ce.engines.base import Engine, UnpackingEngine
 from h2ce.errors import InvalidRequestError, ModelError
+from h2ce.limits import DEFAULT_TOP_K
+from h2ce.model.head import Weights, with_scalar_fusion, with_second_side
 from h2ce.model.lora import merge_adapters
-from h2ce.model.scorer import Weights, with_second_side
+from h2ce.progress import console
 from h2ce.publishing import published_folder
 from h2ce.stages.layout import Stage
-from h2ce.target import Device
-from h2ce.train.examples import Sampler, pairwise_examples, pointwise_examples, read_labelled
-from h2ce.train.loop import fit
-from h2ce.train.recipe import Recipe
-from h2ce.train.resume import SavedState
+from h2ce.stages.sequences import Template
+from h2ce.train.examples import (
+    Examples,
+    Labelled,
+    Sampler,
+    pairwise_examples,
+    pointwise_examples,
+    read_tokenized,
+)
+from h2ce.train.loop import StageTraining
+from h2ce.train.recipe import Recipe, Resources
+from h2ce.train.resume import ResumePoint
+from h2ce.train.summary import Summary
 from h2ce.train.trainable import Trainable
+from h2ce.train.validation import Validation
+from h2ce.train.workers import Workers, joined_workers
+
+_SAVED_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
 
 def train(
@@ -31,71 +45,119 @@ def train(
     data: Path,
     output: Path,
     recipe: Recipe,
-    device: str = "cpu",
-    save_every_seconds: float = 300,
-    save_dtype: torch.dtype = torch.float32,
-) -> None:
+    validation: Path | None = None,
+    resources: Resources = Resources(),  # noqa: B008 (it is frozen)
+) -> Summary:
     """Calling this again with the same arguments continues a run that was stopped."""
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
         raise ModelError(
             f"{output} already exists, and training never overwrites; name a new folder"
         )
-    on_device = torch_device(Device.named(device))
-    requests = read_labelled(data, model.tokenizer)
-    if recipe.pairwise_epochs and all(np.ptp(request.labels) == 0 for request in requests):
-        raise InvalidRequestError(
-            f"no request in {data} has two different labels, so stage 2 has no order to learn"
-        )
-    config = _trained_config(model, data, recipe)
-    unfinished = output.resolve().with_name(f"{output.resolve().name}.unfinished")
-    unfinished.mkdir(parents=True, exist_ok=True)  # Now, and not at the first save, if it cannot.
-    run = hashlib.sha256(msgspec.json.encode([model.source.name, config])).hexdigest()
-    learned: dict[Stage, Weights] = {}
+    with joined_workers(resources.device) as workers:
+        console.quiet = not workers.leads
+        run = _Run(model, data, validation, output, recipe, resources, workers)
+        run.train()
+        workers.totals(0)  # No worker is still reading a resume point when they are deleted.
+        if workers.leads:
+            run.publish()
+        return run.summary
 
-    def train_stage(stage: Stage, start: Weights, sample: Sampler, epochs: float) -> Trainable:
-        trainable = Trainable(config, stage, start, recipe, on_device)
-        state = SavedState(unfinished / f"{stage}.safetensors", run, save_every_seconds)
-        fit(stage, trainable, sample, len(requests), epochs, recipe, state)
+
+class _Run:
+    def __init__(
+        self,
+        model: Model,
+        data: Path,
+        validation: Path | None,
+        output: Path,
+        recipe: Recipe,
+        resources: Resources,
+        workers: Workers,
+    ) -> None:
+        self._model, self._output, self._recipe = model, output, recipe
+        self._resources, self._workers = resources, workers
+        self._requests = read_tokenized(data, model.tokenizer)
+        if recipe.pairwise_epochs and not any(each.has_order for each in self._requests):
+            raise InvalidRequestError(
+                f"no request in {data} has two different labels, so stage 2 has no order to learn"
+            )
+        self._validation = validation and Validation(
+            read_tokenized(validation, model.tokenizer), model.layout, workers
+        )
+        self._config = _trained_config(model, data, validation, recipe)
+        self._unfinished = output.resolve().with_name(f"{output.resolve().name}.unfinished")
+        self._engines: dict[Stage, Engine] = {}
+        self._learned: dict[Stage, Weights] = {}
+        self.summary = Summary.of(self._requests)
+
+    def train(self) -> None:
+        given = self._model.weights
+        start = given[Stage.POINTWISE]
+        if self._recipe.fusion == "scalar":
+            start = with_scalar_fusion(start)
+        # Now, and not at the first save, if it cannot be made.
+        self._unfinished.mkdir(parents=True, exist_ok=True)
+        with_candidates = [each for each in self._requests if len(each.labels)]
+        first = self._train_stage(Stage.POINTWISE, start, with_candidates, pointwise_examples)
+        if self._recipe.pairwise_epochs:
+            self._train_stage(
+                Stage.PAIRWISE,
+                given.get(Stage.PAIRWISE) or with_second_side(start | first.learned()),
+                [each for each in self._requests if each.has_order],
+                partial(_pairs_of_shortlist, first.engine, self._model.tokenizer.template),
+            )
+
+    def publish(self) -> None:
+        record = self._config.training | {"summary": self.summary}
+        config = msgspec.structs.replace(self._config, training=record)
+        dtype = _SAVED_TYPES[self._resources.save_precision]
+        with published_folder(self._output) as folder:
+            save_checkpoint(folder, config, self._model.tokenizer_file, self._learned, dtype)
+        shutil.rmtree(self._unfinished)
+
+    def _train_stage(
+        self, stage: Stage, start: Weights, requests: list[Labelled], sample: Sampler
+    ) -> Trainable:
+        config, recipe, workers = self._config, self._recipe, self._workers
+        trainable = Trainable(config, stage, start, recipe, workers.device)
+        self._engines[stage] = trainable.engine
+        validate = partial(self._validation, self._engines) if self._validation else None
+        training = StageTraining(
+            stage, requests, sample, validate, recipe, self._resources, workers
+        )
+        run = hashlib.sha256(msgspec.json.encode([self._model.source.name, config])).hexdigest()
+        resume_point = ResumePoint(self._unfinished / f"{stage}.safetensors", run)
+        self.summary.stages[stage] = training.fit(trainable, resume_point)
         # Without a base to refer to, a checkpoint must hold every weight.
-        own = trainable.learned()
-        learned[stage] = own if config.base or not recipe.lora_rank else merge_adapters(start | own)
+        own, is_enough = trainable.learned(), config.base or not recipe.lora_rank
+        self._learned[stage] = own if is_enough else merge_adapters(start | own)
         return trainable
 
-    first = train_stage(
-        Stage.POINTWISE,
-        model.weights[Stage.POINTWISE],
-        lambda index, random: pointwise_examples(requests[index], random),
-        recipe.epochs,
-    )
-    if recipe.pairwise_epochs:
-        stage_1 = TorchEngine(first.scorer)
 
-        @cache
-        def stage_1_order(index: int) -> Ints:
-            return np.argsort(-stage_1.score(requests[index].tokens.sequences), kind="stable")
-
-        train_stage(
-            Stage.PAIRWISE,
-            model.weights.get(Stage.PAIRWISE)
-            or with_second_side(model.weights[Stage.POINTWISE] | first.learned()),
-            lambda index, random: pairwise_examples(
-                requests[index], stage_1_order(index), model.tokenizer.template, random
-            ),
-            recipe.pairwise_epochs,
-        )
-
-    with published_folder(output) as folder:
-        save_checkpoint(folder, config, model.tokenizer_file, learned, save_dtype)
-    shutil.rmtree(unfinished)
+def _pairs_of_shortlist(
+    stage_1: UnpackingEngine, template: Template, request: Labelled, random: np.random.Generator
+) -> Examples:
+    shortlist: Ints = np.arange(len(request.labels))
+    if len(shortlist) > DEFAULT_TOP_K:
+        logits = stage_1.score(request.tokens.sequences)
+        shortlist = np.argsort(-logits, kind="stable")[:DEFAULT_TOP_K]
+    return pairwise_examples(request, shortlist, template, random)
 
 
-def _trained_config(model: Model, data: Path, recipe: Recipe) -> Config:
-    with data.open("rb") as file:
-        data_digest = hashlib.file_digest(file, "sha256").hexdigest()
+def _trained_config(model: Model, data: Path, validation: Path | None, recipe: Recipe) -> Config:
     return msgspec.structs.replace(
         model.config,
         stages=tuple(Stage) if recipe.pairwise_epochs else (Stage.POINTWISE,),
         base=base_of(model) if recipe.lora_rank else None,
         training=asdict(recipe)
-        | {"learning_rate": recipe.encoder_learning_rate, "data_sha256": data_digest},
+        | {
+            "learning_rate": recipe.encoder_learning_rate,
+            "data_sha256": _digest(data),
+            "validation_sha256": validation and _digest(validation),
+        },
     )
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

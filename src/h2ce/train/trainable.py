@@ -4,9 +4,11 @@ import torch
 from torch import nn
 
 from h2ce.checkpoints.checkpoint import Config
+from h2ce.engines.torch import TorchEngine
 from h2ce.errors import ModelError
+from h2ce.model.head import Weights
 from h2ce.model.lora import adapter_rank, merge_adapters, without_adapters
-from h2ce.model.scorer import Scorer, Weights
+from h2ce.model.scorer import Scorer
 from h2ce.stages.layout import Stage
 from h2ce.train.recipe import Recipe
 
@@ -30,11 +32,14 @@ class Trainable:
         if rank:
             torch.manual_seed(recipe.seed)
             _add_adapters(self.scorer, rank)
+            if recipe.mixed_precision:
+                _freeze_in_bf16(self.scorer)
         self.scorer.to(device)
         for module in self.scorer.modules():
             if isinstance(module, nn.Dropout):
                 module.p = recipe.dropout
 
+        self.engine = TorchEngine(self.scorer, recipe.mixed_precision)
         self.parameters = {
             name.removesuffix(".default.weight"): parameter  # peft's name for a sole adapter
             for name, parameter in self.scorer.named_parameters()
@@ -46,7 +51,12 @@ class Trainable:
             parameter.data = given.get(name, parameter.data).to(device, copy=True)
 
     def learned(self) -> Weights:
-        return {name: parameter.detach().cpu() for name, parameter in self.parameters.items()}
+        """A copy, which further training leaves alone."""
+        return {name: each.detach().to("cpu", copy=True) for name, each in self.parameters.items()}
+
+    def load(self, learned: Weights) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.data.copy_(learned[name])
 
 
 def _add_adapters(scorer: Scorer, rank: int) -> None:
@@ -56,3 +66,13 @@ def _add_adapters(scorer: Scorer, rank: int) -> None:
     lora = LoraConfig(r=rank, lora_alpha=rank, target_modules=_ADAPTED_LAYERS)
     inject_adapter_in_model(lora, scorer.encoder)
     scorer.encoder.types.requires_grad_()
+
+
+def _freeze_in_bf16(scorer: Scorer) -> None:
+    """Saves casting the frozen matrices in every pass, and the adapters' inputs there and back."""
+    from peft.tuners.lora import Linear
+
+    for module in scorer.modules():
+        if isinstance(module, Linear):
+            module.get_base_layer().bfloat16()
+            module.cast_input_dtype_enabled = False

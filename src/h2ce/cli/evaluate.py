@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from h2ce.cli.options import FormatOption
+from h2ce.cli.source import DeviceOption, ModelOption, RepositoryOption, Source, UrlOption
+from h2ce.limits import MAX_CANDIDATES, MAX_TOP_K
+
+
+def evaluate(
+    file: Annotated[Path, Argument(exists=True, dir_okay=False, help="Labelled requests.")],
+    url: UrlOption = None,
+    repository: RepositoryOption = None,
+    model: ModelOption = None,
+    format: FormatOption = None,
+    device: DeviceOption = None,
+    top_k: Annotated[
+        list[int] | None,
+        Option(
+            min=0,
+            max=MAX_TOP_K,
+            help="A K for stage 2; repeat it for several. The largest sets the cost.",
+            show_default="5 and 10",
+        ),
+    ] = None,
+    cutoff: Annotated[int, Option(min=1, max=MAX_CANDIDATES, help="The k of nDCG@k and P@k.")] = 5,
+    by: Annotated[
+        list[str] | None, Option(metavar="FIELD", help="Break down by this request field.")
+    ] = None,
+    relevant_from: Annotated[
+        float | None,
+        Option(min=0, help="The least label that is relevant.", show_default="any above 0"),
+    ] = None,
+    against: Annotated[
+        Path | None,
+        Option(metavar="RUN", exists=True, dir_okay=False, help="Compare with this TREC run."),
+    ] = None,
+    runs: Annotated[
+        Path | None, Option(metavar="DIR", file_okay=False, help="Write TREC runs and qrels here.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
+) -> None:
+    """Measure input order, stage 1, and stage 2's half and full matrix on labelled requests."""
+    import msgspec
+
+    from h2ce.evaluate.report import print_report
+    from h2ce.evaluate.run import Evaluation, Settings
+
+    source = Source(url, repository, model, format, device)
+    settings = Settings(top_k or Settings.top_ks, cutoff, by or (), relevant_from, against)
+    evaluation = Evaluation(file, settings)
+    with source.opened() as rerank:
+        report = evaluation.run(rerank, runs)
+    if as_json:
+        print(msgspec.json.encode(report).decode())
+    else:
+        print_report(report)

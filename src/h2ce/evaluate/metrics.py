@@ -1,0 +1,65 @@
+"""trec_eval's measures for each request, and how sure a difference between two runs is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ir_measures
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+Order = Sequence[int]
+"""Indices into a request's candidates, best first."""
+Values = NDArray[np.float64]
+"""One for each request, in percent."""
+
+_FINEST_GRADE = 1000
+_RESAMPLES = 2000
+
+
+class Difference(msgspec.Struct):
+    mean: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.mean:+.2f} ({self.low:+.2f} to {self.high:+.2f})"
+
+
+def grades(labels: Sequence[Sequence[float]]) -> list[list[int]]:
+    """trec_eval takes small whole numbers. Others are scaled, which leaves nDCG as it is."""
+    every = [label for each in labels for label in each]
+    top = max(every, default=0)
+    is_fit = top <= _FINEST_GRADE and all(float(label).is_integer() for label in every)
+    scale = 1 if is_fit else _FINEST_GRADE / top
+    return [[max(round(label * scale), int(label > 0)) for label in each] for each in labels]
+
+
+def measured(measure: Any, graded: Sequence[Sequence[int]], orders: Sequence[Order]) -> Values:
+    qrels = {
+        str(n): dict(zip(map(str, range(len(g))), g, strict=True)) for n, g in enumerate(graded)
+    }
+    run = {
+        str(n): {str(index): float(-rank) for rank, index in enumerate(order)}
+        for n, order in enumerate(orders)
+    }
+    values = np.zeros(len(orders))
+    for found in ir_measures.pytrec_eval.iter_calc([measure], qrels, run):
+        values[int(found.query_id)] = 100 * found.value
+    return values
+
+
+def ndcg(cutoff: int, graded: Sequence[Sequence[int]], orders: Sequence[Order]) -> Values:
+    return measured(ir_measures.nDCG @ cutoff, graded, orders)
+
+
+def paired_difference(values: Values, baseline: Values) -> Difference:
+    """With a 95% percentile interval, from a seeded bootstrap over the requests."""
+    gains = values - baseline
+    if len(gains) < 2:
+        return Difference(float(gains.mean()), -100, 100)
+    interval = stats.bootstrap(
+        (gains,), np.mean, n_resamples=_RESAMPLES, batch=100, method="percentile", rng=0
+    ).confidence_interval
+    return Difference(float(gains.mean()), float(interval.low), float(interval.high))

@@ -1,0 +1,74 @@
+"""An evaluation's results, as data and as tables."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from h2ce.evaluate.metrics import Difference, Values
+from h2ce.terminal import print_rows, printable
+
+
+class Row(msgspec.Struct):
+    run: str
+    measures: dict[str, float]
+    """Means over the requests, in percent."""
+    gain: Difference | None
+    """In nDCG, over the baseline."""
+
+
+class Table(msgspec.Struct):
+    field: str | None
+    group: str | None
+    """The field's value. Both are None for all requests together."""
+    requests: int
+    rows: list[Row]
+    stage_1_recall: dict[int, float]
+    """By K: the percentage of a request's relevant candidates that stage 1 lets into the top K."""
+
+
+class Asymmetry(msgspec.Struct):
+    """Of |M(A, B) + M(B, A) - 1|."""
+
+    pairs: int
+    mean: float
+    p95: float
+    max: float
+
+    @classmethod
+    def of(cls, gaps: Values) -> Self:
+        return cls(len(gaps), *map(float, (gaps.mean(), np.percentile(gaps, 95), gaps.max())))
+
+
+class Report(msgspec.Struct):
+    left_out: int
+    """Requests with no relevant candidate, on which every order scores 0."""
+    truncated: int
+    baseline: str
+    asymmetry: Asymmetry | None
+    tables: list[Table]
+
+
+def print_report(report: Report) -> None:
+    for table in report.tables:
+        title = "All" if table.field is None else f"{table.field} = {table.group}"
+        print(printable(f"{title[:120]}: {table.requests:,} requests"))
+        print_rows([_cells(row, report.baseline) for row in table.rows], left=("Run",))
+        if table.stage_1_recall:
+            shares = (f"{share:.1f}% at K={k}" for k, share in table.stage_1_recall.items())
+            print(f"Relevant candidates in stage 1's top K: {', '.join(shares)}")
+        print()
+    if gaps := report.asymmetry:
+        print(
+            f"|M(A,B) + M(B,A) - 1| over {gaps.pairs:,} pairs: mean {gaps.mean:.3f}, "
+            f"95th percentile {gaps.p95:.3f}, largest {gaps.max:.3f}"
+        )
+    if report.left_out:
+        print(f"Requests left out, having no relevant candidate: {report.left_out:,}")
+    if report.truncated:
+        print(f"Candidates cut by the token limit: {report.truncated:,}")
+
+
+def _cells(row: Row, baseline: str) -> dict[str, str]:
+    measures = {name: f"{value:.2f}" for name, value in row.measures.items()}
+    return {"Run": row.run} | measures | {f"nDCG less {baseline} (95%)": str(row.gain or "")}

@@ -1,0 +1,136 @@
+"""Rank each labelled request once, and measure every order that the answers hold."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from ir_measures import RR, P, R, nDCG
+
+from h2ce.errors import InvalidRequestError
+from h2ce.evaluate.metrics import Order, Values, grades, measured, paired_difference
+from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, asymmetries, orders_in
+from h2ce.evaluate.report import Asymmetry, Report, Row, Table
+from h2ce.evaluate.trec import TrecFiles
+from h2ce.labels import LabelledRequest, blamed_on, read_labelled
+from h2ce.limits import DEFAULT_TOP_K
+from h2ce.progress import progress_bar
+from h2ce.result import Ranking
+
+AGAINST = "compared run"
+
+
+@dataclass(frozen=True)
+class Settings:
+    top_ks: Sequence[int] = (5, DEFAULT_TOP_K)
+    cutoff: int = 5
+    by: Sequence[str] = ()
+    """Request fields to break the results down by."""
+    relevant_from: float | None = None
+    """The least label that MRR, precision and recall count. By default, any above 0."""
+    against: Path | None = None
+
+
+class Evaluation:
+    """The files are read and checked at once, so that a fault shows before any model loads."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._settings, self._top_ks = settings, sorted({k for k in settings.top_ks if k >= 2})
+        given = list(read_labelled(path))
+        self._requests = [each for each in given if any(map(self._is_relevant, each.labels))]
+        self._left_out = len(given) - len(self._requests)
+        if not self._requests:
+            raise InvalidRequestError(f"{path} has no request with a relevant candidate")
+        for field in settings.by:
+            if all(each.fields.get(field) is None for each in self._requests):
+                raise InvalidRequestError(f"no request in {path} has a `{field}` to group by")
+        labels = [each.labels for each in self._requests]
+        self._graded = grades(labels)
+        self._binary = [[int(self._is_relevant(label)) for label in each] for each in labels]
+        self._trec = TrecFiles(self._requests)
+        self._runs: dict[str, list[Order]] = defaultdict(list)
+        if settings.against:
+            self._runs[AGAINST] = self._trec.read(settings.against)
+
+    def run(self, rerank: Callable[..., Ranking], runs_folder: Path | None = None) -> Report:
+        if runs_folder:
+            runs_folder.mkdir(parents=True, exist_ok=True)
+        rankings = self._rankings(rerank)
+        gaps = np.concatenate([asymmetries(ranking) for ranking in rankings])
+        for ranking in rankings:
+            for name, order in orders_in(ranking, self._top_ks if len(gaps) else ()).items():
+                self._runs[name].append(order)
+        if runs_folder:
+            own = {name: orders for name, orders in self._runs.items() if name != AGAINST}
+            self._trec.write(runs_folder, self._graded, own)
+
+        values = {name: self._measures(orders) for name, orders in self._runs.items()}
+        let_in = {k: measured(R @ k, self._binary, self._runs[STAGE_1]) for k in self._top_ks}
+        baseline = AGAINST if self._settings.against else STAGE_1
+        return Report(
+            left_out=self._left_out,
+            truncated=sum(result.truncated for ranking in rankings for result in ranking),
+            baseline=baseline,
+            asymmetry=Asymmetry.of(gaps) if len(gaps) else None,
+            tables=[
+                _table(field, group, members, values, let_in, baseline)
+                for (field, group), members in self._groups().items()
+            ],
+        )
+
+    def _is_relevant(self, label: float) -> bool:
+        return label > 0 and label >= (self._settings.relevant_from or 0)
+
+    def _rankings(self, rerank: Callable[..., Ranking]) -> list[Ranking]:
+        rankings, top_k = [], max(self._top_ks, default=0)
+        with progress_bar("ranking", len(self._requests)) as advance:
+            for where, request, *_ in self._requests:
+                with blamed_on(where):
+                    rankings.append(
+                        rerank(request.query, request.candidates, request.position, top_k)
+                    )
+                advance("")
+        return rankings
+
+    def _measures(self, orders: Sequence[Order]) -> dict[str, Values]:
+        """nDCG comes first, and is the one that runs are compared by."""
+        k = self._settings.cutoff
+        binary = {"MRR": RR, "P@1": P @ 1, f"P@{k}": P @ k}
+        return {f"nDCG@{k}": measured(nDCG @ k, self._graded, orders)} | {
+            name: measured(measure, self._binary, orders) for name, measure in binary.items()
+        }
+
+    def _groups(self) -> dict[tuple[str | None, str | None], list[int]]:
+        groups: dict[tuple[str | None, str | None], list[int]] = {
+            (None, None): list(range(len(self._requests)))
+        }
+        for field in dict.fromkeys(self._settings.by):
+            named = sorted((_group_of(each, field), i) for i, each in enumerate(self._requests))
+            for group, index in named:
+                groups.setdefault((field, group), []).append(index)
+        return groups
+
+
+def _group_of(request: LabelledRequest, field: str) -> str:
+    value = request.fields.get(field)
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _table(
+    field: str | None,
+    group: str | None,
+    members: list[int],
+    values: dict[str, dict[str, Values]],
+    let_in: dict[int, Values],
+    baseline: str,
+) -> Table:
+    def row(run: str) -> Row:
+        own, base = (next(iter(values[name].values()))[members] for name in (run, baseline))
+        means = {measure: float(each[members].mean()) for measure, each in values[run].items()}
+        return Row(run, means, None if run == baseline else paired_difference(own, base))
+
+    runs = sorted(values, key=lambda run: run != INPUT_ORDER)
+    recall = {k: float(each[members].mean()) for k, each in let_in.items()}
+    return Table(field, group, len(members), list(map(row, runs)), recall)

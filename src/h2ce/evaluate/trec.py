@@ -1,0 +1,74 @@
+"""Runs and labels as the files that trec_eval reads."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+import ir_measures
+
+from h2ce.errors import InvalidRequestError
+from h2ce.evaluate.metrics import Order
+from h2ce.labels import LabelledRequest
+
+QRELS_FILE = "labels.qrels"
+
+
+class TrecFiles:
+    def __init__(self, requests: Sequence[LabelledRequest]) -> None:
+        self._queries = _names([each.request.id for each in requests])
+        self._candidates = [
+            _names([candidate.get("id") for candidate in each.request.candidates])
+            for each in requests
+        ]
+
+    @staticmethod
+    def name_of(run: str) -> str:
+        return "-".join(re.findall(r"\w+", run.replace("=", "").lower())) + ".run"
+
+    def write(
+        self, folder: Path, graded: Sequence[Sequence[int]], runs: Mapping[str, Sequence[Order]]
+    ) -> None:
+        with (folder / QRELS_FILE).open("w") as file:
+            for query, names, grades in zip(self._queries, self._candidates, graded, strict=True):
+                file.writelines(f"{query} 0 {n} {g}\n" for n, g in zip(names, grades, strict=True))
+        for title, orders in runs.items():
+            path = folder / self.name_of(title)
+            with path.open("w") as file:
+                for query, names, order in zip(
+                    self._queries, self._candidates, orders, strict=True
+                ):
+                    file.writelines(
+                        f"{query} Q0 {names[index]} {rank} {len(order) + 1 - rank} {path.stem}\n"
+                        for rank, index in enumerate(order, 1)
+                    )
+
+    def read(self, path: Path) -> list[Order]:
+        """A run over the same requests, ordered as trec_eval orders it."""
+        scored: dict[str, dict[str, float]] = defaultdict(dict)
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                for line in ir_measures.read_trec_run(file):
+                    scored[line.query_id][line.doc_id] = line.score
+        except ValueError:
+            raise InvalidRequestError(
+                f"{path} is not a TREC run: each line must be `QUERY Q0 CANDIDATE RANK SCORE TAG`"
+            ) from None
+        orders: list[Order] = []
+        for query, names in zip(self._queries, self._candidates, strict=True):
+            scores = scored.get(query)
+            if not scores or not scores.keys() <= set(names):
+                cause = "ranks other candidates for" if scores else "lacks"
+                raise InvalidRequestError(f"{path} {cause} request {query}, so cannot be compared")
+            ranked = sorted(scores, key=lambda name: (scores[name], name), reverse=True)
+            orders.append([names.index(name) for name in ranked])
+        return orders
+
+
+def _names(ids: Sequence[object]) -> list[str]:
+    """The ids, with spaces and the like percent-encoded. If any is missing or repeated, places."""
+    names = [
+        quote(str(each), safe="/:", errors="replace") for each in ids if each not in (None, "")
+    ]
+    return names if len(set(names)) == len(ids) else [str(place) for place in range(len(ids))]

@@ -1,0 +1,66 @@
+"""What a run met and reached. It is printed at the end, and kept in the checkpoint."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import msgspec
+
+from h2ce.stages.layout import Stage
+from h2ce.train.examples import Labelled
+
+VALIDATION_CUTOFF = 5
+
+
+class StageRecord(msgspec.Struct):
+    steps: int = 0
+    examples: int = 0
+    tied_pairs: int = 0
+    validations: dict[int, float] = {}
+    """nDCG after that many steps."""
+
+    @property
+    def kept_step(self) -> int:
+        """The best, and of equally good ones the latest."""
+        return max(reversed(self.validations), key=self.validations.__getitem__, default=self.steps)
+
+
+class Summary(msgspec.Struct):
+    requests: int
+    without_candidates: int
+    without_positive: int
+    with_equal_labels: int
+    """All above 0, and all the same."""
+    stages: dict[Stage, StageRecord] = {}
+
+    @classmethod
+    def of(cls, requests: Sequence[Labelled]) -> Self:
+        empty = sum(len(each.labels) == 0 for each in requests)
+        return cls(
+            requests=len(requests),
+            without_candidates=empty,
+            without_positive=sum(not each.has_positive for each in requests) - empty,
+            with_equal_labels=sum(each.has_positive and not each.has_order for each in requests),
+        )
+
+    def lines(self) -> Iterator[str]:
+        yield (
+            f"{self.requests:,} requests: {self.without_positive:,} with no positive and "
+            f"{self.with_equal_labels:,} with all labels equal, which teach stage 1 only; "
+            f"{self.without_candidates:,} with no candidates, left out."
+        )
+        kept = {}
+        for stage, record in self.stages.items():
+            ties = f"; {record.tied_pairs:,} pairs with equal labels left out"
+            yield (
+                f"{stage}: {record.examples:,} examples in {record.steps:,} steps"
+                f"{ties if stage is Stage.PAIRWISE else ''}."
+            )
+            if record.validations:
+                kept[stage] = record.validations[record.kept_step]
+                yield (
+                    f"{stage}: kept step {record.kept_step:,}, with validation "
+                    f"nDCG@{VALIDATION_CUTOFF} {kept[stage]:.2f} "
+                    f"({record.validations[0]:.2f} before training)."
+                )
+        if Stage.PAIRWISE in kept and kept[Stage.PAIRWISE] < kept[Stage.POINTWISE]:
+            yield "Stage 2 lowers the validation score: train it longer, or rank with top_k 0."

@@ -1,0 +1,28 @@
+"""How well the stages rank held-out requests, through the same steps as the server."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from h2ce.engines.base import Engine, no_logits
+from h2ce.evaluate.metrics import grades, ndcg
+from h2ce.limits import DEFAULT_TOP_K
+from h2ce.pipeline import Pipeline
+from h2ce.stages.layout import Layout, Stage
+from h2ce.train.examples import Labelled
+from h2ce.train.summary import VALIDATION_CUTOFF
+from h2ce.train.workers import Workers
+
+
+class Validation:
+    def __init__(self, requests: Sequence[Labelled], layout: Layout, workers: Workers) -> None:
+        judged = [request for request in requests if request.has_positive]
+        self._count, self._layout, self._workers = len(judged), layout, workers
+        self._tokens = workers.share([request.tokens for request in judged])
+        self._grades = workers.share(grades([request.labels.tolist() for request in judged]))
+
+    def __call__(self, engines: Mapping[Stage, Engine]) -> float:
+        layout = replace(self._layout, stages=tuple(engines))
+        pipeline = Pipeline(layout, {Stage.PAIRWISE: no_logits, **engines})
+        orders = [pipeline(each, DEFAULT_TOP_K, False).order.tolist() for each in self._tokens]
+        [total] = self._workers.totals(ndcg(VALIDATION_CUTOFF, self._grades, orders).sum())
+        return total / self._count
