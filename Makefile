@@ -15,7 +15,7 @@ PYTHON ?= $(shell for p in $(PYTHONS); do $$p -c '$(SUITABLE)' 2>/dev/null && ec
 # pip compiles nothing, which is quicker, so Python must keep what it compiles on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint setup
+.PHONY: demo test test-slow soak lint setup
 
 demo: $(READY)
 	$(BIN)/h2ce export starter build/starter
@@ -27,6 +27,10 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow -s
+
+soak: $(READY)
+	$(BIN)/h2ce export starter build/starter
+	$(BIN)/python benchmarks/soak/run.py build/starter
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -15,10 +15,11 @@ import psutil
 
 from h2ce import Client
 from h2ce.bench.server_view import ServerView
-from h2ce.json_files import Request, read_records
+from h2ce.files.requests import Request, read_requests
 from h2ce.repository import Repository
 from h2ce.stages.layout import Stage
-from h2ce.triton.server import Address, running_server
+from h2ce.triton.address import Address
+from h2ce.triton.server import running_server
 
 MERGED = 10
 
@@ -65,7 +66,7 @@ def merged(requests: Sequence[Request]) -> Request:
 
 
 def main(folder: str, path: str) -> None:
-    requests = [request for _, request in read_records(Path(path), Request)]
+    requests = [request for _, request in read_requests(Path(path))]
     large, address = merged(requests), Address.on_free_ports()
     parts = [
         Request(large.query, large.candidates[part::MERGED], position=large.position)

@@ -4,15 +4,21 @@ import json
 import os
 import subprocess
 import sys
+import time
+import urllib.request
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import tritonclient.grpc as triton
 
 from h2ce import Client
-from h2ce.triton.server import Address, running_server
+from h2ce.triton.address import Address
+from h2ce.triton.server import running_server
 
 PROJECT = Path(__file__).parents[1]
 SAMPLE_REQUEST = PROJECT / "client" / "request.json"
@@ -62,10 +68,10 @@ def served(repository, **options):
 
 
 @contextmanager
-def serve_command(repository, options=(), program=PROGRAM):
+def serve_command(repository, options=(), program=PROGRAM, address=None):
     """Yield the process of a ready `h2ce serve`, and its gRPC address."""
-    address = Address.on_free_ports()
-    ports = [f"--{service}-port={port}" for service, port in address.ports.items()]
+    address = address or Address.on_free_ports()
+    ports = [f"--{service}-port={port}" for service, (_, port) in address.listeners.items()]
     command = [*program, "serve", repository, *ports, *options]
     with subprocess.Popen(command, cwd=repository, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -74,6 +80,33 @@ def serve_command(repository, options=(), program=PROGRAM):
         finally:
             process.terminate()
             process.wait()
+
+
+def at_once(function, arguments):
+    with ThreadPoolExecutor(len(arguments)) as pool:
+        return list(pool.map(function, arguments))
+
+
+def wait_until(condition, seconds=60):
+    """The limit only keeps a broken test from hanging."""
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.02)
+
+
+def metrics_of(address):
+    with urllib.request.urlopen(f"http://127.0.0.1:{address.metrics_port}/metrics") as page:
+        lines = (line.rpartition(" ") for line in page.read().decode().splitlines())
+        return Counter({name: float(value) for name, _, value in lines if name[0] != "#"})
+
+
+def bare_infer(bare, query, candidates, **options):
+    inputs = [
+        triton.InferInput(name, [len(texts)], "BYTES").set_data_from_numpy(np.array(texts, object))
+        for name, texts in (("QUERY", [query]), ("CANDIDATES", candidates))
+    ]
+    return bare.infer("rerank", inputs, **options)
 
 
 def logits_of(ranking):

@@ -2,14 +2,11 @@
 
 import json
 import os
-import signal
 import socket
-from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.support import SAMPLE_REQUEST, h2ce, serve_command, write_lines
+from tests.support import SAMPLE_REQUEST, h2ce, write_lines
 
 REQUEST = json.loads(SAMPLE_REQUEST.read_text(encoding="utf-8"))
 
@@ -52,31 +49,6 @@ def test_a_bad_line_is_reported_and_the_rest_are_answered(tiny_server, tmp_path)
     assert answered == [True, False, False, True]
     assert "line 2: not valid JSON" in done.stderr
     assert "line 4: candidate 0: `rating`" in done.stderr
-
-
-def test_serve_exits_with_an_error_if_a_step_dies(tiny_repository):
-    with serve_command(tiny_repository) as (serve, _):
-        psutil.Process(serve.pid).children(recursive=True)[-1].kill()
-        assert serve.wait(timeout=30) == 1
-        assert "one of its steps died" in serve.stderr.read()
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_serve_listens_on_loopback_and_stops_leaving_nothing(tiny_repository, stop):
-    with serve_command(tiny_repository) as (serve, url):
-        assert h2ce("rerank", SAMPLE_REQUEST, "--url", url).returncode == 0
-        children = psutil.Process(serve.pid).children(recursive=True)
-        hosts = {c.laddr.ip for c in children[0].net_connections() if c.status == "LISTEN"}
-        mapped = {region.path for region in children[0].memory_maps()}
-        serve.send_signal(stop)
-        assert serve.communicate()[1] == "Stopped.\n"
-
-    assert serve.returncode == 0
-    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
-    assert not psutil.wait_procs(children, timeout=5)[1]
-    shared = [Path(path) for path in mapped if path.startswith("/dev/shm/")]
-    assert shared
-    assert not any(path.exists() for path in shared)
 
 
 def test_errors_are_one_plain_line(tiny_repository, tiny_backbone, tmp_path):

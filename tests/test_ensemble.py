@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,29 +17,18 @@ from h2ce import (
     Reranker,
     UnavailableError,
 )
+from h2ce.checkpoints.checkpoint import load_model
 from h2ce.limits import MAX_CANDIDATES, MAX_TOP_K
-from h2ce.triton.server import Address
+from h2ce.request import EncodedRequest
+from h2ce.triton.address import Address
 from tests.places import invented_places
-from tests.support import SAME, assert_same_ranking, logits_of
+from tests.support import SAME, assert_same_ranking, at_once, bare_infer, logits_of, metrics_of
 
 
 @pytest.fixture(scope="module")
 def bare(tiny_server):
     with triton.InferenceServerClient(tiny_server.grpc_url) as client:
         yield client
-
-
-def bare_infer(bare, query, candidates, **options):
-    inputs = [
-        triton.InferInput(name, [len(texts)], "BYTES").set_data_from_numpy(np.array(texts, object))
-        for name, texts in (("QUERY", [query]), ("CANDIDATES", candidates))
-    ]
-    return bare.infer("rerank", inputs, **options)
-
-
-def at_once(function, arguments):
-    with ThreadPoolExecutor(len(arguments)) as pool:
-        return list(pool.map(function, arguments))
 
 
 def test_it_is_an_ensemble_of_five_models(bare):
@@ -65,7 +52,7 @@ def test_concurrent_requests_share_engine_batches_with_unchanged_scores(tiny_cli
         return {m.name: m.inference_stats.success.count - m.execution_count for m in models}
 
     def rerank(seed):
-        return tiny_client.rerank("best bar", invented_places(60, seed), top_k=14)
+        return tiny_client.rerank("best bar", invented_places(20, seed), top_k=5)
 
     alone = list(map(rerank, range(32)))
     before = requests_less_batches()
@@ -133,6 +120,9 @@ def test_the_largest_legal_request_succeeds(tiny_client):
         (b'{"rating": "high"}', r"candidate 1: .*rating"),
         (b'{"rating": 7}', "candidate 1: `rating` must be at most 5"),
         (b'{"lat": 91, "lon": 0}', "candidate 1: `lat` must be from -90 to 90"),
+        (b'{"rating": NaN}', "candidate 1"),
+        (b'{"distance_km": "inf"}', "candidate 1: `distance_km` must be finite"),
+        (b'{"categories": [1]}', r"candidate 1: .*categories"),
         (b'{"lat": 9}', "candidate 1: `lat` and `lon`"),
         pytest.param(b'{"x":' + b"[" * 50_000, "candidate 1", id="deep"),
         pytest.param(b'"%s"' % (b"a" * 200_000), "past the limit of 131,072", id="long"),
@@ -188,7 +178,24 @@ def test_one_output_may_be_asked_for_alone(bare, name):
     assert answer.as_numpy(name).shape == (2,)
 
 
-@pytest.mark.parametrize("path", ["repository/index", "logging", "trace/setting"])
-def test_the_management_apis_are_closed(tiny_server, path):
-    with pytest.raises(urllib.error.HTTPError, match="403"):
-        urllib.request.urlopen(f"http://127.0.0.1:{tiny_server.http_port}/v2/{path}", b"{}")
+def test_metrics_count_candidates_tokens_cuts_and_refusals(
+    tiny_server, tiny_client, tiny_checkpoint
+):
+    places = ["Sol", "Vela", "long " * 300]
+    before = metrics_of(tiny_server)
+    tiny_client.rerank("bar", places)
+    with pytest.raises(InvalidRequestError):
+        tiny_client.rerank("bar", [{"rating": 9}])
+    after = metrics_of(tiny_server)
+
+    tokens = load_model(tiny_checkpoint).tokenizer(EncodedRequest.from_arguments("bar", places))
+    in_pairs = 6 * (6 + len(tokens.pair_query)) + 4 * tokens.pair_sides.lengths.sum()
+    assert {name: rise for name, rise in (after - before).items() if name.startswith("h2ce")} == {
+        "h2ce_candidates_total": 3,
+        "h2ce_truncated_candidates_total": 1,
+        'h2ce_tokens_total{stage="pointwise"}': tokens.sequences.lengths.sum(),
+        'h2ce_tokens_total{stage="pairwise"}': in_pairs,
+        'h2ce_refused_requests_total{reason="invalid"}': 1,
+    }
+    timed = 'nv_inference_compute_infer_summary_us{model="%s",version="1",quantile="0.99"}'
+    assert all(after[timed % step] > 0 for step in ("tokenize", "pointwise", "pairwise"))

@@ -137,10 +137,16 @@ def test_a_torch_repository_serves(tiny_checkpoint, tiny_reranker, tmp_path):
     assert logits_of(rounded) == pytest.approx(logits_of(expected), abs=FP16)
 
 
-def test_a_stage_that_is_served_wrongly_stops_the_server(tiny_fp16, tmp_path):
+def test_a_stage_that_is_served_wrongly_stops_the_server(tiny_fp16, tmp_path, monkeypatch):
     folder = shutil.copytree(tiny_fp16, tmp_path / "models")
     weights = folder / "pairwise/1/model.onnx.data"
     weights.write_bytes(bytes(weights.stat().st_size))
+    with (
+        pytest.raises(ModelError, match=r"model\.onnx\.data is damaged"),
+        served(folder, device="cpu"),
+    ):
+        pass
+    monkeypatch.setattr("h2ce.repository.Repository.verify", lambda _: None)
     with (
         pytest.raises(ModelError, match="served pairwise stage is off"),
         served(folder, device="cpu"),

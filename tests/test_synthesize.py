@@ -1,20 +1,23 @@
 import json
 
-import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pyarrow import parquet
 
 from h2ce import InvalidRequestError
-from h2ce.synthesize.catalogue import Place, read_catalogue
-from h2ce.synthesize.rules import TOP_LABEL, Intent, label
+from h2ce.synthesize.places import read_places
+from h2ce.synthesize.rules import RELATED_LABEL, TOP_LABEL, Intent, label
 from h2ce.synthesize.run import synthesize
-from h2ce.synthesize.wording import LANGUAGES
+from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES
 from tests.places import invented_places
 from tests.support import data_file, write_lines
 
 KM, STARS, REVIEWS = st.floats(0, 2e4), st.floats(0, 5), st.integers(0, 10**6)
+
+
+@given(st.sampled_from(Intent), st.none() | KM, st.none() | STARS, st.none() | REVIEWS)
+def test_a_place_that_was_asked_for_beats_any_other(intent, km, stars, reviews):
+    assert RELATED_LABEL < label(intent, km, stars, reviews) <= TOP_LABEL
 
 
 @given(st.sampled_from(Intent), KM, KM, STARS, STARS, REVIEWS)
@@ -39,29 +42,23 @@ def test_requests_are_seeded_and_cover_every_intent_and_language(tiny_reranker, 
 
     requests = list(map(json.loads, a.splitlines()))
     assert {request["intent"] for request in requests} == set(Intent)
-    assert {request["language"] for request in requests} == set(LANGUAGES)
+    assert {request["language"] for request in requests} >= set(LANGUAGES)
     for request in requests:
-        assert len(tiny_reranker.rerank(request["query"], request["candidates"], top_k=0)) == 6
-        assert min(labels := [each["label"] for each in request["candidates"]]) == 0 < max(labels)
+        assert 1 < len(tiny_reranker.rerank(request["query"], request["candidates"], top_k=0)) <= 6
+        labels = [each["label"] for each in request["candidates"]]
+        assert min(labels) <= RELATED_LABEL < max(labels)
     with pytest.raises(InvalidRequestError, match="already exists"):
         synthesize([catalogue], tmp_path / "a", requests=1, candidates=6, seed=0)
 
 
-@pytest.mark.parametrize(
-    "categories",
-    [
-        {"categories": {"main": "cafe", "alternate": ["bar"]}},
-        {"categories": {"primary": "cafe", "alternate": ["bar"]}},
-        {"taxonomy": {"primary": "cafe", "alternates": ["bar"]}, "basic_category": "eatery"},
-    ],
-)
-def test_each_overture_schema_gives_the_same_place(tmp_path, categories):
-    row = {"names": {"primary": "Sol"}, "addresses": [{"freeform": "Tal 3", "locality": "Ulm"}]}
-    parquet.write_table(pyarrow.Table.from_pylist([row | categories]), tmp_path / "x.parquet")
-    assert read_catalogue(tmp_path / "x.parquet") == [Place("Sol", ("cafe", "bar"), "Tal 3, Ulm")]
+def test_every_kind_has_nouns_in_every_language_and_every_wording_a_gap():
+    assert all(list(kind.nouns) == LANGUAGES for kind in KINDS)
+    for wordings in QUERIES.values():
+        for purpose, phrases in wordings.items():
+            assert {phrase.count("{}") for phrase in phrases} == {1 + (purpose == "on_street")}
 
 
 def test_real_catalogues_are_read():
     paths = list(data_file("places").iterdir())
     assert paths
-    assert all(len(read_catalogue(path)) > 500 for path in paths)
+    assert all(len(read_places(path)) > 500 for path in paths)

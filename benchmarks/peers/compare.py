@@ -21,8 +21,8 @@ from h2ce.bench.results import this_hardware
 from h2ce.checkpoints.checkpoint import Model, load_model
 from h2ce.engines.openvino import openvino
 from h2ce.export.run import export
+from h2ce.files.requests import Request, read_requests
 from h2ce.formats.render import Renderer
-from h2ce.json_files import Request, read_records
 from h2ce.progress import console
 from h2ce.target import Precision, Target
 
@@ -203,7 +203,7 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, required=True, help="the peers' environment")
     parser.add_argument("--infinity", type=Path, help="Infinity's environment")
     options = parser.parse_args()
-    requests = [request for _, request in read_records(options.requests, Request)]
+    requests = [request for _, request in read_requests(options.requests)]
 
     options.output.mkdir(parents=True, exist_ok=True)
     results: Row = {"hardware": this_hardware()}

@@ -15,8 +15,9 @@ from typing import NamedTuple
 import psutil
 
 from h2ce import Client
-from h2ce.json_files import Request
-from h2ce.triton.server import Address, running_server
+from h2ce.files.requests import Request
+from h2ce.triton.address import Address
+from h2ce.triton.server import running_server
 
 
 class Case(NamedTuple):

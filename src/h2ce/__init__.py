@@ -14,7 +14,7 @@ from h2ce.errors import (
 from h2ce.result import Ranking, Result
 
 if TYPE_CHECKING:
-    from h2ce.client import AsyncClient, Client
+    from h2ce.client import AsyncClient, Client, Tls
     from h2ce.request import Position
     from h2ce.reranker import Reranker
 
@@ -30,6 +30,7 @@ __all__ = [
     "Reranker",
     "Result",
     "ServerError",
+    "Tls",
     "UnavailableError",
 ]
 
@@ -39,6 +40,7 @@ _MODULE_OF = {
     "Client": "h2ce.client",
     "Position": "h2ce.request",
     "Reranker": "h2ce.reranker",
+    "Tls": "h2ce.client",
 }
 
 if not TYPE_CHECKING:  # A visible __getattr__ would let a misspelt name pass type checks.

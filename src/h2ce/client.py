@@ -1,9 +1,14 @@
 """gRPC clients for the `rerank` ensemble."""
 
+import asyncio
+import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
@@ -16,23 +21,70 @@ from h2ce.errors import (
     ServerError,
     UnavailableError,
 )
+from h2ce.limits import DEFAULT_TIMEOUT_SECONDS
 from h2ce.request import Candidate, EncodedRequest, PositionLike
 from h2ce.result import Ranking
+from h2ce.retries import Attempt, Rotation
 from h2ce.triton.contract import ENSEMBLE, RANKED
 
 DEFAULT_URL = "127.0.0.1:8001"
-DEFAULT_TIMEOUT_SECONDS = 300.0
-"""Long enough for the largest request on a small CPU. A search service should set its own."""
+DEFAULT_RETRIES = 3
+
+_CHANNEL_OPTIONS = [
+    # gRPC would wait up to two minutes before it tried a server that had been down.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 250),
+    ("grpc.min_reconnect_backoff_ms", 2000),  # Despite its name, the time allowed to connect.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+_GOING_DOWN = re.compile("is not healthy|has no available versions|is not at ready state")
+"""Triton's words, under other codes, when a step has died or the models are being unloaded."""
 
 
-class Client:
-    """One connection, which threads may share."""
+@dataclass(frozen=True)
+class Tls:
+    """PEM files. With none, the server's certificate must come from a public authority."""
+
+    ca: str | Path | None = None
+    cert: str | Path | None = None
+    key: str | Path | None = None
+    """With `cert`, for a server that asks who the client is."""
+
+
+class _Client:
+    _connect: ClassVar[type[Any]]
 
     def __init__(
-        self, url: str = DEFAULT_URL, timeout: float | None = DEFAULT_TIMEOUT_SECONDS
+        self,
+        url: str | Sequence[str] = DEFAULT_URL,
+        timeout: float | None = DEFAULT_TIMEOUT_SECONDS,
+        retries: int = DEFAULT_RETRIES,
+        tls: Tls | bool = False,
     ) -> None:
-        self._url, self._timeout = _checked_url(url), timeout
-        self._triton = triton.InferenceServerClient(url)
+        """`timeout` covers a whole call. Several addresses, all of one model, take turns."""
+        self._urls = _checked_urls(url)
+        if retries < 0 or not (timeout is None or timeout > 0):
+            raise InvalidRequestError("timeout must be above 0 or None, and retries 0 or more")
+        self._rotation = Rotation(len(self._urls), retries, timeout)
+        files = tls if isinstance(tls, Tls) else Tls()
+        self._connection = {
+            "ssl": bool(tls),
+            "root_certificates": files.ca,
+            "certificate_chain": files.cert,
+            "private_key": files.key,
+            "channel_args": _CHANNEL_OPTIONS,
+        }
+
+    @cached_property
+    def _servers(self) -> list[Any]:
+        """Made on first use: an asyncio channel binds to an event loop, and none may run yet."""
+        return [self._connect(url, **self._connection) for url in self._urls]
+
+
+class Client(_Client):
+    """One connection to each server, which threads may share."""
+
+    _connect = triton.InferenceServerClient
 
     def rerank(
         self,
@@ -44,14 +96,17 @@ class Client:
     ) -> Ranking:
         """Rank every candidate. Stage 2 reorders the best `top_k`: 10 by default, none if 0."""
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        with typed_errors(self._url):
-            answer = self._triton.infer(
-                ENSEMBLE, triton_inputs(request.to_tensors()), client_timeout=self._timeout
-            )
-        return _ranking(answer, candidates)
+        inputs, failures = triton_inputs(request.to_tensors()), _Failures(self._urls)
+        for attempt in self._rotation.attempts():
+            time.sleep(attempt.pause)
+            with failures.retried(attempt):
+                answer = self._servers[attempt.server].infer(ENSEMBLE, inputs, **_limits(attempt))
+                return _ranking(answer, candidates)
+        raise failures.error()
 
     def close(self) -> None:
-        self._triton.close()
+        for server in self._servers:
+            server.close()
 
     def __enter__(self) -> Self:
         return self
@@ -60,18 +115,10 @@ class Client:
         self.close()
 
 
-class AsyncClient:
-    """One connection, which the tasks of one event loop may share."""
+class AsyncClient(_Client):
+    """One connection to each server, which the tasks of one event loop may share."""
 
-    def __init__(
-        self, url: str = DEFAULT_URL, timeout: float | None = DEFAULT_TIMEOUT_SECONDS
-    ) -> None:
-        self._url, self._timeout = _checked_url(url), timeout
-
-    @cached_property
-    def _triton(self) -> Any:
-        """Made on first use: a channel binds to an event loop, and none may be running yet."""
-        return triton_aio.InferenceServerClient(self._url)
+    _connect = triton_aio.InferenceServerClient
 
     async def rerank(
         self,
@@ -83,14 +130,18 @@ class AsyncClient:
     ) -> Ranking:
         """See `Client.rerank`."""
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        with typed_errors(self._url):
-            answer = await self._triton.infer(
-                ENSEMBLE, triton_inputs(request.to_tensors()), client_timeout=self._timeout
-            )
-        return _ranking(answer, candidates)
+        inputs, failures = triton_inputs(request.to_tensors()), _Failures(self._urls)
+        for attempt in self._rotation.attempts():
+            await asyncio.sleep(attempt.pause)
+            with failures.retried(attempt):
+                server = self._servers[attempt.server]
+                answer = await server.infer(ENSEMBLE, inputs, **_limits(attempt))
+                return _ranking(answer, candidates)
+        raise failures.error()
 
     async def close(self) -> None:
-        await self._triton.close()
+        for server in self._servers:
+            await server.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -99,10 +150,42 @@ class AsyncClient:
         await self.close()
 
 
-def _checked_url(url: str) -> str:
-    if url.startswith(("http://", "https://", "grpc://")):
-        raise ServerError(f"give the gRPC address as HOST:PORT, such as {DEFAULT_URL}, not {url}")
-    return url
+class _Failures:
+    """Why each server did not take one call."""
+
+    def __init__(self, urls: Sequence[str]) -> None:
+        self._urls = urls
+        self._latest: dict[int, str] = {}
+
+    @contextmanager
+    def retried(self, attempt: Attempt) -> Iterator[None]:
+        """Ranking changes nothing on a server, so it is safe to send again whatever came of it."""
+        try:
+            with typed_errors(self._urls[attempt.server]):
+                yield
+        except UnavailableError as error:
+            self._latest[attempt.server] = str(error)
+
+    def error(self) -> UnavailableError:
+        return UnavailableError("; ".join(self._latest.values()))
+
+
+def _checked_urls(given: str | Sequence[str]) -> list[str]:
+    urls = [url.strip() for url in (given.split(",") if isinstance(given, str) else given)]
+    for url in urls or [""]:
+        if not url or url.startswith(("http://", "https://", "grpc://")):
+            raise ServerError(
+                f"give each gRPC address as HOST:PORT, such as {DEFAULT_URL}, not '{url}'"
+            )
+    return urls
+
+
+def _limits(attempt: Attempt) -> dict[str, float]:
+    """gRPC enforces the first. Only the second reaches the steps, so that they can give up too."""
+    if attempt.timeout is None:
+        return {}
+    seconds = min(attempt.timeout, 1e9)
+    return {"client_timeout": seconds, "timeout": int(seconds * 1e6) + 1}
 
 
 def triton_inputs(tensors: Tensors) -> list[Any]:
@@ -124,11 +207,11 @@ def typed_errors(url: str) -> Iterator[None]:
         yield
     except InferenceServerException as error:
         message = error.message().removeprefix(f"in ensemble '{ENSEMBLE}', ")
-        match error.status():
-            case "StatusCode.INVALID_ARGUMENT":
-                raise InvalidRequestError(message) from None
-            case "StatusCode.UNAVAILABLE":
-                raise UnavailableError(f"the server at {url} is unavailable: {message}") from None
-            case "StatusCode.DEADLINE_EXCEEDED":
-                raise DeadlineExceededError(f"the server at {url} did not answer in time") from None
+        status = (error.status() or "").removeprefix("StatusCode.")
+        if status == "INVALID_ARGUMENT":
+            raise InvalidRequestError(message) from None
+        if status == "DEADLINE_EXCEEDED":
+            raise DeadlineExceededError(f"the server at {url} did not answer in time") from None
+        if status in ("UNAVAILABLE", "CANCELLED") or _GOING_DOWN.search(message):
+            raise UnavailableError(f"the server at {url} is unavailable: {message}") from None
         raise ServerError(f"the server at {url} failed: {message}") from None

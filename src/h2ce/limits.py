@@ -1,4 +1,4 @@
-"""What one request may ask for."""
+"""What one request may ask for, and how many a server holds."""
 
 MAX_CANDIDATES = 1024
 MAX_TOP_K = 40
@@ -7,5 +7,12 @@ MAX_TEXT_BYTES = 128 * 1024
 """For the query, and for each candidate's JSON."""
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
 """For all the candidates' JSON together."""
+MAX_CATALOGUE_PLACES = 20_000
+"""For `rerank --places`, which scores them all. A search engine should narrow more than that."""
+DEFAULT_TIMEOUT_SECONDS = 300.0
+"""Long enough for the largest request on a small CPU. A search service should set its own."""
+MAX_QUEUED_TOKENS = 400_000
+MAX_QUEUED_REQUESTS = 64
+"""A server's defaults: room for some 35 callers with 100 places each."""
 FEATURE_BOUND = 8.0
 """Transformed numbers are clipped to this size, so no input can overflow a 16-bit engine."""

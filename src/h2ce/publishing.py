@@ -1,4 +1,4 @@
-"""Write a folder so that it appears whole or not at all."""
+"""Write a file or a folder so that it appears whole or not at all."""
 
 import tempfile
 from collections.abc import Iterator
@@ -7,14 +7,13 @@ from pathlib import Path
 
 
 @contextmanager
-def published_folder(destination: Path) -> Iterator[Path]:
-    """Yield a draft that replaces `destination` if the block succeeds, and is deleted otherwise."""
+def published(destination: Path) -> Iterator[Path]:
+    """Yield a path for a draft, which replaces `destination` only if the block succeeds."""
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
     # Beside the destination, because a rename is atomic only within one file system.
     with tempfile.TemporaryDirectory(prefix=f".{destination.name}.", dir=destination.parent) as tmp:
         draft, previous = Path(tmp, "draft"), Path(tmp, "previous")
-        draft.mkdir()
         yield draft
         try:
             if destination.exists():
@@ -24,3 +23,10 @@ def published_folder(destination: Path) -> Iterator[Path]:
             if previous.exists() and not destination.exists():
                 previous.rename(destination)
             raise
+
+
+@contextmanager
+def published_folder(destination: Path) -> Iterator[Path]:
+    with published(destination) as draft:
+        draft.mkdir()
+        yield draft

@@ -15,7 +15,7 @@ from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.tokenize import RequestTokenizer
 from h2ce.stages.vocabulary import Vocabulary
 from h2ce.target import Device, EngineName, Target
-from h2ce.versioned import read_versioned
+from h2ce.versioned import read_versioned, sha256_of
 
 REPOSITORY_VERSION = 1
 MANIFEST_FILE = "h2ce.json"
@@ -43,6 +43,8 @@ class Manifest(msgspec.Struct, frozen=True):
     parity: dict[Stage, Parity] = {}
     files: dict[str, int | None] = {}
     """Every file written, with its size, or None for a config that the user may tune."""
+    sha256: dict[str, str] = {}
+    """Of each file that has a size."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,12 @@ class Repository:
             if size not in (None, found := path.stat().st_size):
                 raise ModelError(f"{path} is damaged: it has {found:,} bytes and not {size:,}")
         return cls(folder, manifest)
+
+    def verify(self) -> None:
+        """Read every weight. A damaged one may still load, and spoil only some texts' scores."""
+        for name, digest in self.manifest.sha256.items():
+            if sha256_of(path := self.folder / name) != digest:
+                raise ModelError(f"{path} is damaged: it has changed since it was exported")
 
     def device(self, name: str | None = None) -> Device:
         """The named device, if the engines are fit for it. By default, the one they are for."""

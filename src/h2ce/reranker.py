@@ -54,6 +54,7 @@ def _load_repository(
     if format is not None and load_format(format) != repository.manifest.format:
         raise ModelError(f"{folder} was exported with a format other than '{format}'")
     device = repository.device(device_name)
+    repository.verify()
     engines = {stage: repository.engine(stage, device) for stage in Stage}
     return repository.tokenizer(), Pipeline(repository.manifest.layout, engines)
 

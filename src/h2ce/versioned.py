@@ -1,5 +1,6 @@
 """Files that outlive a release. Each states its version, which is checked before all else."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,3 +34,8 @@ def read_versioned(
 
 def write_versioned(path: Path, document: msgspec.Struct) -> None:
     path.write_bytes(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -20,7 +20,7 @@ from h2ce.bench.server_view import ServerView
 from h2ce.bench.settings import Mode, Settings
 from h2ce.client import AsyncClient
 from h2ce.errors import InvalidRequestError, ServerError
-from h2ce.json_files import Request
+from h2ce.files.requests import Request
 from h2ce.progress import progress_bar
 
 _REQUESTS_FOR_TOKEN_LENGTHS = 10
@@ -32,7 +32,7 @@ async def bench(
     url: str, requests: Sequence[Request], settings: Settings, on_run: Callable[[Report], None]
 ) -> Report:
     """`on_run` gets the report so far after each run, so that stopping early loses little."""
-    async with AsyncClient(url) as client:
+    async with AsyncClient(url, retries=0) as client:
         with closing(ServerView(url)) as view:
             session = _Session(client, view, requests, settings, on_run)
             if Mode.SINGLE in settings.modes:

@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from h2ce.errors import InvalidRequestError
-from h2ce.json_files import Request, read_records
+from h2ce.files.requests import Request, read_requests
 from h2ce.request import Position
 
 _QUERIES = ["best {} near me", "nearest {}", "{} open late", "cheap {} with a terrace"]
@@ -18,7 +18,7 @@ _TOWNS = ["Vila Verde", "Neustadt", "Fairview", "Montalto"]
 def read_workload(path: Path | None) -> list[Request]:
     if path is None:
         return invented_requests()
-    if requests := [request for _, request in read_records(path, Request)]:
+    if requests := [request for _, request in read_requests(path)]:
         return requests
     raise InvalidRequestError(f"{path} holds no request")
 

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from h2ce.errors import ModelError, OtherArchitectureError
 from h2ce.model.encoder import EncoderShape
-from h2ce.model.head import Weights
+from h2ce.model.weights import Weights, read_weights
 from h2ce.stages.sequences import TOKEN_TYPES
+from h2ce.versioned import sha256_of
 
 MODEL_TYPES = ("xlm-roberta", "roberta", "bert")
 
@@ -63,7 +62,7 @@ class Backbone:
 def read_backbone(folder: Path, name: str) -> Backbone:
     try:
         config = _read_config(folder)
-        weights = _read_weights(folder, config)
+        weights = _renamed_weights(folder, config)
         positions = config.max_position_embeddings - config.first_position
         limit = token_limit(folder, positions)
     except OtherArchitectureError as error:
@@ -96,16 +95,8 @@ def weights_digest(folder: Path) -> str:
     """Identifies a backbone, since adapters are right only over the weights they were fit to."""
     digest = hashlib.sha256()
     for path in _weight_files(folder):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(bytes.fromhex(sha256_of(path)))
     return digest.hexdigest()
-
-
-def read_safetensors(path: Path) -> Weights:
-    try:
-        return {name: tensor.float() for name, tensor in load_file(path).items()}
-    except (SafetensorError, FileNotFoundError) as error:
-        raise ModelError(f"{path} is missing or damaged: {error}") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -138,12 +129,12 @@ def _weight_files(folder: Path) -> list[Path]:
     return [folder / shard for shard in sorted(set(shards.values()))]
 
 
-def _read_weights(folder: Path, config: _Config) -> Weights:
+def _renamed_weights(folder: Path, config: _Config) -> Weights:
     # BERT's pooler is the first layer of its head. RoBERTa may carry one too, which it never uses.
     renames = _RENAMES | ({r"^pooler\.dense": "head.fuse"} if config.model_type == "bert" else {})
     weights = {}
     for path in _weight_files(folder):
-        for name, tensor in read_safetensors(path).items():
+        for name, tensor in read_weights(path).items():
             for pattern, replacement in renames.items():
                 name = re.sub(pattern, replacement, name)
             if name.startswith(("encoder.", "head.")):

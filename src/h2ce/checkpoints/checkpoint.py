@@ -7,16 +7,16 @@ from pathlib import Path
 
 import msgspec
 import torch
-from safetensors.torch import save_file
 
-from h2ce.checkpoints.backbone import read_backbone, read_safetensors, weights_digest
+from h2ce.checkpoints.backbone import read_backbone, weights_digest
 from h2ce.checkpoints.hub import Located, locate
 from h2ce.errors import ModelError
 from h2ce.formats.schema import BUILT_IN, Format, load_format
 from h2ce.model.encoder import EncoderShape
-from h2ce.model.head import Weights, with_number_channels
+from h2ce.model.head import with_number_channels
 from h2ce.model.lora import merge_adapters
 from h2ce.model.scorer import Scorer
+from h2ce.model.weights import Weights, read_weights, write_weights
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.tokenize import RequestTokenizer
 from h2ce.stages.vocabulary import Vocabulary
@@ -112,7 +112,7 @@ def save_checkpoint(
         shutil.copyfile(tokenizer_file, folder / TOKENIZER_FILE)
     for stage, tensors in weights.items():
         path = folder / f"{stage}.safetensors"
-        save_file({name: t.to("cpu", dtype).contiguous() for name, t in tensors.items()}, path)
+        write_weights(path, {name: tensor.to(dtype) for name, tensor in tensors.items()})
         shutil.copymode(folder / CONFIG_FILE, path)  # safetensors ignores the umask.
 
 
@@ -167,7 +167,7 @@ def _load_checkpoint(source: Located) -> Model:
             raise ModelError(f"{base.name} has changed since {source.name} was trained over it")
         tokenizer_folder, frozen = base.folder, backbone.weights
     weights = {
-        stage: frozen | read_safetensors(source.folder / f"{stage}.safetensors")
+        stage: frozen | read_weights(source.folder / f"{stage}.safetensors")
         for stage in config.stages
     }
     return Model(source, config, tokenizer_folder / TOKENIZER_FILE, weights)

@@ -3,18 +3,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from h2ce.cli import source as options
 from h2ce.cli.options import FormatOption
-from h2ce.cli.source import DeviceOption, ModelOption, RepositoryOption, Source, UrlOption
-from h2ce.limits import MAX_CANDIDATES, MAX_TOP_K
+from h2ce.limits import DEFAULT_TIMEOUT_SECONDS, MAX_CANDIDATES, MAX_TOP_K
 
 
 def evaluate(
     file: Annotated[Path, Argument(exists=True, dir_okay=False, help="Labelled requests.")],
-    url: UrlOption = None,
-    repository: RepositoryOption = None,
-    model: ModelOption = None,
+    url: options.Url = None,
+    tls: options.UseTls = False,
+    tls_ca: options.TlsCa = None,
+    timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
+    repository: options.Repository = None,
+    model: options.Model = None,
     format: FormatOption = None,
-    device: DeviceOption = None,
+    device: options.Device = None,
     top_k: Annotated[
         list[int] | None,
         Option(
@@ -47,7 +50,7 @@ def evaluate(
     from h2ce.evaluate.report import print_report
     from h2ce.evaluate.run import Evaluation, Settings
 
-    source = Source(url, repository, model, format, device)
+    source = options.Source(url, tls, tls_ca, timeout, repository, model, format, device)
     settings = Settings(top_k or Settings.top_ks, cutoff, by or (), relevant_from, against)
     evaluation = Evaluation(file, settings)
     with source.opened() as rerank:

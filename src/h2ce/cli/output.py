@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from h2ce.files.requests import Request
 from h2ce.geo import Origin, split_position
-from h2ce.json_files import Request
 from h2ce.request import lat_lon
 from h2ce.result import Ranking, Result
 from h2ce.terminal import print_rows, printable

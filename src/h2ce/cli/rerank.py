@@ -1,23 +1,38 @@
+import re
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
+from h2ce.cli import source as options
 from h2ce.cli.options import FormatOption, TopKOption
-from h2ce.cli.source import DeviceOption, ModelOption, RepositoryOption, Source, UrlOption
 from h2ce.errors import InvalidRequestError
-from h2ce.limits import DEFAULT_TOP_K
+from h2ce.geo import POSITION_MARK, LatLon, checked_point
+from h2ce.limits import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOP_K, MAX_CATALOGUE_PLACES
+
+if TYPE_CHECKING:
+    from h2ce.files.requests import Request
 
 
 def rerank(
     file: Annotated[
-        Path, Argument(exists=True, dir_okay=False, help="Requests, as JSON or JSON Lines.")
-    ],
-    url: UrlOption = None,
-    repository: RepositoryOption = None,
-    model: ModelOption = None,
+        Path | None, Argument(exists=True, dir_okay=False, help="Requests, as JSON or CSV.")
+    ] = None,
+    places: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Or a catalogue: CSV, JSON, GeoJSON or Parquet."),
+    ] = None,
+    query: Annotated[str | None, Option(help="What to look for among --places.")] = None,
+    near: Annotated[str | None, Option(metavar="LAT,LON", help="Where the user is.")] = None,
+    url: options.Url = None,
+    tls: options.UseTls = False,
+    tls_ca: options.TlsCa = None,
+    timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
+    repository: options.Repository = None,
+    model: options.Model = None,
     format: FormatOption = None,
-    device: DeviceOption = None,
+    device: options.Device = None,
     top_k: TopKOption = DEFAULT_TOP_K,
     half_matrix: Annotated[
         bool, Option("--half-matrix", help="Score each pair in one order only.")
@@ -25,14 +40,22 @@ def rerank(
     as_json: Annotated[bool, Option("--json", help="Print one line of JSON a request.")] = False,
     rows: Annotated[int, Option(min=1, help="The most rows in a table.")] = 15,
 ) -> None:
-    """Rerank each request in a file, on a server or in this process."""
+    """Rerank each request in a file, or a catalogue for one query, on a server or in process."""
     from h2ce.cli.output import print_json, print_json_error, print_table
-    from h2ce.json_files import BadRecord, Request, scan_records
+    from h2ce.files.records import BadRecord
+    from h2ce.files.requests import scan_requests
     from h2ce.progress import console
     from h2ce.terminal import printable
+    from h2ce.whole_catalogue import rank_all
 
-    source = Source(url, repository, model, format, device)
-    requests = list(scan_records(file, Request))
+    source = options.Source(url, tls, tls_ca, timeout, repository, model, format, device)
+    requests: list[tuple[str, Request | BadRecord]]
+    if file and (places, query, near) == (None, None, None):
+        requests = list(scan_requests(file))
+    elif places and query is not None and not file:
+        requests = [(str(places), _catalogue_request(places, query, _position(near)))]
+    else:
+        raise BadParameter("give a FILE of requests, or else --places with --query")
     if not requests:
         raise InvalidRequestError(f"{file} holds no request")
 
@@ -42,8 +65,12 @@ def rerank(
             try:
                 if isinstance(request, BadRecord):
                     raise InvalidRequestError(request.cause)
-                ranking = rerank(
-                    request.query, request.candidates, request.position, top_k, half_matrix
+                ask = partial(
+                    rerank, request.query, position=request.position, half_matrix=half_matrix
+                )
+                candidates = request.candidates
+                ranking = (
+                    rank_all(ask, candidates, top_k) if places else ask(candidates, top_k=top_k)
                 )
             except InvalidRequestError as error:
                 failed = True
@@ -57,3 +84,34 @@ def rerank(
                 print_table(request, ranking, rows)
     if failed:
         raise Exit(1)
+
+
+def _position(near: str | None) -> LatLon | None:
+    if near is None:
+        return None
+    text = near.strip("()[] ")
+    # A comma parts the two, unless something else does and leaves it to be a decimal mark.
+    parts = re.split(r",?\s+|\s*;\s*", text) if re.search(r"[\s;]", text) else text.split(",")
+    try:
+        lat, lon = (float(part.replace(",", ".")) for part in parts if part)
+        return checked_point(lat, lon)
+    except InvalidRequestError as error:
+        raise BadParameter(f"--near: {error}") from None
+    except ValueError:
+        raise BadParameter("--near takes latitude and longitude, such as 48.137,11.576") from None
+
+
+def _catalogue_request(path: Path, query: str, position: LatLon | None) -> "Request":
+    from h2ce.files.catalogue import read_catalogue
+    from h2ce.files.requests import Request
+    from h2ce.progress import console
+
+    places = read_catalogue(path, MAX_CATALOGUE_PLACES)
+    located, measured = (any(key in place for place in places) for key in ("lat", "distance_km"))
+    if position and not (located or measured):
+        raise InvalidRequestError(f"--near needs coordinates, and no place in {path} has them")
+    if position and measured:
+        console.print(f"{path}: where a place has a distance of its own, that wins over --near")
+    if located and not (position or measured or POSITION_MARK in query):
+        console.print(f"{path}: without --near, no distance is known, and none counts")
+    return Request(query, places, position=position)

@@ -10,14 +10,21 @@ from typer import BadParameter, Option
 
 from h2ce.result import Ranking
 
-UrlOption = Annotated[str | None, Option(metavar="HOST:PORT", help="A server's gRPC port.")]
-RepositoryOption = Annotated[
+Url = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="A server's gRPC port, or several, with commas.")
+]
+UseTls = Annotated[bool, Option("--tls", help="Connect over TLS.")]
+TlsCa = Annotated[
+    Path | None, Option(exists=True, dir_okay=False, help="The same, trusting this certificate.")
+]
+Timeout = Annotated[float, Option(help="Seconds that a server may take over one request.")]
+Repository = Annotated[
     Path | None, Option(metavar="DIR", help="Run an exported repository in this process.")
 ]
-ModelOption = Annotated[
+Model = Annotated[
     str | None, Option(help="Run a Hub id or folder in this process.", show_default="starter")
 ]
-DeviceOption = Annotated[
+Device = Annotated[
     str | None, Option(help="cpu, cuda or cuda:N.", show_default="cpu, or the repository's")
 ]
 
@@ -25,6 +32,9 @@ DeviceOption = Annotated[
 @dataclass(frozen=True)
 class Source:
     url: str | None
+    tls: bool
+    tls_ca: Path | None
+    timeout: float
     repository: Path | None
     model: str | None
     format: str | None
@@ -37,18 +47,21 @@ class Source:
             raise BadParameter("--format goes with --model; a server or a repository has its own")
         if self.device is not None and self.url is not None:
             raise BadParameter("--device does not go with --url; a server has its own")
+        if (self.tls or self.tls_ca) and self.url is None:
+            raise BadParameter("--tls and --tls-ca go with --url")
 
     @contextmanager
     def opened(self) -> Iterator[Callable[..., Ranking]]:
         if self.url is not None:
-            from h2ce.client import Client
+            from h2ce.client import Client, Tls
 
-            with Client(self.url) as client:
+            tls = Tls(self.tls_ca) if self.tls_ca else self.tls
+            with Client(self.url, self.timeout, tls=tls) as client:
                 yield client.rerank
             return
 
-        from h2ce.repository import Repository
+        from h2ce import repository
         from h2ce.reranker import Reranker
 
-        model = Repository.open(self.repository).folder if self.repository else self.model
-        yield Reranker(model or "starter", self.format, self.device).rerank
+        folder = self.repository and repository.Repository.open(self.repository).folder
+        yield Reranker(folder or self.model or "starter", self.format, self.device).rerank

@@ -9,11 +9,13 @@ from h2ce.limits import MAX_CANDIDATES
 def synthesize(
     catalogues: Annotated[
         list[Path],
-        Argument(exists=True, dir_okay=False, help="Places, as JSON Lines or Overture Parquet."),
+        Argument(exists=True, dir_okay=False, help="Places, as CSV, JSON, GeoJSON or Parquet."),
     ],
     output: Annotated[Path, Option("--output", "-o", help="The JSON Lines file to write.")],
     requests: Annotated[int, Option(min=1, help="How many requests to draw.")] = 2000,
-    candidates: Annotated[int, Option(min=2, max=MAX_CANDIDATES, help="Places in each.")] = 12,
+    candidates: Annotated[
+        int, Option(min=2, max=MAX_CANDIDATES, help="The most places in each.")
+    ] = 12,
     seed: int = 0,
 ) -> None:
     """Turn catalogues of places into rule-labelled requests to train on."""

@@ -14,7 +14,8 @@ from h2ce.evaluate.metrics import Order, Values, grades, measured, paired_differ
 from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, asymmetries, orders_in
 from h2ce.evaluate.report import Asymmetry, Report, Row, Table
 from h2ce.evaluate.trec import TrecFiles
-from h2ce.labels import LabelledRequest, blamed_on, read_labelled
+from h2ce.files.labels import LabelledRequest, read_labelled
+from h2ce.files.records import blamed_on
 from h2ce.limits import DEFAULT_TOP_K
 from h2ce.progress import progress_bar
 from h2ce.result import Ranking
@@ -44,7 +45,7 @@ class Evaluation:
         if not self._requests:
             raise InvalidRequestError(f"{path} has no request with a relevant candidate")
         for field in settings.by:
-            if all(each.fields.get(field) is None for each in self._requests):
+            if all(each.request.fields.get(field) is None for each in self._requests):
                 raise InvalidRequestError(f"no request in {path} has a `{field}` to group by")
         labels = [each.labels for each in self._requests]
         self._graded = grades(labels)
@@ -86,7 +87,7 @@ class Evaluation:
     def _rankings(self, rerank: Callable[..., Ranking]) -> list[Ranking]:
         rankings, top_k = [], max(self._top_ks, default=0)
         with progress_bar("ranking", len(self._requests)) as advance:
-            for where, request, *_ in self._requests:
+            for where, request, _ in self._requests:
                 with blamed_on(where):
                     rankings.append(
                         rerank(request.query, request.candidates, request.position, top_k)
@@ -113,8 +114,8 @@ class Evaluation:
         return groups
 
 
-def _group_of(request: LabelledRequest, field: str) -> str:
-    value = request.fields.get(field)
+def _group_of(labelled: LabelledRequest, field: str) -> str:
+    value = labelled.request.fields.get(field)
     return value if isinstance(value, str) else json.dumps(value)
 
 

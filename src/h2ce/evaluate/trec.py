@@ -10,7 +10,7 @@ import ir_measures
 
 from h2ce.errors import InvalidRequestError
 from h2ce.evaluate.metrics import Order
-from h2ce.labels import LabelledRequest
+from h2ce.files.labels import LabelledRequest
 
 QRELS_FILE = "labels.qrels"
 

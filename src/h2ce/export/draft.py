@@ -17,7 +17,7 @@ from h2ce.repository import (
 )
 from h2ce.stages.layout import Stage
 from h2ce.triton.configs import ensemble_files
-from h2ce.versioned import read_versioned, write_versioned
+from h2ce.versioned import read_versioned, sha256_of, write_versioned
 
 _MAX_GRAPH_WIDTH = 512
 
@@ -52,7 +52,8 @@ def write_repository(
             for name in _files_in(folder)
             if not name.endswith(".keep")
         }
-        manifest = msgspec.structs.replace(manifest, parity=parity, files=files)
+        digests = {name: sha256_of(folder / name) for name in files if name not in text_files}
+        manifest = msgspec.structs.replace(manifest, parity=parity, files=files, sha256=digests)
         write_versioned(folder / MANIFEST_FILE, manifest)
         for name in files:  # safetensors ignores the umask, and a server may run as another user.
             shutil.copymode(folder / MANIFEST_FILE, folder / name)

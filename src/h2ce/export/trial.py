@@ -12,7 +12,7 @@ from h2ce.checkpoints.checkpoint import Model
 from h2ce.engines.base import Engine, no_logits
 from h2ce.engines.torch import TorchEngine
 from h2ce.errors import InvalidRequestError, ModelError
-from h2ce.json_files import Request, read_records
+from h2ce.files.requests import read_requests
 from h2ce.parity import Parity
 from h2ce.pipeline import Pipeline
 from h2ce.progress import progress_bar
@@ -107,7 +107,7 @@ def agreement(exact_order: Ints, order: Ints) -> float:
 def _draw_requests(model: Model, path: Path) -> Sequence[Tokenized]:
     """Many requests with few candidates each, since ranges need variety more than volume."""
     random = Random(0)
-    usable = [(where, r) for where, r in read_records(path, Request) if len(r.candidates) >= 2]
+    usable = [(where, r) for where, r in read_requests(path) if len(r.candidates) >= 2]
     if len(usable) < _FEWEST_REQUESTS:
         raise InvalidRequestError(
             f"8 bits need {_FEWEST_REQUESTS} requests with two candidates or more, "

@@ -145,6 +145,8 @@ class Format(_Table, frozen=True):
             raise ValueError(f"field `{repeated.pop()}` is declared twice")
         if "label" in keys:
             raise ValueError("`label` is the training target, so it cannot be a field")
+        if "distance" in keys:
+            raise ValueError(f"`distance` lacks a unit, so call it `{DISTANCE_KEY}` or the like")
         numbers = {field.key for field in self.fields if isinstance(field, NumberField)}
         if DISTANCE_KEY in keys and {DISTANCE_KEY, "lat", "lon"} & {*keys} - numbers:
             raise ValueError(f"`{DISTANCE_KEY}`, and `lat` and `lon` beside it, must be numbers")

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from h2ce.errors import ModelError
+from h2ce.model.weights import Weights
 
 NUMBER_WIDTH = 256
 FEATURES = 2
 """For each number: its transformed value, and whether it is present."""
-
-Weights = dict[str, Tensor]
 
 
 def _number_mlp(sides: int) -> nn.Sequential:

@@ -8,12 +8,13 @@ from typing import Self
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from h2ce.model.attention import Attention, GridAttention
 from h2ce.model.encoder import Encoder, EncoderShape
 from h2ce.model.head import Head, head_of
+from h2ce.model.weights import write_weights
 from h2ce.stages.grid import GridBatch
 from h2ce.target import Precision
 
@@ -53,8 +54,7 @@ class Scorer(nn.Module):
             "channels": self.channels,
             "sides": self.sides,
         }
-        weights = {name: tensor.contiguous() for name, tensor in self.state_dict().items()}
-        save_file(weights, path, metadata={"sizes": json.dumps(sizes)})
+        write_weights(path, self.state_dict(), {"sizes": json.dumps(sizes)})
 
     def in_precision(self, precision: Precision) -> Self:
         """A copy with the encoder's matrices in that precision. Norms and heads stay in FP32.

@@ -51,6 +51,11 @@ class Rows(NamedTuple):
     numbers: Floats
     """[rows, slots, sides, channels, 2]"""
 
+    @property
+    def tokens(self) -> int:
+        """Without the padding."""
+        return int(np.count_nonzero(self.segments))
+
 
 def pack(sequences: Sequences, shape: RowShape) -> tuple[Rows, Ints]:
     """Return the rows, and where each sequence's logit will lie in the flattened answer.

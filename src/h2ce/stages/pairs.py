@@ -26,6 +26,16 @@ class Shortlist(NamedTuple):
     """[k, k]: where the stage-2 logit of (i, j) lies, or UNSCORED"""
 
 
+def expected_pair_tokens(layout: Layout, candidates: Candidates) -> int:
+    """Stage 2's work, before stage 1 has chosen: as if the top K were of average length."""
+    k = min(int(candidates.top_k[0]), len(candidates.slots))
+    if k < 2:
+        return 0
+    pairs = k * (k - 1) // (2 if candidates.half_matrix[0] else 1)
+    fixed = layout.template.overhead(sides=2) + len(candidates.query_ids)
+    return int(pairs * (fixed + 2 * candidates.side_lengths.mean()))
+
+
 def pack_pairs(
     layout: Layout, candidates: Candidates, slot_logits: Floats
 ) -> tuple[Rows, Shortlist]:

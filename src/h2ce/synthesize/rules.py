@@ -1,15 +1,16 @@
-"""The rules that label a place of the wanted kind. docs/training.md states them in words."""
+"""The rules that label a place. docs/training.md states them in words."""
 
 import math
 from enum import StrEnum
 
-TOP_LABEL = 100
-_LOWEST_RELEVANT_LABEL = 15
+RELATED_LABEL = 8
+"""Not what was asked for, though close to it. Without this grade a model unlearns degrees."""
+LOWEST_RELEVANT_LABEL, TOP_LABEL = 30, 100
 
-_HERE_KM, _FARTHEST_KM = 0.05, 1000
-_UNKNOWN_CLOSENESS = 0.3
-_SENSIBLE_KM = 50
-_USUAL_RATING, _REVIEWS_TO_TRUST, _UNKNOWN_REVIEWS = 3.3, 20, 20
+_HERE_KM, _FARTHEST_KM = 0.01, 1000
+_SENSIBLE_KM, _STARS_LOST_FAR_AWAY = 60, 1.3
+_STARS_OF_DOUBT, _UNKNOWN_REVIEWS = 2.5, 30
+_UNRATED_STARS, _FEWEST_STARS = 2.8, 1
 
 
 class Intent(StrEnum):
@@ -22,27 +23,31 @@ class Intent(StrEnum):
 def label(
     intent: Intent, distance_km: float | None, rating: float | None, reviews: int | None
 ) -> int:
-    """A label depends on its own place alone, so stage 1 can learn it without seeing the others."""
-    closeness, quality = _closeness(distance_km), _quality(rating, reviews)
-    within_reach = 1 / (1 + ((distance_km or 0) / _SENSIBLE_KM) ** 2)
+    """For a place that was asked for. It depends on that place alone, as stage 1 does.
+
+    Where the number that an intent goes by is missing, the other one orders the places.
+    """
+    stars = None if rating is None else _proven_stars(rating, reviews)
+    if distance_km is None:
+        closeness, stars_lost = 0.3 * _share_of_five(stars or _UNRATED_STARS), 0.0
+    else:
+        closeness = 1 - math.log1p(distance_km / _HERE_KM) / math.log1p(_FARTHEST_KM / _HERE_KM)
+        stars_lost = _STARS_LOST_FAR_AWAY * distance_km**2 / (distance_km**2 + _SENSIBLE_KM**2)
+    quality = _share_of_five((_UNRATED_STARS + closeness if stars is None else stars) - stars_lost)
     worth = {
         Intent.NEAREST: closeness,
-        Intent.BEST: quality * within_reach,
-        Intent.PLAIN: 0.6 * closeness + 0.4 * quality * within_reach,
-        Intent.NAME: 0.8 + 0.2 * closeness,  # Distance only chooses among a chain's branches.
+        Intent.BEST: quality,
+        Intent.PLAIN: 0.6 * closeness + 0.4 * quality,
+        Intent.NAME: 0.5 + 0.5 * closeness,  # Distance only chooses among a chain's branches.
     }[intent]
-    return round(_LOWEST_RELEVANT_LABEL + (TOP_LABEL - _LOWEST_RELEVANT_LABEL) * worth)
+    return round(LOWEST_RELEVANT_LABEL + (TOP_LABEL - LOWEST_RELEVANT_LABEL) * max(0.0, worth))
 
 
-def _closeness(distance_km: float | None) -> float:
-    if distance_km is None:
-        return _UNKNOWN_CLOSENESS
-    return max(0.0, 1 - math.log1p(distance_km / _HERE_KM) / math.log1p(_FARTHEST_KM / _HERE_KM))
+def _proven_stars(rating: float, reviews: int | None) -> float:
+    """The rating, less a doubt that shrinks as reviews add up: five stars from three are 3.75."""
+    count = _UNKNOWN_REVIEWS if reviews is None else reviews
+    return max(_FEWEST_STARS, rating - _STARS_OF_DOUBT / math.sqrt(count + 1))
 
 
-def _quality(rating: float | None, reviews: int | None) -> float:
-    """The rating, drawn towards the usual one unless many reviews back it, from 2 stars to 5."""
-    weight = 0 if rating is None else _UNKNOWN_REVIEWS if reviews is None else reviews
-    trust = weight / (weight + _REVIEWS_TO_TRUST)
-    stars = trust * (rating or 0) + (1 - trust) * _USUAL_RATING
-    return max(0.0, (stars - 2) / 3)
+def _share_of_five(stars: float) -> float:
+    return max(0.0, (stars - _FEWEST_STARS) / (5 - _FEWEST_STARS))

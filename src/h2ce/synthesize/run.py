@@ -8,8 +8,9 @@ import msgspec
 
 from h2ce.errors import InvalidRequestError
 from h2ce.progress import console
-from h2ce.synthesize.catalogue import read_catalogue
+from h2ce.publishing import published
 from h2ce.synthesize.generator import RequestGenerator
+from h2ce.synthesize.places import read_places
 
 
 def synthesize(
@@ -21,18 +22,19 @@ def synthesize(
     random = Random(seed)
     generators, sizes = [], []
     for path in catalogues:
-        places = read_catalogue(path)
+        places = read_places(path)
         try:
             generators.append(RequestGenerator(places, random))
         except InvalidRequestError as error:
             raise InvalidRequestError(f"{path}: {error}") from None
         sizes.append(len(places))
-        ratings = "its own" if generators[-1].has_ratings else "simulated"
-        console.print(f"{path}: {len(places):,} usable places, with {ratings} ratings")
+        rated = sum(place.rating is not None for place in places)
+        used = "which are used" if generators[-1].has_ratings else "so all ratings are simulated"
+        console.print(f"{path}: {len(places):,} usable places; {rated:,} have ratings, {used}")
     drawn = [
         {"id": f"rule-{number}"} | generator.request(candidates)
         for number, generator in enumerate(random.choices(generators, sizes, k=requests))
     ]
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_bytes(msgspec.json.Encoder().encode_lines(drawn))
+    with published(output) as draft:
+        draft.write_bytes(msgspec.json.Encoder().encode_lines(drawn))
     return sum(sizes)

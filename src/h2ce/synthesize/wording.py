@@ -1,37 +1,80 @@
-"""How people ask for a kind of place, in each language of the phrase book."""
+"""How people ask for a place, in each language of the phrase book."""
 
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from h2ce.synthesize.rules import Intent
 
-_BOOK = tomllib.loads(Path(__file__).with_name("phrases.toml").read_text(encoding="utf-8"))
-LANGUAGES: list[str] = _BOOK["languages"]
+
+def _book(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+
+
+QUERIES: dict[str, dict[str, list[str]]] = _book("queries.toml")
+LANGUAGES = list(QUERIES)
 
 
 class Kind(NamedTuple):
     categories: re.Pattern[str]
     """Matches the whole of a category label that belongs to this kind."""
     nouns: dict[str, list[str]]
+    needs: list[str]
+    """Queries that ask for the kind without naming it, such as "I have a toothache"."""
+    family: str | None
 
     @classmethod
-    def of_label(cls, label: str) -> "Kind":
+    def of_entry(cls, family: str, pattern: str, entry: str) -> Self:
+        columns = [column.split("/") for column in entry.split(" | ")]
+        nouns = dict(zip(LANGUAGES, columns, strict=False))
+        needs = [need for column in columns[len(LANGUAGES) :] for need in column]
+        return cls(re.compile(f"{pattern}|{re.escape(nouns['en'][0])}"), nouns, needs, family)
+
+    @classmethod
+    def of_label(cls, label: str) -> Self:
         """A category that the phrase book lacks is asked for by its own label, in English."""
-        return cls(re.compile(rf"(.* )?{re.escape(label)}( .*)?"), {"en": [label]})
+        return cls(re.compile(rf"(.* )?{re.escape(label)}( .*)?"), {"en": [label]}, [], None)
 
 
 KINDS = [
-    Kind(
-        re.compile(categories),
-        {code: words.split("/") for code, words in zip(LANGUAGES, nouns.split(" | "), strict=True)},
-    )
-    for categories, nouns in _BOOK["kinds"].items()
+    Kind.of_entry(family, pattern, entry)
+    for family, entries in _book("kinds.toml").items()
+    for pattern, entry in entries.items()
 ]
 
 
 def word_query(intent: Intent, language: str, subject: str, random: Random) -> str:
-    query: str = random.choice(_BOOK["queries"][language][intent]).replace("{}", subject)
-    return query.lower() if random.random() < 0.3 else query
+    phrases = QUERIES[language]
+    query = random.choice(phrases[intent]).format(subject)
+    if random.random() < 0.15:
+        query = random.choice(phrases["extras"]).format(query)
+    return as_typed(query, random)
+
+
+def on_street(language: str, noun: str, street: str, random: Random) -> str:
+    return random.choice(QUERIES[language]["on_street"]).format(noun, street)
+
+
+def as_typed(query: str, random: Random) -> str:
+    ways = str, str.lower, _without_accents, lambda text: text[0].upper() + text[1:]
+    [way] = random.choices(ways, [10, 5, 2, 3])
+    return way(query)
+
+
+def as_remembered(name: str, random: Random) -> str:
+    """Mostly the name itself, and now and then with a word or a letter missing."""
+    words, chance = name.split(), random.random()
+    if chance < 0.15 and len(words) > 2:
+        del words[random.choice([0, -1])]
+    elif chance > 0.9 and len(name) > 7:
+        slip = random.randrange(2, len(name))
+        return name[:slip] + name[slip + 1 :]
+    return " ".join(words)
+
+
+def _without_accents(text: str) -> str:
+    letters = unicodedata.normalize("NFD", text.lower())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))

@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 
 from h2ce.errors import ModelError
-from h2ce.model.head import Weights
+from h2ce.model.weights import Weights, write_weights
 from h2ce.train.summary import StageRecord
 from h2ce.train.trainable import Trainable
 
@@ -36,15 +35,12 @@ class ResumePoint:
     def save(self, state: TrainingState) -> None:
         """One file, replaced whole, so a kill or a power cut leaves the last point or this one."""
         tensors = {f"{name}/{_BEST}": tensor for name, tensor in state.best.items()} | {
-            f"{name}/{part}": tensor.detach().cpu()
+            f"{name}/{part}": tensor
             for name, parameter in state.trainable.parameters.items()
             for part, tensor in ({_WEIGHT: parameter} | state.optimizer.state[parameter]).items()
         }
         draft, record = self.path.with_suffix(".draft"), msgspec.json.encode(state.record).decode()
-        try:
-            save_file(tensors, draft, metadata={"run": self.run, "record": record})
-        except SafetensorError as error:
-            raise ModelError(f"cannot save a resume point in {draft.parent}: {error}") from None
+        write_weights(draft, tensors, {"run": self.run, "record": record})
         with draft.open("rb") as file:
             os.fsync(file)
         draft.replace(self.path)

@@ -15,8 +15,9 @@ from h2ce.checkpoints.checkpoint import Config, Model, base_of, save_checkpoint
 from h2ce.engines.base import Engine, UnpackingEngine
 from h2ce.errors import InvalidRequestError, ModelError
 from h2ce.limits import DEFAULT_TOP_K
-from h2ce.model.head import Weights, with_scalar_fusion, with_second_side
+from h2ce.model.head import with_scalar_fusion, with_second_side
 from h2ce.model.lora import merge_adapters
+from h2ce.model.weights import Weights
 from h2ce.progress import console
 from h2ce.publishing import published_folder
 from h2ce.stages.layout import Stage
@@ -36,6 +37,7 @@ from h2ce.train.summary import Summary
 from h2ce.train.trainable import Trainable
 from h2ce.train.validation import Validation
 from h2ce.train.workers import Workers, joined_workers
+from h2ce.versioned import sha256_of
 
 _SAVED_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
@@ -152,12 +154,7 @@ def _trained_config(model: Model, data: Path, validation: Path | None, recipe: R
         training=asdict(recipe)
         | {
             "learning_rate": recipe.encoder_learning_rate,
-            "data_sha256": _digest(data),
-            "validation_sha256": validation and _digest(validation),
+            "data_sha256": sha256_of(data),
+            "validation_sha256": validation and sha256_of(validation),
         },
     )
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

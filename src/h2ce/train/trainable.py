@@ -6,9 +6,9 @@ from torch import nn
 from h2ce.checkpoints.checkpoint import Config
 from h2ce.engines.torch import TorchEngine
 from h2ce.errors import ModelError
-from h2ce.model.head import Weights
 from h2ce.model.lora import adapter_rank, merge_adapters, without_adapters
 from h2ce.model.scorer import Scorer
+from h2ce.model.weights import Weights
 from h2ce.stages.layout import Stage
 from h2ce.train.recipe import Recipe
 

@@ -3,61 +3,80 @@
 import ctypes
 import http.client
 import os
-import re
 import secrets
+import shutil
 import signal
-import socket
 import subprocess
-import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import NoReturn
 
 import psutil
 
 from h2ce.errors import ServerError
 from h2ce.repository import Repository
 from h2ce.target import DeviceKind
+from h2ce.triton.address import Address
+from h2ce.triton.backlog import Capacity
 from h2ce.triton.configs import python_config_name
 from h2ce.triton.contract import ENSEMBLE
+from h2ce.triton.ledger import SHARED_MEMORY, Ledger
+from h2ce.triton.log import Log
 from h2ce.triton.runtime import prepare_runtime
 from h2ce.triton.self_check import check_served_stages
 
+MIN_SHARED_MEMORY = 128 * 2**20
+"""The steps pass their tensors through it. This holds the largest request, with a full queue."""
+
 _CLOSED_APIS = "model-repository,shared-memory,trace,logging"
 _EXIT_SECONDS = 10
+_POLL_SECONDS = 0.1
 _SECONDS_TO_COLLECT = 3
-_HARMLESS = {
-    "cpu": re.compile(r"(?i)^Signal \(15\)|pinned (system )?memory|CUDA|DCGM"),
-    "cuda": re.compile(r"^Signal \(15\)"),
-}
+_STEP_DIED = "the process of one of its steps died, perhaps for lack of memory"
 _PR_SET_PDEATHSIG = 1
 
 
-@dataclass(frozen=True)
-class Address:
-    host: str = "127.0.0.1"
-    grpc_port: int = 8001
-    http_port: int = 8000
-    metrics_port: int = 8002
+class Server:
+    """One that is ready."""
 
-    @classmethod
-    def on_free_ports(cls) -> Self:
-        with ExitStack() as held:
-            sockets = [held.enter_context(socket.create_server((cls.host, 0))) for _ in range(3)]
-            return cls(cls.host, *(each.getsockname()[1] for each in sockets))
+    def __init__(self, process: subprocess.Popen[str], ledger: Ledger) -> None:
+        self.pid, self._process, self._ledger = process.pid, process, ledger
+        children = psutil.Process(process.pid).children()
+        self._steps = [child for child in children if _is_step(child)]
 
-    @property
-    def grpc_url(self) -> str:
-        return f"{self.host}:{self.grpc_port}"
+    def watch(self) -> NoReturn:
+        """Wait for as long as the server is whole."""
+        while True:
+            self._check()
+            time.sleep(_POLL_SECONDS)
 
-    @property
-    def ports(self) -> dict[str, int]:
-        return {"grpc": self.grpc_port, "http": self.http_port, "metrics": self.metrics_port}
+    def drain(self, seconds: float) -> int:
+        """Refuse new requests and wait for those admitted. Return how many were not finished.
+
+        On SIGTERM, Triton itself fails any request that is between two steps.
+        """
+        until = time.monotonic() + seconds
+        while True:
+            with self._ledger.backlog() as backlog:
+                backlog.closed = True
+            time.sleep(_POLL_SECONDS)  # The last answer is sent just after its ticket is released.
+            if not backlog.tickets or time.monotonic() > until:
+                return len(backlog.tickets)
+            self._check()
+
+    def _check(self) -> None:
+        """Triton stays ready when a step has died, and would fail every request."""
+        if self._process.poll() is not None:
+            fault = f"it exited with status {self._process.returncode}"
+        elif not all(map(_is_step, self._steps)):
+            fault = _STEP_DIED
+        else:
+            return
+        _kill_group(self._process)
+        raise ServerError(f"Triton stopped: {fault}")
 
 
 @contextmanager
@@ -67,54 +86,103 @@ def running_server(
     device: DeviceKind | None = None,
     full_triton: Path | None = None,
     triton_options: Sequence[str] = (),
-) -> Iterator[subprocess.Popen[str]]:
+    capacity: Capacity = Capacity(),  # noqa: B008 (it is frozen)
+) -> Iterator[Server]:
     """Serve a repository. The block starts once it is warm, and its end leaves nothing behind."""
     repository = Repository.open(folder)
     kind = repository.device(device).kind
     if full_triton is None or kind == "cpu":  # The embedded Triton has the Python backend alone.
         triton_options = [f"--model-config-name={python_config_name(kind)}", *triton_options]
-    _check_ports(address)
-    with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
-        runtime = prepare_runtime(folder, Path(scratch), full_triton)
-        memory_prefix = f"h2ce_{secrets.token_hex(8)}_"
-        prctl = ctypes.CDLL(None).prctl
-        process = subprocess.Popen(
+    address.check()
+    _check_shared_memory()
+    repository.verify()
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="h2ce-")))
+        runtime = prepare_runtime(folder, scratch, full_triton)
+        memory_prefix = stack.enter_context(_shared_memory_prefix())
+        ledger = Ledger(SHARED_MEMORY / f"{memory_prefix}ledger")
+        stack.callback(ledger.remove)
+        process = _start(
             [*runtime.command, *_options(address, memory_prefix), *triton_options],
-            env=runtime.environment | {"PYTHONDONTWRITEBYTECODE": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            # Ctrl-C must reach only us: a step that died first would make Triton's exit hang.
-            start_new_session=True,
-            # If we are killed, Triton still stops in good order, with SIGPIPE left ignored.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-            restore_signals=False,
+            runtime.environment | ledger.environment(capacity),
         )
-        log = _Log(process.stdout or (), _HARMLESS[kind])
-        try:
-            while not _is_ready(address):
-                if fault := _fault(process):
-                    _kill_group(process)
-                    raise ServerError(f"Triton failed to start: {log.cause() or fault}")
-                time.sleep(0.1)
-            log.release()
-            check_served_stages(repository, address.grpc_url)
-            yield process
-        finally:
-            _stop(process, memory_prefix)
+        stack.callback(_stop, process)
+        _wait_until_ready(process, address, Log(process.stdout or (), kind))
+        server = Server(process, ledger)
+        check_served_stages(repository, *address.listeners["http"])
+        yield server
 
 
-def watch(process: subprocess.Popen[str]) -> NoReturn:
-    """Wait for as long as the server is whole."""
-    while not (fault := _fault(process)):
-        time.sleep(0.5)
-    _kill_group(process)
-    raise ServerError(f"Triton stopped: {fault}")
+def _check_shared_memory() -> None:
+    if (free := shutil.disk_usage(SHARED_MEMORY).free) < MIN_SHARED_MEMORY:
+        raise ServerError(
+            f"{SHARED_MEMORY} has {free // 2**20} MiB free, and the server needs "
+            f"{MIN_SHARED_MEMORY // 2**20}; with Docker, pass --shm-size=1g"
+        )
 
 
-def _fault(process: subprocess.Popen[str]) -> str | None:
-    """Triton waits for ever on a step that died loading, and stays ready if one dies later."""
+@contextmanager
+def _shared_memory_prefix() -> Iterator[str]:
+    prefix = f"h2ce_{secrets.token_hex(8)}_"
+    try:
+        yield prefix
+    finally:
+        for region in SHARED_MEMORY.glob(f"{prefix}*"):
+            region.unlink(missing_ok=True)
+
+
+def _options(address: Address, memory_prefix: str) -> list[str]:
+    # Triton closes an API only by asking for a key, so it gets one that no caller is told.
+    closed = f"{_CLOSED_APIS}:closed={secrets.token_hex(16)}"
+    return [
+        *address.triton_options(),
+        f"--http-restricted-api={closed}",
+        f"--grpc-restricted-protocol={closed}",
+        f"--backend-config=python,shm-region-prefix-name={memory_prefix}",
+        f"--exit-timeout-secs={_EXIT_SECONDS}",
+        "--metrics-config=summary_latencies=true",
+        "--disable-auto-complete-config",
+        "--log-info=false",
+    ]
+
+
+def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[str]:
+    prctl = ctypes.CDLL(None).prctl
+    return subprocess.Popen(
+        command,
+        env=environment | {"PYTHONDONTWRITEBYTECODE": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        # Ctrl-C must reach only us: a step that died first would make Triton's exit hang.
+        start_new_session=True,
+        # If we are killed, Triton still stops in good order, with SIGPIPE left ignored.
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+        restore_signals=False,
+    )
+
+
+def _wait_until_ready(process: subprocess.Popen[str], address: Address, log: Log) -> None:
+    while not _is_ready(address):
+        if fault := _start_up_fault(process):
+            _kill_group(process)
+            raise ServerError(f"Triton failed to start: {log.cause() or fault}")
+        time.sleep(_POLL_SECONDS)
+    log.release()
+
+
+def _is_ready(address: Address) -> bool:
+    try:
+        with closing(http.client.HTTPConnection(*address.listeners["http"], timeout=5)) as server:
+            server.request("GET", f"/v2/models/{ENSEMBLE}/ready")
+            return server.getresponse().status == http.client.OK
+    except OSError:
+        return False
+
+
+def _start_up_fault(process: subprocess.Popen[str]) -> str | None:
+    """Triton waits for ever on a step that died loading."""
     if process.poll() is not None:
         return f"it exited with status {process.returncode}"
     with suppress(psutil.NoSuchProcess):
@@ -123,89 +191,25 @@ def _fault(process: subprocess.Popen[str]) -> str | None:
         # Triton has short-lived helpers too, but it collects those, and never a step.
         time.sleep(_SECONDS_TO_COLLECT if ended else 0)
         if any(child.is_running() for child in ended):  # True of a zombie, until it is collected.
-            return "the process of one of its steps died, perhaps for lack of memory"
+            return _STEP_DIED
     return None
 
 
-class _Log:
-    """Holds Triton's start-up output back, to explain a failure, and passes on what follows."""
-
-    def __init__(self, lines: Iterable[str], harmless: re.Pattern[str]) -> None:
-        self._held: list[str] = []
-        self._write: Callable[[str], object] = self._held.append
-        self._reader = threading.Thread(target=self._read, args=[lines, harmless], daemon=True)
-        self._reader.start()
-
-    def release(self) -> None:
-        """Its warnings matter after a good start too: one may say that it has no CUDA graphs."""
-        self._write = sys.stderr.write
-        sys.stderr.writelines(line for line in self._held if re.match(r"[WE]\d{4} ", line))
-
-    def cause(self) -> str:
-        self._reader.join()
-        output = "".join(self._held)
-        if "no GPUs are available" in output:
-            return (
-                "the repository is for a GPU, and there is none, or its driver is too old; "
-                "--device cpu tries it without"
-            )
-        ours = re.search(r"ModelError: (.*)", output)
-        return ours[1] if ours else "".join(self._held[-20:]).strip()
-
-    def _read(self, lines: Iterable[str], harmless: re.Pattern[str]) -> None:
-        for line in lines:
-            if not harmless.search(line):
-                self._write(line)
-
-
-def _options(address: Address, memory_prefix: str) -> list[str]:
-    # Triton closes an API only by asking for a key, so it gets one that no caller is told.
-    closed = f"{_CLOSED_APIS}:closed={secrets.token_hex(16)}"
-    return [
-        *(f"--{service}-address={address.host}" for service in address.ports),
-        *(f"--{service}-port={port}" for service, port in address.ports.items()),
-        f"--http-restricted-api={closed}",
-        f"--grpc-restricted-protocol={closed}",
-        f"--backend-config=python,shm-region-prefix-name={memory_prefix}",
-        f"--exit-timeout-secs={_EXIT_SECONDS}",
-        "--disable-auto-complete-config",
-        "--log-info=false",
-    ]
-
-
-def _check_ports(address: Address) -> None:
-    """Triton binds only after it has loaded the models, and another server could pass for it."""
-    with ExitStack() as held:
-        for service, port in address.ports.items():
-            try:
-                held.enter_context(socket.create_server((address.host, port)))
-            except OSError as error:
-                cause = (error.strerror or "").partition(" (while")[0]
-                raise ServerError(
-                    f"cannot listen on {address.host}:{port} (--{service}-port): {cause}"
-                ) from None
-
-
-def _is_ready(address: Address) -> bool:
-    connection = http.client.HTTPConnection(address.host, address.http_port, timeout=5)
+def _is_step(process: psutil.Process) -> bool:
+    """And alive: a dead process has no command line."""
     try:
-        connection.request("GET", f"/v2/models/{ENSEMBLE}/ready")
-        return connection.getresponse().status == http.client.OK
-    except OSError:
+        return any(word.endswith("triton_python_backend_stub") for word in process.cmdline()[:1])
+    except psutil.NoSuchProcess:
         return False
-    finally:
-        connection.close()
 
 
-def _stop(process: subprocess.Popen[str], memory_prefix: str) -> None:
+def _stop(process: subprocess.Popen[str]) -> None:
     try:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.wait(_EXIT_SECONDS + 5)
     finally:
         _kill_group(process)
-        for region in Path("/dev/shm").glob(f"{memory_prefix}*"):
-            region.unlink(missing_ok=True)
 
 
 def _kill_group(process: subprocess.Popen[str]) -> None:

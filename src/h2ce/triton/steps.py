@@ -4,6 +4,9 @@ Every exported repository imports these classes by name. Each warms up in `initi
 Triton waits for before it says that it is ready.
 """
 
+import math
+import os
+import time
 import traceback
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -12,57 +15,113 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as backend
 
-from h2ce.arrays import Tensors, as_tensors, from_tensors
-from h2ce.errors import H2ceError, InvalidRequestError
+from h2ce.arrays import Floats, as_tensors, from_tensors
+from h2ce.engines.base import CHUNK_TOKENS
+from h2ce.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.repository import Repository
 from h2ce.request import EncodedRequest
 from h2ce.stages.candidates import Candidates, pack_candidates
 from h2ce.stages.copeland import rank
 from h2ce.stages.layout import Stage
 from h2ce.stages.pack import LOGITS, Rows, pack
-from h2ce.stages.pairs import Shortlist, pack_pairs
+from h2ce.stages.pairs import Shortlist, expected_pair_tokens, pack_pairs
 from h2ce.stages.probe import probe_sequences
 from h2ce.target import CPU
-from h2ce.triton.contract import CANDIDATE_PREFIX, SHORTLIST_PREFIX
+from h2ce.triton import metrics
+from h2ce.triton.backlog import Phase, Refusal
+from h2ce.triton.contract import (
+    CANDIDATE_PREFIX,
+    CANDIDATE_TICKET,
+    SHORTLIST_PREFIX,
+    SHORTLIST_TICKET,
+)
+from h2ce.triton.gate import Gate
+from h2ce.triton.ledger import Ledger, capacity_in
+from h2ce.triton.metrics import Counter
+from h2ce.triton.responses import EXPIRED, failure, inputs_of, response, timeout_of
+
+_INVALID = "invalid"
+_REFUSALS = {
+    Refusal.FULL: "overloaded: the queue is full; try again shortly, or on another server",
+    Refusal.LATE: "overloaded: the queue is too long for this request's timeout",
+    Refusal.STOPPING: "the server is stopping; try another",
+}
 
 
 class _Step(ABC):
     def initialize(self, args: dict[str, str]) -> None:
         self.repository = Repository.open(Path(args["model_repository"]).parent)
         self.layout = self.repository.manifest.layout
+        self.ledger = Ledger.of_this_server()
+        self.ledger.clear()  # A Triton or a step that was killed may have left tickets.
+
+    def finalize(self) -> None:
+        self.ledger.path.unlink(missing_ok=True)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer_alone(request) for request in requests]
 
     @abstractmethod
-    def run(self, inputs: Tensors) -> Tensors: ...
+    def answer(self, request: Any) -> Any:
+        """A response, or None if a gate holds it."""
+
+    def gate_to(self, stage: Stage) -> Gate:
+        """A GPU gets through a full queue in moments, and needs it all at hand for its batches."""
+        return Gate(self.ledger, stage, holds=self.repository.manifest.target.device == "cpu")
 
     def _answer_alone(self, request: Any) -> Any:
         """An exception that escaped would fail the whole batch and send a traceback to callers."""
         try:
-            return _response(self.run(_inputs(request)))
-        except InvalidRequestError as error:
-            failure = backend.TritonError(str(error), backend.TritonError.INVALID_ARG)
+            return self.answer(request)
         except H2ceError as error:
-            failure = backend.TritonError(str(error))
-        except Exception:
-            backend.Logger.log_error(traceback.format_exc())
+            return failure(error)
+        except Exception as error:
+            backend.Logger.log_error(self._describe(error))
             step = type(self).__name__.lower()
-            failure = backend.TritonError(f"the {step} step failed; the server's log says why")
-        return backend.InferenceResponse(error=failure)
+            return failure(H2ceError(f"the {step} step failed; the server's log says why"))
+
+    def _describe(self, error: Exception) -> str:
+        return "".join(traceback.format_exception(error))
 
 
 class Tokenize(_Step):
+    """It also admits requests, and what it refuses is never parsed."""
+
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
+        self._capacity, self._gate = capacity_in(os.environ), self.gate_to(Stage.POINTWISE)
+        self._refused = Counter(metrics.REFUSED, "reason", [_INVALID, *Refusal])
         self._tokenize = self.repository.tokenizer()
         self._tokenize(EncodedRequest.from_arguments("warm up", []))
 
-    def run(self, inputs: Tensors) -> Tensors:
-        request = EncodedRequest.from_tensors(inputs)
-        tokens = self._tokenize(request)
-        rows, candidates = pack_candidates(self.layout, tokens, request.top_k, request.half_matrix)
-        return {**as_tensors(rows), **as_tensors(candidates, CANDIDATE_PREFIX)}
+    def answer(self, request: Any) -> Any:
+        ticket = self._admit(timeout_of(request))
+        try:
+            with self.ledger.working(Phase.TOKENIZE):
+                asked = EncodedRequest.from_tensors(inputs_of(request))
+                rows, candidates = pack_candidates(
+                    self.layout, self._tokenize(asked), asked.top_k, asked.half_matrix
+                )
+        except InvalidRequestError:
+            with self.ledger.backlog() as backlog:
+                backlog.release(ticket)
+            self._refused.add(value=_INVALID)
+            raise
+        numbered = {CANDIDATE_TICKET: np.array([ticket], np.int64)}
+        outputs = response(as_tensors(rows), as_tensors(candidates, CANDIDATE_PREFIX), numbered)
+        in_all = rows.tokens + expected_pair_tokens(self.layout, candidates)
+        return self._gate.enter(request, outputs, ticket, rows.tokens, in_all)
+
+    def _admit(self, timeout: float) -> int:
+        with self.ledger.backlog() as backlog:
+            if (refusal := backlog.refusal(self._capacity, timeout)) is None:
+                return backlog.admit(timeout)
+        self._refused.add(value=refusal)
+        raise UnavailableError(_REFUSALS[refusal])
+
+    def _describe(self, error: Exception) -> str:
+        """Without the message, which could quote a query or a position."""
+        return "".join([*traceback.format_tb(error.__traceback__), type(error).__name__])
 
 
 class _EngineStep(_Step):
@@ -75,21 +134,39 @@ class _EngineStep(_Step):
             self.repository.device(f"cuda:{args['model_instance_device_id']}") if on_gpu else CPU
         )
         self._engine = self.repository.engine(self.stage, device)
-        rows, _ = pack(probe_sequences(self.layout, self.stage), self.layout.row_shape(self.stage))
-        self._engine(rows)
+        self._abandoned = Counter(metrics.ABANDONED, "stage", [self.stage])
+        shape = self.layout.row_shape(self.stage)
+        # A GPU engine's own chunk, and so large enough for any engine to run at full pace.
+        self._rows_at_once = max(1, CHUNK_TOKENS["cuda"] // shape.width)
+        self._engine(pack(probe_sequences(self.layout, self.stage), shape)[0])
 
     def execute(self, requests: list[Any]) -> list[Any]:
         """Score the rows of all requests as one batch. If that fails, find whose fault it was."""
+        all_expire = all(math.isfinite(timeout_of(request)) for request in requests)
         try:
-            parts = [from_tensors(Rows, _inputs(request)) for request in requests]
-            logits = self._engine(Rows(*map(np.concatenate, zip(*parts, strict=True))))
+            parts = [from_tensors(Rows, inputs_of(request)) for request in requests]
+            rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+            with self.ledger.working(Phase(self.stage), rows.tokens) as last_deadline:
+                logits = self._score(rows, last_deadline if all_expire else math.inf)
         except Exception:
             return super().execute(requests)
+        if logits is None:
+            self._abandoned.add(len(requests), self.stage)
+            return [failure(EXPIRED) for _ in requests]
         borders = np.cumsum([len(part.token_ids) for part in parts[:-1]], dtype=int)
-        return [_response({LOGITS: own}) for own in np.split(logits, borders)]
+        return [response({LOGITS: own}) for own in np.split(logits, borders)]
 
-    def run(self, inputs: Tensors) -> Tensors:
-        return {LOGITS: self._engine(from_tensors(Rows, inputs))}
+    def answer(self, request: Any) -> Any:
+        return response({LOGITS: self._engine(from_tensors(Rows, inputs_of(request)))})
+
+    def _score(self, rows: Rows, until: float) -> Floats | None:
+        """None once no caller is waiting any more."""
+        logits = []
+        for start in range(0, len(rows.token_ids), self._rows_at_once):
+            if time.monotonic() > until:
+                return None
+            logits.append(self._engine(Rows._make(a[start:][: self._rows_at_once] for a in rows)))
+        return np.concatenate(logits)
 
 
 class Pointwise(_EngineStep):
@@ -97,10 +174,17 @@ class Pointwise(_EngineStep):
 
 
 class Pairs(_Step):
-    def run(self, inputs: Tensors) -> Tensors:
+    def initialize(self, args: dict[str, str]) -> None:
+        super().initialize(args)
+        self._gate = self.gate_to(Stage.PAIRWISE)
+
+    def answer(self, request: Any) -> Any:
+        inputs = inputs_of(request)
         candidates = from_tensors(Candidates, inputs, CANDIDATE_PREFIX)
         rows, shortlist = pack_pairs(self.layout, candidates, inputs[LOGITS])
-        return {**as_tensors(rows), **as_tensors(shortlist, SHORTLIST_PREFIX)}
+        numbered = {SHORTLIST_TICKET: (ticket := inputs[CANDIDATE_TICKET])}
+        outputs = response(as_tensors(rows), as_tensors(shortlist, SHORTLIST_PREFIX), numbered)
+        return self._gate.enter(request, outputs, ticket.item(), rows.tokens, rows.tokens)
 
 
 class Pairwise(_EngineStep):
@@ -108,13 +192,15 @@ class Pairwise(_EngineStep):
 
 
 class Copeland(_Step):
-    def run(self, inputs: Tensors) -> Tensors:
-        return as_tensors(rank(from_tensors(Shortlist, inputs, SHORTLIST_PREFIX), inputs[LOGITS]))
+    def initialize(self, args: dict[str, str]) -> None:
+        super().initialize(args)
+        self._candidates, self._truncated = Counter(metrics.CANDIDATES), Counter(metrics.TRUNCATED)
 
-
-def _inputs(request: Any) -> Tensors:
-    return {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
-
-
-def _response(outputs: Tensors) -> Any:
-    return backend.InferenceResponse([backend.Tensor(*output) for output in outputs.items()])
+    def answer(self, request: Any) -> Any:
+        inputs = inputs_of(request)
+        with self.ledger.backlog() as backlog:
+            backlog.release(inputs[SHORTLIST_TICKET].item())
+        ranked = rank(from_tensors(Shortlist, inputs, SHORTLIST_PREFIX), inputs[LOGITS])
+        self._candidates.add(len(ranked.order))
+        self._truncated.add(int(ranked.truncated.sum()))
+        return response(as_tensors(ranked))

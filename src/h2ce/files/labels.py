@@ -2,38 +2,25 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from h2ce.errors import InvalidRequestError
-from h2ce.json_files import Request, read_records
+from h2ce.files.records import blamed_on
+from h2ce.files.requests import Request, read_requests
 
 
 class LabelledRequest(NamedTuple):
     where: str
     request: Request
     labels: list[float]
-    fields: dict[str, Any]
-    """The whole record, with the keys that ranking ignores, such as `intent`."""
 
 
 def read_labelled(path: Path) -> Iterator[LabelledRequest]:
-    for where, fields in read_records(path, dict[str, Any]):
+    for where, request in read_requests(path):
         with blamed_on(where):
-            request = msgspec.convert(fields, Request, strict=False)
             labels = [_label(index, each) for index, each in enumerate(request.candidates)]
-        yield LabelledRequest(where, request, labels, fields)
-
-
-@contextmanager
-def blamed_on(where: str) -> Iterator[None]:
-    try:
-        yield
-    except (InvalidRequestError, msgspec.ValidationError) as error:
-        raise InvalidRequestError(f"{where}: {error}") from None
+        yield LabelledRequest(where, request, labels)
 
 
 def _label(index: int, candidate: object) -> float:

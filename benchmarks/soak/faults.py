@@ -1,0 +1,67 @@
+"""One of two servers goes, in each of several ways, while a client keeps both busy."""
+
+import asyncio
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+from rig import ANSWERED, USUAL, Served, require, served, timed
+
+from h2ce import AsyncClient
+from h2ce.triton.address import Address
+from h2ce.triton.ledger import SHARED_MEMORY
+
+FAULTS: dict[str, Callable[[Served], None]] = {
+    "SIGTERM": lambda server: server.command.send_signal(signal.SIGTERM),
+    "Triton killed": lambda server: server.processes[0].kill(),
+    "stage 1 killed": lambda server: _step(server, "pointwise").kill(),
+    "tokenize killed": lambda server: _step(server, "tokenize").kill(),
+    "h2ce serve killed": lambda server: server.command.kill(),
+}
+CALLERS = 4
+
+
+async def faults(repository: Path) -> str:
+    """The servers take turns, so each fault also needs the one that was last restarted."""
+    addresses, reports = [Address.on_free_ports() for _ in range(2)], []
+    outcomes, shared_before = Counter[str](), set(SHARED_MEMORY.iterdir())
+    with ExitStack() as stack:
+        servers = [stack.enter_context(served(repository, each)) for each in addresses]
+        async with AsyncClient([server.url for server in servers]) as client:
+
+            async def call_for_ever() -> None:
+                while True:
+                    call = await timed(client.rerank(USUAL.query, USUAL.candidates[:5], top_k=3))
+                    outcomes[ANSWERED if call.outcome == ANSWERED else call.answer] += 1
+
+            for turn, (name, fault) in enumerate(FAULTS.items()):
+                callers = [asyncio.create_task(call_for_ever()) for _ in range(CALLERS)]
+                await asyncio.sleep(2)
+                server = servers[turn % 2]
+                processes, start = server.processes, time.monotonic()
+                fault(server)
+                status = await asyncio.to_thread(server.command.wait)
+                await asyncio.to_thread(_wait_for_end, processes)
+                reports.append(f"{name}: status {status}, gone in {time.monotonic() - start:.1f} s")
+                require((status == 0) == (name == "SIGTERM"), reports[-1])
+                await asyncio.sleep(2)
+                for caller in callers:
+                    caller.cancel()
+                servers[turn % 2] = stack.enter_context(served(repository, addresses[turn % 2]))
+    require(list(outcomes) == [ANSWERED], f"requests were lost: {outcomes}")
+    left = set(SHARED_MEMORY.iterdir()) - shared_before
+    require(not left, f"left in shared memory: {left}")
+    return "\n  ".join([*reports, f"{outcomes[ANSWERED]} requests, and none lost"])
+
+
+def _step(server: Served, name: str) -> psutil.Process:
+    return next(each for each in server.processes if f"/{name}/1/" in " ".join(each.cmdline()))
+
+
+def _wait_for_end(processes: list[psutil.Process]) -> None:
+    _, alive = psutil.wait_procs(processes, timeout=60)
+    require(not alive, f"still running: {alive}")

@@ -1,0 +1,105 @@
+"""More work than the server can do, and input past its limits."""
+
+import asyncio
+import resource
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from rig import ANSWERED, USUAL, bare_call, largest_change, require, served, timed
+
+from h2ce import AsyncClient
+from h2ce.bench.load import closed_loop, open_loop
+from h2ce.limits import MAX_CANDIDATES, MAX_TOP_K
+
+BURST, DEADLINE_SECONDS, SECONDS_TO_RECOVER = 200, 10, 10
+OVERLOAD, OVERLOADED_SECONDS = 3, 45
+SPARE_MEMORY = 512 * 2**20
+ARGUMENTS = USUAL.query, USUAL.candidates, USUAL.position
+
+
+async def burst(repository: Path) -> str:
+    reports = []
+    with served(repository) as server:
+        async with (
+            AsyncClient(server.url, DEADLINE_SECONDS, retries=0) as ours,
+            AsyncClient(server.url, retries=100) as patient,
+        ):
+            alone = await timed(patient.rerank(*ARGUMENTS))
+            tensors = USUAL.encoded().to_tensors()
+            senders: dict[str, Callable[[], Awaitable[Any]]] = {
+                "h2ce": lambda: ours.rerank(*ARGUMENTS),
+                "bare": lambda: bare_call(server.url, tensors, DEADLINE_SECONDS),
+            }
+            for name, send in senders.items():
+                calls = await asyncio.gather(*(timed(send()) for _ in range(BURST)))
+                after = await timed(patient.rerank(*ARGUMENTS))
+                refused = [each.seconds for each in calls if each.outcome == "UnavailableError"]
+                reports.append(
+                    f"{name} client: {dict(Counter(each.outcome for each in calls))}; refusals in "
+                    f"{median(refused):.2f} s, at most {max(refused):.2f}; the next request took "
+                    f"{after.seconds:.1f} s, against {alone.seconds:.1f} alone"
+                )
+                answers = [c.answer for c in calls if c.outcome == ANSWERED and name == "h2ce"]
+                require(
+                    largest_change([*answers, after.answer], alone.answer) < 0.1, "wrong scores"
+                )
+                require(2 * len(refused) > BURST, reports[-1])
+                require(after.seconds < alone.seconds + SECONDS_TO_RECOVER, reports[-1])
+    return "\n  ".join(reports)
+
+
+async def sustained(repository: Path) -> str:
+    with served(repository) as server:
+        async with AsyncClient(server.url, DEADLINE_SECONDS, retries=0) as client:
+            start = time.monotonic()
+            await closed_loop(lambda _: client.rerank(*ARGUMENTS), callers=2, count=8)
+            capacity = 8 / (time.monotonic() - start)
+            rate = OVERLOAD * capacity
+            count, start = round(rate * OVERLOADED_SECONDS), time.monotonic()
+            # open_loop stops at its first misses, and here they are the point.
+            calls = []
+
+            async def send(_: int) -> None:
+                calls.append(await timed(client.rerank(*ARGUMENTS)))
+
+            await open_loop(send, rate, count, bound_ms=2000 * DEADLINE_SECONDS)
+            answered = [each.seconds for each in calls if each.outcome == ANSWERED]
+            share = len(answered) / (time.monotonic() - start) / capacity
+    report = (
+        f"{rate:.2f} a second, against a capacity of {capacity:.2f}: "
+        f"{dict(Counter(each.outcome for each in calls))}; answered at {share:.0%} of capacity, "
+        f"in {median(answered):.1f} s, at most {max(answered):.1f}"
+    )
+    require(share > 0.7, report)
+    return report
+
+
+async def limits(repository: Path) -> str:
+    """Each step may take only so much more memory than it has at rest."""
+    too_much = {
+        "a 64 MiB candidate": [b'"%s"' % (b"a" * 2**26)],
+        "64 MiB in 1,000 candidates": [b'"%s"' % (b"a" * 2**16)] * 1000,
+        "200,000 candidates": [b'"a"'] * 200_000,
+    }
+    reports = []
+    with served(repository) as server:
+        for step in server.processes[1:]:
+            step.rlimit(resource.RLIMIT_DATA, [step.memory_info().data + SPARE_MEMORY] * 2)
+        async with AsyncClient(server.url) as client:
+            places = [f"{number} " + "long " * 3200 for number in range(MAX_CANDIDATES)]
+            call = await timed(client.rerank("bar " * 4096, places, top_k=MAX_TOP_K))
+            require(call.outcome == ANSWERED, call.answer)
+            reports.append(f"the largest request: {call.seconds:.0f} s; MB {server.memory_mb()}")
+            for name, candidates in too_much.items():
+                tensors = {"QUERY": [b"bar"], "CANDIDATES": candidates}
+                arrays = {key: np.array(texts, object) for key, texts in tensors.items()}
+                call = await timed(bare_call(server.url, arrays, 60))
+                require("past the limit" in str(call.answer), f"{name}: {call.answer}")
+                reports.append(f"{name}: refused in {call.seconds:.2f} s")
+            require(await client.rerank("bar", ["Sol"]), "no answer afterwards")
+    return "\n  ".join(reports)

@@ -1,0 +1,23 @@
+"""The long trials of a live server. Each prints its figures, or ends the run with its fault.
+
+python benchmarks/soak/run.py REPOSITORY [TRIAL ...]
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from endurance import mixed, repeated
+from faults import faults
+from overload import burst, limits, sustained
+
+TRIALS = {each.__name__: each for each in (burst, sustained, limits, faults, repeated, mixed)}
+
+
+def main(repository: str, *names: str) -> None:
+    for name in names or TRIALS:
+        print(f"{name}: {asyncio.run(TRIALS[name](Path(repository)))}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

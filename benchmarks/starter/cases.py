@@ -1,0 +1,131 @@
+"""Write test cases for the starter, from a city and wordings that it was not trained on.
+
+python benchmarks/starter/cases.py places/monaco.jsonl cases.jsonl [CASES_OF_EACH_GROUP [SEED]]
+
+A case is built around one right answer, among places that would win if the query were misread.
+It shares no label rule and no distribution with `h2ce synthesize`.
+"""
+
+import math
+import sys
+import tomllib
+from collections.abc import Iterator
+from itertools import cycle, islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import msgspec
+
+from h2ce.synthesize.index import PlaceIndex
+from h2ce.synthesize.places import Place, read_places
+from h2ce.synthesize.wording import KINDS, LANGUAGES, Kind
+
+HELD_OUT = tomllib.loads(Path(__file__).with_name("held_out.toml").read_text(encoding="utf-8"))
+HELD_OUT_KINDS = [Kind.of_entry("held out", *entry) for entry in HELD_OUT["kinds"].items()]
+CANDIDATES, OF_THE_KIND = 12, 5
+GROUPS = [
+    ("nearest", "new category"),
+    ("nearest", "known category"),
+    ("best", "new category"),
+    ("best", "known category"),
+    ("name", "any category"),
+    ("nearest", "no ratings"),
+    ("best", "no distances"),
+    ("nearest", "no distances"),
+    ("best", "no ratings"),
+]
+Numbers = tuple[float, float, int]
+"""Distance in km, rating and review count."""
+
+
+class Cases:
+    def __init__(self, places: list[Place], random: Random) -> None:
+        self.places, self.random = places, random
+        index = PlaceIndex(places)
+        self.new, self.known = index.groups(HELD_OUT_KINDS), index.groups(KINDS)
+
+    def draw(self, intent: str, setting: str, language: str) -> dict[str, Any]:
+        random = self.random
+        group = random.choice(self.new if setting == "new category" else self.known)
+        by_name = {self.places[i].name: self.places[i] for i in group.members}
+        of_kind = random.sample(list(by_name.values()), min(OF_THE_KIND, len(by_name)))
+        others = [place for i, place in enumerate(self.places) if i not in group.suspected]
+        others = [place for place in others if place.name not in by_name]
+        others = random.sample(others, CANDIDATES - len(of_kind))
+        subject = of_kind[0].name if intent == "name" else random.choice(group.kind.nouns[language])
+
+        best = self.best(with_distances=setting != "no distances")
+        drawn = {"nearest": self.nearest(), "best": best, "name": self.name()}[intent]
+        winner, *rivals = islice(drawn, len(of_kind))
+        numbers = [winner, *rivals, *(self.decoy(winner[0]) for _ in others)]
+        # Without the number that the query asks about, any place of the right kind will do.
+        undecided = (intent, setting) in {("nearest", "no distances"), ("best", "no ratings")}
+        right = len(of_kind) if undecided else 1
+        candidates = [
+            {"name": place.name, "categories": place.categories, "address": place.address}
+            | ({} if setting == "no distances" else {"distance_km": round(km, 4)})
+            | ({} if setting == "no ratings" else {"rating": rating, "review_count": reviews})
+            | {"label": int(i < right)}
+            for i, (place, (km, rating, reviews)) in enumerate(
+                zip(of_kind + others, numbers, strict=True)
+            )
+        ]
+        random.shuffle(candidates)
+        query = random.choice(HELD_OUT["queries"][language][intent]).format(subject)
+        fields = {"query": query, "case": f"{intent}, {setting}", "language": language}
+        return fields | {"candidates": candidates}
+
+    def nearest(self) -> Iterator[Numbers]:
+        """From 10 m to 300 km. Each next one is 1.25 to 2 times as far, often in one bucket."""
+        km = self.between(0.01, 300)
+        yield km, self.stars(2.5, 4.2), self.reviews(5, 300)
+        while True:
+            km *= self.between(1.25, 2)
+            yield km, self.stars(3.5, 5), self.reviews(20, 3000)
+
+    def best(self, with_distances: bool) -> Iterator[Numbers]:
+        km, stars = self.between(0.2, 15), self.stars(4.5, 4.9)
+        yield km, stars, self.reviews(200, 4000)
+        rivals = [
+            (km * self.between(0.1, 1), 5.0, self.reviews(1, 4)),  # Perfect, on no evidence.
+            (km * self.between(0.1, 1), self.stars(3.7, stars - 0.3), self.reviews(200, 8000)),
+            (km * self.between(0.03, 0.3), self.stars(2.5, 3.9), self.reviews(10, 500)),
+        ]
+        if with_distances:
+            rivals.append((self.between(150, 600), self.stars(stars, 5), self.reviews(200, 4000)))
+        yield from self.random.sample(rivals, len(rivals))
+        yield km, self.stars(3.5, stars - 0.3), self.reviews(20, 200)
+
+    def name(self) -> Iterator[Numbers]:
+        km = self.between(1, 500)
+        yield km, self.stars(1.5, 3.2), self.reviews(2, 60)
+        while True:
+            yield self.decoy(min(km, 5))
+
+    def decoy(self, km: float) -> Numbers:
+        """Nearer than that, and well rated."""
+        return km * self.between(0.02, 0.9), self.stars(4.2, 5), self.reviews(100, 5000)
+
+    def between(self, low: float, high: float) -> float:
+        return math.exp(self.random.uniform(math.log(low), math.log(high)))
+
+    def stars(self, low: float, high: float) -> float:
+        return round(self.random.uniform(low, high), 1)
+
+    def reviews(self, low: int, high: int) -> int:
+        return round(self.between(low, high))
+
+
+def main(catalogue: str, output: str, of_each_group: str = "105", seed: str = "0") -> None:
+    cases = Cases(read_places(Path(catalogue)), Random(int(seed)))
+    drawn = [
+        cases.draw(intent, setting, language)
+        for intent, setting in GROUPS
+        for language in islice(cycle(LANGUAGES), int(of_each_group))
+    ]
+    Path(output).write_bytes(msgspec.json.Encoder().encode_lines(drawn))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,55 @@
+"""Write the catalogues that the starter is trained on, without the held-out kinds.
+
+python benchmarks/starter/catalogues.py PLACES_FOLDER OUTPUT_FOLDER
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+import msgspec
+from cases import HELD_OUT_KINDS
+
+from h2ce.synthesize.places import Place, read_places
+from h2ce.synthesize.wording import KINDS, LANGUAGES
+
+SOURCES = "porto.jsonl", "munich.jsonl", "boulder.parquet", "us_sample.parquet"
+INVENTED_OF_A_KIND = 30
+
+
+def is_held_out(place: Place) -> bool:
+    return any(k.categories.fullmatch(label) for k in HELD_OUT_KINDS for label in place.labels)
+
+
+def invented(real: list[Place], random: Random) -> Iterator[Place]:
+    """Places of every kind in the phrase book, since four regions have no airport or beach.
+
+    A word that only one real name has is mostly a proper name, which says nothing of the kind.
+    """
+    counts = Counter(word for place in real for word in place.name.split())
+    rare = [word for word, count in counts.items() if count == 1 and word.istitle()]
+    for kind in KINDS:
+        for _ in range(INVENTED_OF_A_KIND):
+            noun = kind.nouns[random.choice(LANGUAGES)][0].title()
+            one, other = random.sample(rare, 2)
+            name = random.choice([f"{noun} {one}", f"{one} {noun}", f"{one} {other}", one])
+            category = kind.nouns["en"][0].replace(" ", "_")
+            yield Place(name, (category,), random.choice(real).address)
+
+
+def main(source: str, output: str) -> None:
+    catalogues = {
+        Path(name).stem: [p for p in read_places(Path(source, name)) if not is_held_out(p)]
+        for name in SOURCES
+    }
+    real = [place for places in catalogues.values() for place in places]
+    catalogues["invented"] = list(invented(real, Random(0)))
+    Path(output).mkdir(parents=True, exist_ok=True)
+    for name, places in catalogues.items():
+        Path(output, f"{name}.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(places))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Catalogues, requests and labels, read from files as people save them."""

@@ -1,0 +1,71 @@
+"""Files of JSON values: JSON Lines, one value over many lines, or a list of them."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from h2ce.errors import InvalidRequestError
+
+Row = tuple[str, dict[str, Any]]
+"""A record after its place in the file, which errors quote."""
+
+_VALUE_START = re.compile(r"[^\s\ufeff\x1e]")  # Joined files hold more marks; RFC 8142 adds \x1e.
+
+
+class BadRecord(NamedTuple):
+    cause: str
+    id: Any = None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidRequestError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+@contextmanager
+def blamed_on(where: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidRequestError, msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidRequestError(f"{where}: {error}") from None
+
+
+def scan_json(path: Path) -> Iterator[tuple[str, dict[str, Any] | BadRecord]]:
+    """The records after a bad one still follow, if they can be found."""
+    text, decoder = read_text(path), json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while found := _VALUE_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (RecursionError, ValueError) as error:
+            yield f"{path}, line {line}", BadRecord(f"not valid JSON: {error}")
+            if (end := text.find("\n", start)) < 0 or not _is_json_lines(text):
+                return
+            continue
+        if isinstance(value, list):
+            for place, item in enumerate(value, 1):
+                yield f"{path}, item {place}", _as_record(item)
+        else:
+            yield f"{path}, line {line}", _as_record(value)
+
+
+def _as_record(value: object) -> dict[str, Any] | BadRecord:
+    return value if isinstance(value, dict) else BadRecord("expected a JSON object")
+
+
+def _is_json_lines(text: str) -> bool:
+    """JSON that runs over several lines has no whole object on its first line or on its last."""
+    text = text.strip()
+    for line in (text[: text.find("\n")], text[text.rfind("\n") :]):
+        with suppress(RecursionError, ValueError):
+            return isinstance(json.loads(line), dict)
+    return False

@@ -1,0 +1,31 @@
+"""Tensors by name, and their files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from h2ce.errors import ModelError
+
+Weights = dict[str, Tensor]
+
+
+def read_weights(path: Path) -> Weights:
+    """In FP32."""
+    try:
+        return {name: tensor.float() for name, tensor in load_file(path).items()}
+    except (SafetensorError, FileNotFoundError) as error:
+        raise ModelError(f"{path} is missing or damaged: {error}") from None
+
+
+def write_weights(
+    path: Path, weights: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    try:
+        save_file(
+            {name: t.detach().cpu().contiguous() for name, t in weights.items()}, path, metadata
+        )
+    except SafetensorError as error:
+        raise ModelError(f"cannot write {path}: {error}") from None

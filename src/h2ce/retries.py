@@ -1,0 +1,52 @@
+"""Which server to try next, and when."""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
+_SHUNNED_SECONDS = 1.0
+
+
+class Attempt(NamedTuple):
+    server: int
+    pause: float
+    """To wait before it."""
+    timeout: float | None
+    """What will be left of the call's timeout after the pause."""
+
+
+class Rotation:
+    """Takes the servers in turn. Threads may share it."""
+
+    def __init__(self, servers: int, retries: int, timeout: float | None) -> None:
+        self._retries, self._timeout = retries, timeout
+        self._failed_at = [-math.inf] * servers
+        # Clients that start together should not all begin at the first server.
+        self._turns = itertools.count(random.randrange(servers))
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Every server once, without a pause. Each retry is another such round, after one.
+
+        Asking for the next attempt says that the last one failed.
+        """
+        deadline = time.monotonic() + (self._timeout or math.inf)
+        for round_ in range(self._retries + 1):
+            longest = min(_FIRST_PAUSE_SECONDS * 2 ** min(round_ - 1, 16), _LONGEST_PAUSE_SECONDS)
+            pause = random.uniform(longest / 2, longest) if round_ else 0.0
+            for place, server in enumerate(self._in_turn()):
+                left = deadline - time.monotonic() - pause
+                if left <= 0 and (round_ or place):
+                    return
+                yield Attempt(server, pause, max(left, 1e-6) if self._timeout else None)
+                self._failed_at[server], pause = time.monotonic(), 0.0
+
+    def _in_turn(self) -> list[int]:
+        """Those that have just failed come last."""
+        count, lately = len(self._failed_at), time.monotonic() - _SHUNNED_SECONDS
+        first = next(self._turns)
+        servers = ((first + offset) % count for offset in range(count))
+        return sorted(servers, key=lambda server: self._failed_at[server] > lately)

@@ -1,0 +1,82 @@
+"""Which of a catalogue's places answer a query for a kind or a name, and which come close."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.wording import KINDS, Kind
+
+_TRUSTED_LABELS = 2  # Catalogues put the surest category first, and later ones are often wrong.
+_WORD = re.compile(r"\w{3,}")
+
+
+class Group(NamedTuple):
+    """Places by their index in the catalogue."""
+
+    kind: Kind
+    members: list[int]
+    named: list[int]
+    """The members whose name alone gives their kind away."""
+    related: list[int]
+    suspected: set[int]
+    """The members, and places that may be of the kind too, so cannot serve as wrong answers."""
+
+
+class PlaceIndex:
+    def __init__(self, places: Sequence[Place]) -> None:
+        self.places = places
+        self._with_label: dict[str, list[int]] = defaultdict(list)
+        self._with_word: dict[str, list[int]] = defaultdict(list)
+        for index, place in enumerate(places):
+            for category in place.labels:
+                self._with_label[category].append(index)
+            for word in words_of(place.name):
+                self._with_word[word].append(index)
+        self._labels_of_family: dict[str | None, set[str]] = defaultdict(set)
+        for kind in KINDS:
+            self._labels_of_family[kind.family] |= self._labels_of(kind)
+        self.in_phrase_book = self.groups(KINDS)
+        self.by_label = self.groups(map(Kind.of_label, self._with_label))
+
+    def groups(self, kinds: Iterable[Kind]) -> list[Group]:
+        groups = map(self._group, kinds)
+        return [g for g in groups if len(g.members) >= 2 and len(g.suspected) < len(self.places)]
+
+    def like(self, place: Place) -> list[int]:
+        """Places of the same category."""
+        return self._with_label[place.labels[0]]
+
+    def sharing_a_word(self, place: Place) -> list[int]:
+        return sorted({index for word in words_of(place.name) for index in self._with_word[word]})
+
+    def _labels_of(self, kind: Kind) -> set[str]:
+        return set(filter(kind.categories.fullmatch, self._with_label))
+
+    def _labelled(self, labels: Iterable[str]) -> set[int]:
+        return {index for label in labels for index in self._with_label[label]}
+
+    def _surely_labelled(self, labels: set[str]) -> list[int]:
+        return [
+            index
+            for index in sorted(self._labelled(labels))
+            if labels.intersection(self.places[index].labels[:_TRUSTED_LABELS])
+        ]
+
+    def _group(self, kind: Kind) -> Group:
+        labels = self._labels_of(kind)
+        labelled = self._labelled(labels)
+        members = self._surely_labelled(labels)
+        nouns = (noun.casefold() for nouns in kind.nouns.values() for noun in nouns)
+        named = {index for noun in nouns for index in self._with_word.get(noun, ())}
+        neighbours = self._labels_of_family[kind.family] or {
+            label for index in members for label in self.places[index].labels
+        }
+        suspected = labelled | named
+        related = [index for index in self._surely_labelled(neighbours) if index not in suspected]
+        return Group(kind, members, sorted(named.intersection(members)), related, suspected)
+
+
+def words_of(name: str) -> set[str]:
+    return set(_WORD.findall(name.casefold()))

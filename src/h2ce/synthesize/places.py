@@ -1,0 +1,34 @@
+"""What the generator needs of a catalogue's places."""
+
+from pathlib import Path
+
+import msgspec
+
+from h2ce.errors import InvalidRequestError
+from h2ce.files.catalogue import read_catalogue
+from h2ce.progress import console
+
+
+class Place(msgspec.Struct, frozen=True):
+    name: str = ""
+    categories: tuple[str, ...] = ()
+    address: str | None = None
+    rating: float | None = None
+    review_count: int | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The categories as lower-case words, however the catalogue spells them."""
+        spelt = (" ".join(label.lower().replace("_", " ").split()) for label in self.categories)
+        return tuple(filter(None, spelt))
+
+
+def read_places(path: Path) -> list[Place]:
+    """The places that have both a name and a category, since the rules judge by those."""
+    given = read_catalogue(path)
+    usable = [place for place in msgspec.convert(given, list[Place]) if place.name and place.labels]
+    if not usable:
+        raise InvalidRequestError(f"{path} has no place with both `name` and `categories`")
+    if any("distance_km" in place for place in given):
+        console.print(f"{path}: its distances are not used, since each request simulates its own")
+    return usable

@@ -1,0 +1,121 @@
+"""Draw a query, with places that answer it, that come close, and that are unrelated."""
+
+import math
+import re
+from collections.abc import Container, Sequence
+from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from h2ce.errors import InvalidRequestError
+from h2ce.synthesize.index import Group, PlaceIndex, words_of
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.rules import Intent
+from h2ce.synthesize.wording import LANGUAGES, as_remembered, as_typed, on_street, word_query
+
+_INTENT_SHARES = {Intent.NEAREST: 0.32, Intent.BEST: 0.32, Intent.PLAIN: 0.16, Intent.NAME: 0.2}
+_PHRASE_BOOK_SHARE = 0.82
+_RELATED_SHARE = 0.4
+_HOUSE_NUMBER = re.compile(r"\S*\d\S*")
+
+
+class Question(NamedTuple):
+    query: str
+    intent: Intent
+    language: str
+    answers: list[Place]
+    related: list[Place]
+    unrelated: list[Place]
+    hidden: set[str]
+    """Fields to leave out, as some catalogues do."""
+
+
+class Questions:
+    """Draws from one catalogue, so that a request's addresses all belong to one region."""
+
+    def __init__(self, places: Sequence[Place], random: Random) -> None:
+        self._index, self._places, self._random = PlaceIndex(places), places, random
+        if not self._index.in_phrase_book and not self._index.by_label:
+            raise InvalidRequestError("it needs a category that two places share and a third lacks")
+
+    def draw(self, size: int) -> Question:
+        [intent] = self._random.choices(list(_INTENT_SHARES), list(_INTENT_SHARES.values()))
+        return self._by_name(size) if intent is Intent.NAME else self._by_kind(intent, size)
+
+    def _by_kind(self, intent: Intent, size: int) -> Question:
+        random, group = self._random, self._group()
+        spoken = list(group.kind.nouns)
+        language = random.choice([spoken[0], *spoken])  # English twice as often as another.
+        subject = random.choice(group.kind.nouns[language])
+        names_alone = bool(group.named) and random.random() < 0.08
+        members = group.named if names_alone else group.members
+        wanted = random.randint(max(1, size // 3), max(1, 2 * size // 3))
+        answers = self._some(members, wanted)
+        related, unrelated = self._others(group.related, group.suspected, size - len(answers))
+
+        street, shown = _street(answers[0]), ""
+        if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.4:
+            query, language = as_typed(random.choice(group.kind.needs), random), "any"
+        else:
+            if street and random.random() < 0.06:
+                subject = on_street(language, subject, street, random)
+                related += [place for place in answers if _street(place) != street]
+                answers = [place for place in answers if _street(place) == street]
+                shown = "address"
+            query = word_query(intent, language, subject, random)
+        hidden = {"categories"} if names_alone else self._maybe("address", 0.4)
+        return Question(query, intent, language, answers, related, unrelated, hidden - {shown})
+
+    def _by_name(self, size: int) -> Question:
+        random, place = self._random, self._random.choice(self._places)
+        language = random.choice([LANGUAGES[0], *LANGUAGES])
+        name = as_remembered(place.name, random)
+        alike = self._index.like(place)
+        sharing = self._index.sharing_a_word(place)
+        # A place whose name holds every word of the query cannot be called a wrong answer.
+        namesakes = {i for i in sharing if words_of(name) <= words_of(self._places[i].name)}
+        namesakes |= {i for i in alike if self._places[i].name == place.name}
+
+        is_chain = random.random() < 0.2
+        branches = self._some(alike, min(2, size - 2) if is_chain else 0)
+        answers = [place, *(replace(place, address=branch.address) for branch in branches)]
+        close = sorted(set(random.choice([alike, sharing or alike])) - namesakes)
+        related, unrelated = self._others(
+            close, namesakes | {*alike, *sharing}, size - len(answers), related_share=0.65
+        )
+        intent = Intent.NEAREST if is_chain and random.random() < 0.5 else Intent.NAME
+        query = word_query(intent, language, name, random)
+        hidden = self._maybe("categories", 0.2) | self._maybe("address", 0.4)
+        return Question(query, intent, language, answers, related, unrelated, hidden)
+
+    def _maybe(self, key: str, chance: float) -> set[str]:
+        return {key} if self._random.random() < chance else set()
+
+    def _group(self) -> Group:
+        known, by_label = self._index.in_phrase_book, self._index.by_label
+        from_book = self._random.random() < _PHRASE_BOOK_SHARE
+        groups = (known if from_book else by_label) or known or by_label
+        return self._random.choices(groups, [math.log(len(each.members)) for each in groups])[0]
+
+    def _some(self, pool: Sequence[int], count: int) -> list[Place]:
+        return [self._places[i] for i in self._random.sample(pool, min(count, len(pool)))]
+
+    def _others(
+        self,
+        related: Sequence[int],
+        barred: Container[int],
+        count: int,
+        related_share: float = _RELATED_SHARE,
+    ) -> tuple[list[Place], list[Place]]:
+        close = self._some(
+            related, sum(self._random.random() < related_share for _ in range(count))
+        )
+        everyone, avoided = range(len(self._places)), set(related)
+        drawn = self._random.sample(everyone, min(len(everyone), 4 * count))
+        rest = [self._places[i] for i in drawn if i not in barred and i not in avoided]
+        return close, rest[: count - len(close)]
+
+
+def _street(place: Place) -> str:
+    return " ".join(_HOUSE_NUMBER.sub("", (place.address or "").split(",")[0]).split())

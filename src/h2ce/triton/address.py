@@ -1,0 +1,73 @@
+"""Where a server listens."""
+
+import socket
+import ssl
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from h2ce.errors import ServerError
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str = LOOPBACK
+    grpc_port: int = 8001
+    http_port: int = 8000
+    metrics_port: int = 8002
+    tls: tuple[Path, Path] | None = None
+    """A certificate chain and its private key, for gRPC."""
+
+    @classmethod
+    def on_free_ports(cls) -> Self:
+        with ExitStack() as held:
+            sockets = [held.enter_context(socket.create_server((cls.host, 0))) for _ in range(3)]
+            return cls(cls.host, *(each.getsockname()[1] for each in sockets))
+
+    @property
+    def grpc_url(self) -> str:
+        return f"{self.host}:{self.grpc_port}"
+
+    @property
+    def listeners(self) -> dict[str, tuple[str, int]]:
+        """Triton's HTTP has no TLS, and would be a way round it if it left the machine."""
+        return {
+            "grpc": (self.host, self.grpc_port),
+            "http": (LOOPBACK if self.tls else self.host, self.http_port),
+            "metrics": (self.host, self.metrics_port),
+        }
+
+    def triton_options(self) -> list[str]:
+        options = []
+        for service, (host, port) in self.listeners.items():
+            options += [f"--{service}-address={host}", f"--{service}-port={port}"]
+        if self.tls:
+            chain, key = (path.absolute() for path in self.tls)
+            options += [
+                "--grpc-use-ssl=1",
+                f"--grpc-server-cert={chain}",
+                f"--grpc-server-key={key}",
+            ]
+        return options
+
+    def check(self) -> None:
+        """Triton binds only once it has loaded the models, and another could pass for it."""
+        with ExitStack() as held:
+            for service, (host, port) in self.listeners.items():
+                try:
+                    held.enter_context(socket.create_server((host, port)))
+                except OSError as error:
+                    cause = (error.strerror or "").partition(" (while")[0]
+                    raise ServerError(
+                        f"cannot listen on {host}:{port} (--{service}-port): {cause}"
+                    ) from None
+        try:
+            if self.tls:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*self.tls, password="")
+        except OSError:
+            raise ServerError(
+                "--tls-cert and --tls-key must be a PEM certificate and its own key, unencrypted"
+            ) from None

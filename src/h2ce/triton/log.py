@@ -1,0 +1,46 @@
+"""Triton's output, without its noise."""
+
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterable
+
+from h2ce.target import DeviceKind
+
+_HARMLESS = {
+    "cpu": re.compile(r"(?i)^Signal \(15\)|pinned (system )?memory|CUDA|DCGM"),
+    "cuda": re.compile(r"^Signal \(15\)"),
+}
+
+
+class Log:
+    """Holds Triton's start-up output back, to explain a failure, and passes on what follows."""
+
+    def __init__(self, lines: Iterable[str], device: DeviceKind) -> None:
+        self._held: list[str] = []
+        self._write: Callable[[str], object] = self._held.append
+        self._reader = threading.Thread(
+            target=self._read, args=[lines, _HARMLESS[device]], daemon=True
+        )
+        self._reader.start()
+
+    def release(self) -> None:
+        """Its warnings matter after a good start too: one may say that it has no CUDA graphs."""
+        self._write = sys.stderr.write
+        sys.stderr.writelines(line for line in self._held if re.match(r"[WE]\d{4} ", line))
+
+    def cause(self) -> str:
+        self._reader.join()
+        output = "".join(self._held)
+        if "no GPUs are available" in output:
+            return (
+                "the repository is for a GPU, and there is none, or its driver is too old; "
+                "--device cpu tries it without"
+            )
+        ours = re.search(r"ModelError: (.*)", output)
+        return ours[1] if ours else "".join(self._held[-20:]).strip()
+
+    def _read(self, lines: Iterable[str], harmless: re.Pattern[str]) -> None:
+        for line in lines:
+            if not harmless.search(line):
+                self._write(line)

@@ -1,0 +1,37 @@
+"""Rank more candidates than one request may hold."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from h2ce.limits import MAX_CANDIDATES
+from h2ce.progress import progress_bar
+from h2ce.request import Candidate
+from h2ce.result import Ranking, Result
+from h2ce.stages.copeland import falling_scores
+
+_AT_ONCE = 256
+
+
+def rank_all(
+    rerank: Callable[..., Ranking], candidates: Sequence[Candidate], top_k: int
+) -> Ranking:
+    """Stage 1 scores each candidate alone, so doing it in parts gives the same ranking."""
+    if len(candidates) <= MAX_CANDIDATES:
+        return rerank(candidates, top_k=top_k)
+    scored: list[Result] = []
+    starts = range(0, len(candidates), _AT_ONCE)
+    with progress_bar(f"scoring {len(candidates):,} places", len(starts)) as advance:
+        for start in starts:
+            part = rerank(candidates[start : start + _AT_ONCE], top_k=0)
+            scored += (replace(each, index=start + each.index) for each in part)
+            advance("")
+    scored.sort(key=lambda each: (-each.pointwise, each.index))
+
+    best = [each.index for each in scored[:top_k]]
+    compared = rerank([candidates[index] for index in best], top_k=top_k)
+    final = [replace(each, index=best[each.index]) for each in compared] + scored[top_k:]
+    scores = falling_scores(np.array([each.pointwise for each in scored], np.float32)).tolist()
+    results = (replace(each, score=score) for each, score in zip(final, scores, strict=True))
+    return Ranking(tuple(results), compared.preferences)

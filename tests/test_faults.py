@@ -1,0 +1,143 @@
+"""Servers that are stopped or killed, and machines that run short."""
+
+import asyncio
+import resource
+import shutil
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from h2ce import AsyncClient, Client, ServerError, UnavailableError
+from h2ce.triton.address import Address
+from tests.places import invented_places
+from tests.support import (
+    assert_same_ranking,
+    h2ce,
+    metrics_of,
+    serve_command,
+    served,
+    wait_until,
+    write_lines,
+)
+
+PLACES = invented_places(14)
+RANKED = "h2ce_candidates_total"
+
+
+def traces_of(serve):
+    """Its processes, and their files in shared memory."""
+    children = psutil.Process(serve.pid).children(recursive=True)
+    paths = [each.path for child in children for each in child.memory_maps() + child.open_files()]
+    return children, {Path(path) for path in paths if path.startswith("/dev/shm/")}
+
+
+def assert_all_gone(children, shared):
+    assert not psutil.wait_procs(children, timeout=10)[1]
+    assert shared
+    assert not any(path.exists() for path in shared)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_finishes_the_requests_in_flight(slow_repository, tiny_reranker, stop):
+    address = Address.on_free_ports()
+    with (
+        serve_command(slow_repository, address=address) as (serve, url),
+        Client(url, retries=0) as client,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        traces = traces_of(serve)
+        in_flight = [pool.submit(client.rerank, "bar", PLACES) for _ in range(3)]
+        admitted = 'nv_inference_request_success{model="tokenize",version="1"}'
+        wait_until(lambda: metrics_of(address)[admitted] == 3)
+        serve.send_signal(stop)
+        assert serve.stderr.readline().startswith("Finishing")
+        with pytest.raises(UnavailableError, match="stopping"):
+            wait_until(lambda: client.rerank("bar", []))
+        for each in in_flight:
+            assert_same_ranking(each.result(), tiny_reranker.rerank("bar", PLACES))
+        assert serve.stderr.read() == "Stopped.\n"
+    assert serve.returncode == 0
+    assert_all_gone(*traces)
+
+
+def test_two_servers_lose_no_request_when_each_goes_in_turn(tiny_repository, tiny_reranker):
+    """One is stopped and started again, and then the other loses a step."""
+    old, new = Address.on_free_ports(), Address.on_free_ports()
+    urls, done = [old.grpc_url, new.grpc_url], threading.Event()
+    expected = tiny_reranker.rerank("bar", PLACES, top_k=4)
+
+    def load(client):
+        while not done.wait(0.01):
+            assert_same_ranking(client.rerank("bar", PLACES, top_k=4), expected)
+
+    async def async_load():
+        async with AsyncClient(urls) as client:
+            while not done.wait(0.01):
+                assert_same_ranking(await client.rerank("bar", PLACES, top_k=4), expected)
+
+    def wait_for_traffic(address):
+        before = metrics_of(address)[RANKED]
+        wait_until(lambda: done.is_set() or metrics_of(address)[RANKED] > before + 100)
+
+    with (
+        serve_command(tiny_repository, address=old) as (doomed, _),
+        Client(urls) as client,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        callers = [pool.submit(load, client) for _ in range(2)]
+        callers.append(pool.submit(asyncio.run, async_load()))
+        for caller in callers:
+            caller.add_done_callback(lambda _: done.set())
+        try:
+            with serve_command(tiny_repository, address=new):
+                wait_for_traffic(new)
+            with serve_command(tiny_repository, address=new):
+                wait_for_traffic(new)
+                children, shared = traces_of(doomed)
+                children[-1].kill()
+                assert doomed.wait(timeout=30) == 1
+                wait_for_traffic(new)
+                done.set()
+                for caller in callers:
+                    caller.result()
+        finally:
+            done.set()
+        assert "one of its steps died" in doomed.stderr.read()
+    assert_all_gone(children, shared)
+
+
+def test_too_little_shared_memory_is_named(tiny_repository, monkeypatch):
+    dockers = shutil.disk_usage("/dev/shm")._replace(free=64 * 2**20)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: dockers)
+    with pytest.raises(ServerError, match=r"64 MiB free.*--shm-size"), served(tiny_repository):
+        pass
+
+
+@pytest.mark.parametrize("command", ["export", "export to torch", "train", "synthesize"])
+def test_a_disk_that_fills_gives_one_message_and_spoils_nothing(
+    command, tiny_repository, tiny_checkpoint, labelled_file, tmp_path
+):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    earlier = shutil.copytree(tiny_repository, tmp_path / "models")
+    catalogue = write_lines(tmp_path / "places.jsonl", invented_places(80))
+    arguments = {
+        "export": ["export", tiny_checkpoint, earlier],
+        "export to torch": ["export", tiny_checkpoint, earlier, "--engine=torch"],
+        "train": ["train", tiny_checkpoint, labelled_file, tmp_path / "new", "--epochs=0.1"],
+        "synthesize": ["synthesize", catalogue, "-o", tmp_path / "new.jsonl"],
+    }[command]
+    before = contents()
+    done = h2ce(
+        *arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, [10**5] * 2)
+    )
+
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert "File too large" in done.stderr.splitlines()[-1]
+    assert contents() == before
