@@ -7,7 +7,7 @@ COPY pyproject.toml README.md LICENSE /tmp/h2ce/
 COPY src /tmp/h2ce/src
 # A plan loads only in the TensorRT that built it, so Python's must be the one that the image's
 # backend links. The image names that one in TRT_VERSION.
-RUN python3 -m pip install --no-cache-dir '/tmp/h2ce[tensorrt]' "tensorrt==${TRT_VERSION%%+*}" \
+RUN python3 -m pip install --no-cache-dir '/tmp/h2ce[tensorrt,rest]' "tensorrt==${TRT_VERSION%%+*}" \
     && rm -r /tmp/h2ce
 
 ENV H2CE_TRITON=/opt/tritonserver/bin/tritonserver

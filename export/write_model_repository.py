@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from h2ce.formats.schema import load_format
+from h2ce.model_info import ModelInfo
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.sequences import Template
 from h2ce.target import Target
@@ -15,6 +16,7 @@ folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] /
 format = load_format("h2ce")
 assert format.max_tokens is not None
 layout = Layout(tuple(Stage), XLM_R, format.max_tokens, len(format.channels))
-for name, text in ensemble_files(layout, Target("tensorrt", "fp16", "cuda")).items():
+files = ensemble_files(layout, Target("tensorrt", "fp16", "cuda"), ModelInfo("example", format))
+for name, text in files.items():
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).write_text(text, encoding="utf-8")

@@ -82,6 +82,20 @@ def serve_command(repository, options=(), program=PROGRAM, address=None):
             process.wait()
 
 
+@contextmanager
+def rest_command(url, *options, **environment):
+    """Yield the base URL of a ready `h2ce rest`."""
+    port = Address.on_free_ports().http_port
+    command = [*PROGRAM, "rest", f"--url={url}", f"--port={port}", *map(str, options)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | environment) as process:
+        try:
+            assert process.stderr.readline().startswith(b"Ready")
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.terminate()
+        assert process.stderr.read() == b"Stopped.\n"
+
+
 def at_once(function, arguments):
     with ThreadPoolExecutor(len(arguments)) as pool:
         return list(pool.map(function, arguments))

@@ -65,3 +65,20 @@ def test_errors_are_one_plain_line(tiny_repository, tiny_backbone, tmp_path):
             assert done.returncode == 1
             assert cause in done.stderr.splitlines()[-1]
             assert "Traceback" not in done.stderr
+
+
+def test_doctor_says_what_works_and_how_to_add_the_rest(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['peft'] = None")
+    lines = h2ce("doctor", env=os.environ | {"PYTHONPATH": str(tmp_path)}).stdout.splitlines()
+    usable = {line[4:26].strip() for line in lines if line.startswith("yes")}
+    assert usable >= {"OpenVINO", "ONNX Runtime", "Triton", "HTTP rerank API"}
+    assert lines[-1].startswith("no")
+    assert lines[-1].endswith("pip install '.[train]'")
+
+
+def test_help_loads_nothing_heavy():
+    done = h2ce("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"torch", "grpc", "fastapi", "scipy", "tokenizers", "jinja2"}
+    assert done.stdout.isascii()

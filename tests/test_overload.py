@@ -8,7 +8,7 @@ import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
-from h2ce import Client, DeadlineExceededError, InvalidRequestError, UnavailableError
+from h2ce import Client, DeadlineExceededError, InvalidRequestError, OverloadedError
 from h2ce.limits import MAX_QUEUED_REQUESTS, MAX_TOP_K
 from h2ce.triton.address import Address
 from h2ce.triton.backlog import LAPSE_SECONDS, Capacity
@@ -31,7 +31,7 @@ def address(slow_repository):
 def outcome(client, expected):
     try:
         assert_same_ranking(client.rerank("bar", PLACES), expected)
-    except (UnavailableError, DeadlineExceededError) as error:
+    except (OverloadedError, DeadlineExceededError) as error:
         return type(error)
     return "answered"
 
@@ -41,8 +41,8 @@ def test_most_of_a_burst_is_refused_and_service_comes_back(address, tiny_reranke
     with Client(address.grpc_url, timeout=5, retries=0) as client:
         outcomes = Counter(at_once(lambda _: outcome(client, expected), range(200)))
         refused = (metrics_of(address) - before).items()
-        assert sum(n for name, n in refused if "refused" in name) == outcomes[UnavailableError]
-        assert outcomes[UnavailableError] >= 200 - MAX_QUEUED_REQUESTS
+        assert sum(n for name, n in refused if "refused" in name) == outcomes[OverloadedError]
+        assert outcomes[OverloadedError] >= 200 - MAX_QUEUED_REQUESTS
         assert outcomes["answered"] > 0
         wait_until(lambda: outcome(client, expected) == "answered")
 
@@ -72,7 +72,7 @@ def test_one_huge_request_fills_the_queue_until_its_caller_leaves(address):
     ):
         huge = pool.submit(client.rerank, "bar", LONG, top_k=MAX_TOP_K)
         wait_until(lambda: metrics_of(address)[PAIR_TOKENS] > before[PAIR_TOKENS])
-        with pytest.raises(UnavailableError, match="overloaded"):
+        with pytest.raises(OverloadedError, match="overloaded"):
             client.rerank("bar", PLACES)
         with pytest.raises(DeadlineExceededError):
             huge.result()
@@ -92,7 +92,7 @@ def test_a_queue_of_one_answers_or_refuses_each_caller(slow_repository, tiny_rer
     with running_server(slow_repository, address, capacity=Capacity(requests=1)):
         with Client(address.grpc_url, timeout=30, retries=0) as client:
             outcomes = at_once(lambda _: outcome(client, expected), range(20))
-            assert set(outcomes) == {"answered", UnavailableError}
+            assert set(outcomes) == {"answered", OverloadedError}
             assert outcome(client, expected) == "answered"
         with Client(address.grpc_url, retries=30) as patient:
             assert at_once(lambda _: outcome(patient, expected), range(3)) == ["answered"] * 3

@@ -1,6 +1,7 @@
 """Pretrained cross-encoders against transformers."""
 
 import math
+from contextlib import ExitStack
 
 import pytest
 
@@ -26,7 +27,11 @@ def around(bounds):
 def poiss_server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("poiss")
     export(load_model(request.param, "poiss"), folder)
-    with served(folder) as client:
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        patch.setenv("LANG", "C")
+        patch.setenv("LC_ALL", "C")
+        client = stack.enter_context(served(folder))
+        patch.undo()
         yield request.param, client
 
 

@@ -38,7 +38,7 @@ async def burst(repository: Path) -> str:
             for name, send in senders.items():
                 calls = await asyncio.gather(*(timed(send()) for _ in range(BURST)))
                 after = await timed(patient.rerank(*ARGUMENTS))
-                refused = [each.seconds for each in calls if each.outcome == "UnavailableError"]
+                refused = [each.seconds for each in calls if each.outcome == "OverloadedError"]
                 reports.append(
                     f"{name} client: {dict(Counter(each.outcome for each in calls))}; refusals in "
                     f"{median(refused):.2f} s, at most {max(refused):.2f}; the next request took "

@@ -8,6 +8,7 @@ from h2ce.errors import (
     H2ceError,
     InvalidRequestError,
     ModelError,
+    OverloadedError,
     ServerError,
     UnavailableError,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "H2ceError",
     "InvalidRequestError",
     "ModelError",
+    "OverloadedError",
     "Position",
     "Ranking",
     "Reranker",

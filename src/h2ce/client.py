@@ -1,15 +1,17 @@
 """gRPC clients for the `rerank` ensemble."""
 
 import asyncio
+import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import msgspec
 import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
@@ -18,18 +20,21 @@ from h2ce.arrays import Tensors
 from h2ce.errors import (
     DeadlineExceededError,
     InvalidRequestError,
+    OverloadedError,
     ServerError,
     UnavailableError,
 )
 from h2ce.limits import DEFAULT_TIMEOUT_SECONDS
+from h2ce.model_info import ModelInfo
 from h2ce.request import Candidate, EncodedRequest, PositionLike
 from h2ce.result import Ranking
 from h2ce.retries import Attempt, Rotation
-from h2ce.triton.contract import ENSEMBLE, RANKED
+from h2ce.triton.contract import ENSEMBLE, FIRST_STEP, MODEL_INFO, OVERLOADED, RANKED
 
 DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_RETRIES = 3
 
+_LONGEST_TIMEOUT_SECONDS = 1e9  # More would overflow gRPC's deadline.
 _CHANNEL_OPTIONS = [
     # gRPC would wait up to two minutes before it tried a server that had been down.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -39,6 +44,9 @@ _CHANNEL_OPTIONS = [
 ]
 _GOING_DOWN = re.compile("is not healthy|has no available versions|is not at ready state")
 """Triton's words, under other codes, when a step has died or the models are being unloaded."""
+
+_Send = Callable[[Any, float | None], Any]
+"""Makes one call to a server, within so many seconds."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +71,10 @@ class _Client:
     ) -> None:
         """`timeout` covers a whole call. Several addresses, all of one model, take turns."""
         self._urls = _checked_urls(url)
-        if retries < 0 or not (timeout is None or timeout > 0):
-            raise InvalidRequestError("timeout must be above 0 or None, and retries 0 or more")
+        if retries < 0 or not (timeout is None or 0 < timeout < _LONGEST_TIMEOUT_SECONDS):
+            raise InvalidRequestError(
+                "timeout must be seconds above 0, or None; retries, 0 or more"
+            )
         self._rotation = Rotation(len(self._urls), retries, timeout)
         files = tls if isinstance(tls, Tls) else Tls()
         self._connection = {
@@ -96,12 +106,18 @@ class Client(_Client):
     ) -> Ranking:
         """Rank every candidate. Stage 2 reorders the best `top_k`: 10 by default, none if 0."""
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        inputs, failures = triton_inputs(request.to_tensors()), _Failures(self._urls)
+        return _ranking(self._call(_inference(request)), candidates)
+
+    def model_info(self) -> ModelInfo:
+        """The served model's name and format. It fails unless a server is ready."""
+        return _model_info(self._call(_configuration))
+
+    def _call(self, send: _Send) -> Any:
+        failures = _Failures(self._urls)
         for attempt in self._rotation.attempts():
             time.sleep(attempt.pause)
             with failures.retried(attempt):
-                answer = self._servers[attempt.server].infer(ENSEMBLE, inputs, **_limits(attempt))
-                return _ranking(answer, candidates)
+                return send(self._servers[attempt.server], attempt.timeout)
         raise failures.error()
 
     def close(self) -> None:
@@ -130,13 +146,18 @@ class AsyncClient(_Client):
     ) -> Ranking:
         """See `Client.rerank`."""
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        inputs, failures = triton_inputs(request.to_tensors()), _Failures(self._urls)
+        return _ranking(await self._call(_inference(request)), candidates)
+
+    async def model_info(self) -> ModelInfo:
+        """The served model's name and format. It fails unless a server is ready."""
+        return _model_info(await self._call(_configuration))
+
+    async def _call(self, send: _Send) -> Any:
+        failures = _Failures(self._urls)
         for attempt in self._rotation.attempts():
             await asyncio.sleep(attempt.pause)
             with failures.retried(attempt):
-                server = self._servers[attempt.server]
-                answer = await server.infer(ENSEMBLE, inputs, **_limits(attempt))
-                return _ranking(answer, candidates)
+                return await send(self._servers[attempt.server], attempt.timeout)
         raise failures.error()
 
     async def close(self) -> None:
@@ -155,7 +176,7 @@ class _Failures:
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = urls
-        self._latest: dict[int, str] = {}
+        self._latest: dict[int, UnavailableError] = {}
 
     @contextmanager
     def retried(self, attempt: Attempt) -> Iterator[None]:
@@ -164,10 +185,12 @@ class _Failures:
             with typed_errors(self._urls[attempt.server]):
                 yield
         except UnavailableError as error:
-            self._latest[attempt.server] = str(error)
+            self._latest[attempt.server] = error
 
     def error(self) -> UnavailableError:
-        return UnavailableError("; ".join(self._latest.values()))
+        errors = self._latest.values()
+        is_busy = any(isinstance(error, OverloadedError) for error in errors)
+        return (OverloadedError if is_busy else UnavailableError)("; ".join(map(str, errors)))
 
 
 def _checked_urls(given: str | Sequence[str]) -> list[str]:
@@ -180,12 +203,23 @@ def _checked_urls(given: str | Sequence[str]) -> list[str]:
     return urls
 
 
-def _limits(attempt: Attempt) -> dict[str, float]:
-    """gRPC enforces the first. Only the second reaches the steps, so that they can give up too."""
-    if attempt.timeout is None:
-        return {}
-    seconds = min(attempt.timeout, 1e9)
-    return {"client_timeout": seconds, "timeout": int(seconds * 1e6) + 1}
+def _inference(request: EncodedRequest) -> _Send:
+    inputs = triton_inputs(request.to_tensors())
+
+    def send(server: Any, seconds: float | None) -> Any:
+        # gRPC enforces the first. Only the second reaches the steps, so that they can give up too.
+        microseconds = seconds and math.ceil(seconds * 1e6)
+        return server.infer(ENSEMBLE, inputs, client_timeout=seconds, timeout=microseconds)
+
+    return send
+
+
+def _configuration(server: Any, seconds: float | None) -> Any:
+    return server.get_model_config(FIRST_STEP, client_timeout=seconds)
+
+
+def _model_info(answer: Any) -> ModelInfo:
+    return msgspec.json.decode(answer.config.parameters[MODEL_INFO].string_value, type=ModelInfo)
 
 
 def triton_inputs(tensors: Tensors) -> list[Any]:
@@ -212,6 +246,8 @@ def typed_errors(url: str) -> Iterator[None]:
             raise InvalidRequestError(message) from None
         if status == "DEADLINE_EXCEEDED":
             raise DeadlineExceededError(f"the server at {url} did not answer in time") from None
+        if status == "UNAVAILABLE" and message.startswith(OVERLOADED):
+            raise OverloadedError(f"the server at {url} is {message}") from None
         if status in ("UNAVAILABLE", "CANCELLED") or _GOING_DOWN.search(message):
             raise UnavailableError(f"the server at {url} is unavailable: {message}") from None
         raise ServerError(f"the server at {url} failed: {message}") from None

@@ -25,5 +25,9 @@ class UnavailableError(ServerError):
     """No server took the request. Sending it again may help."""
 
 
+class OverloadedError(UnavailableError):
+    """A server is up, but its queue is full."""
+
+
 class DeadlineExceededError(ServerError, TimeoutError):
     """No answer came within the client's timeout."""

@@ -41,6 +41,14 @@ class Origin:
         place = checked_point(lat, lon)
         return None if self._point is None else haversine_km(self._point, place)
 
+    def bearing(self, lat: float | None, lon: float | None) -> float | None:
+        """Of the great circle to a place, in degrees clockwise from north."""
+        if lat is None or lon is None or self._point is None:
+            return None
+        here, there, east = map(math.radians, (self._point[0], lat, lon - self._point[1]))
+        north = math.cos(here) * math.sin(there) - math.sin(here) * math.cos(there) * math.cos(east)
+        return math.degrees(math.atan2(math.sin(east) * math.cos(there), north)) % 360
+
     @cached_property
     def _point(self) -> LatLon | None:
         """Read on demand, so that what follows the mark is an error only if a distance needs it."""

@@ -7,8 +7,12 @@ MAX_TEXT_BYTES = 128 * 1024
 """For the query, and for each candidate's JSON."""
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
 """For all the candidates' JSON together."""
+MAX_BODY_BYTES = 4 * 1024 * 1024
+"""The HTTP rerank API's default: 1,000 candidates of 256 tokens take about a third of it."""
 MAX_CATALOGUE_PLACES = 20_000
 """For `rerank --places`, which scores them all. A search engine should narrow more than that."""
+MAX_EXPLAINED_REQUESTS = 100
+"""On one page."""
 DEFAULT_TIMEOUT_SECONDS = 300.0
 """Long enough for the largest request on a small CPU. A search service should set its own."""
 MAX_QUEUED_TOKENS = 400_000

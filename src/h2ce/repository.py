@@ -10,6 +10,7 @@ from h2ce.engines.base import Engine, no_logits
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.errors import ModelError
 from h2ce.formats.schema import Format
+from h2ce.model_info import ModelInfo
 from h2ce.parity import Parity
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.tokenize import RequestTokenizer
@@ -45,6 +46,10 @@ class Manifest(msgspec.Struct, frozen=True):
     """Every file written, with its size, or None for a config that the user may tune."""
     sha256: dict[str, str] = {}
     """Of each file that has a size."""
+
+    @property
+    def info(self) -> ModelInfo:
+        return ModelInfo(self.model, self.format)
 
 
 @dataclass(frozen=True)

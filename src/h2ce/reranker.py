@@ -7,6 +7,7 @@ from h2ce.arrays import as_tensors
 from h2ce.engines.base import Engine, no_logits
 from h2ce.errors import ModelError
 from h2ce.formats.schema import load_format
+from h2ce.model_info import ModelInfo
 from h2ce.pipeline import Pipeline
 from h2ce.repository import MANIFEST_FILE, Repository
 from h2ce.request import Candidate, EncodedRequest, PositionLike
@@ -31,7 +32,7 @@ class Reranker:
         device: str | None = None,
     ) -> None:
         load = _load_repository if (Path(model) / MANIFEST_FILE).exists() else _load_torch
-        self._tokenize, self._pipeline = load(model, format, device)
+        self._info, self._tokenize, self._pipeline = load(model, format, device)
 
     def rerank(
         self,
@@ -46,22 +47,26 @@ class Reranker:
         ranked = self._pipeline(self._tokenize(request), request.top_k, request.half_matrix)
         return Ranking.from_tensors(as_tensors(ranked), candidates)
 
+    def model_info(self) -> ModelInfo:
+        return self._info
+
 
 def _load_repository(
     folder: str | Path, format: str | Path | None, device_name: str | None
-) -> tuple[RequestTokenizer, Pipeline]:
+) -> tuple[ModelInfo, RequestTokenizer, Pipeline]:
     repository = Repository.open(Path(folder))
     if format is not None and load_format(format) != repository.manifest.format:
         raise ModelError(f"{folder} was exported with a format other than '{format}'")
     device = repository.device(device_name)
     repository.verify()
     engines = {stage: repository.engine(stage, device) for stage in Stage}
-    return repository.tokenizer(), Pipeline(repository.manifest.layout, engines)
+    manifest = repository.manifest
+    return manifest.info, repository.tokenizer(), Pipeline(manifest.layout, engines)
 
 
 def _load_torch(
     name: str | Path, format: str | Path | None, device_name: str | None
-) -> tuple[RequestTokenizer, Pipeline]:
+) -> tuple[ModelInfo, RequestTokenizer, Pipeline]:
     from h2ce.checkpoints.checkpoint import load_model
     from h2ce.engines.torch import torch_engine
 
@@ -72,4 +77,5 @@ def _load_torch(
         engines[stage] = torch_engine(
             model.scorer(stage), layout.row_shape(stage), precision, device
         )
-    return model.tokenizer, Pipeline(layout, engines)
+    info = ModelInfo(model.source.label, model.config.format)
+    return info, model.tokenizer, Pipeline(layout, engines)

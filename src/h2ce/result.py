@@ -30,6 +30,8 @@ class Ranking(Sequence[Result]):
     results: tuple[Result, ...]
     preferences: tuple[tuple[float, ...], ...]
     """`[i][j]` is stage 2's probability that result i belongs before result j."""
+    tokens: int
+    """How many the model read, in both stages."""
 
     @classmethod
     def from_tensors(cls, tensors: Tensors, candidates: Sequence[object]) -> Self:
@@ -44,7 +46,8 @@ class Ranking(Sequence[Result]):
             copeland + [None] * (len(order) - len(copeland)),
             tensors["TRUNCATED"].tolist(),
         )
-        return cls(tuple(results), tuple(map(tuple, tensors["PREFERENCES"].tolist())))
+        preferences = tuple(map(tuple, tensors["PREFERENCES"].tolist()))
+        return cls(tuple(results), preferences, tensors["TOKENS"].item())
 
     @property
     def order(self) -> list[int]:

@@ -21,11 +21,13 @@ def rank_all(
     if len(candidates) <= MAX_CANDIDATES:
         return rerank(candidates, top_k=top_k)
     scored: list[Result] = []
+    tokens = 0
     starts = range(0, len(candidates), _AT_ONCE)
     with progress_bar(f"scoring {len(candidates):,} places", len(starts)) as advance:
         for start in starts:
             part = rerank(candidates[start : start + _AT_ONCE], top_k=0)
             scored += (replace(each, index=start + each.index) for each in part)
+            tokens += part.tokens
             advance("")
     scored.sort(key=lambda each: (-each.pointwise, each.index))
 
@@ -34,4 +36,4 @@ def rank_all(
     final = [replace(each, index=best[each.index]) for each in compared] + scored[top_k:]
     scores = falling_scores(np.array([each.pointwise for each in scored], np.float32)).tolist()
     results = (replace(each, score=score) for each, score in zip(final, scores, strict=True))
-    return Ranking(tuple(results), compared.preferences)
+    return Ranking(tuple(results), compared.preferences, tokens + compared.tokens)

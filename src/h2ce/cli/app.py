@@ -9,16 +9,37 @@ from typing import Annotated
 import typer
 
 from h2ce.cli.bench import bench, perf_analyzer
+from h2ce.cli.doctor import doctor
 from h2ce.cli.evaluate import evaluate
 from h2ce.cli.export import build, export
 from h2ce.cli.rerank import rerank
+from h2ce.cli.rest import rest
 from h2ce.cli.serve import serve
 from h2ce.cli.synthesize import synthesize
 from h2ce.cli.train import train
 from h2ce.errors import H2ceError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (export, build, serve, rerank, train, synthesize, evaluate, bench, perf_analyzer):
+_COMMANDS = (
+    rerank,
+    export,
+    build,
+    serve,
+    rest,
+    train,
+    synthesize,
+    evaluate,
+    bench,
+    perf_analyzer,
+    doctor,
+)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich would draw boxes, also into a pipe.
+)
+for command in _COMMANDS:
     app.command()(command)
 
 _EXTRA_WITH_MODULE = {
@@ -34,6 +55,8 @@ _EXTRA_WITH_MODULE = {
     "cuda": "tensorrt",
     "ir_measures": "evaluate",
     "scipy": "evaluate",
+    "fastapi": "rest",
+    "uvicorn": "rest",
     "matplotlib": "bench",
     "openvino": "runtime",
     "peft": "train",

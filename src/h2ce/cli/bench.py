@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Exit, Option
 
 from h2ce.bench.settings import Mode, Settings
-from h2ce.cli.options import TopKOption
+from h2ce.cli import options
 from h2ce.limits import DEFAULT_TOP_K
 
 Workload = Annotated[
@@ -23,7 +23,7 @@ def bench(
     mode: Annotated[list[Mode] | None, Option(help="May be repeated.", show_default="all")] = None,
     runs: Annotated[int, Option(min=1, help="Timed requests in a run.")] = Settings.runs,
     warm_up: Annotated[int, Option(min=0, help="Untimed ones before it.")] = Settings.warm_up,
-    top_k: TopKOption = DEFAULT_TOP_K,
+    top_k: options.TopK = DEFAULT_TOP_K,
     callers: Annotated[
         list[int] | None,
         Option(min=1, help="A level of the sweep; may be repeated.", show_default="1 to 16"),
@@ -87,7 +87,7 @@ def bench(
 def perf_analyzer(
     file: Workload = None,
     url: Url = _LOCAL,
-    top_k: TopKOption = DEFAULT_TOP_K,
+    top_k: options.TopK = DEFAULT_TOP_K,
     program: Annotated[str, Option(help="Its name or path.")] = "perf_analyzer",
     option: Annotated[
         list[str] | None,

@@ -3,8 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from h2ce.cli import source as options
-from h2ce.cli.options import FormatOption
+from h2ce.cli import options
+from h2ce.cli.source import Source
 from h2ce.limits import DEFAULT_TIMEOUT_SECONDS, MAX_CANDIDATES, MAX_TOP_K
 
 
@@ -15,8 +15,8 @@ def evaluate(
     tls_ca: options.TlsCa = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
     repository: options.Repository = None,
-    model: options.Model = None,
-    format: FormatOption = None,
+    model: options.LocalModel = None,
+    format: options.Format = None,
     device: options.Device = None,
     top_k: Annotated[
         list[int] | None,
@@ -50,11 +50,11 @@ def evaluate(
     from h2ce.evaluate.report import print_report
     from h2ce.evaluate.run import Evaluation, Settings
 
-    source = options.Source(url, tls, tls_ca, timeout, repository, model, format, device)
+    source = Source(url, tls, tls_ca, timeout, repository, model, format, device)
     settings = Settings(top_k or Settings.top_ks, cutoff, by or (), relevant_from, against)
     evaluation = Evaluation(file, settings)
-    with source.opened() as rerank:
-        report = evaluation.run(rerank, runs)
+    with source.opened() as reranker:
+        report = evaluation.run(reranker.rerank, runs)
     if as_json:
         print(msgspec.json.encode(report).decode())
     else:

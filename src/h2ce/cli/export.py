@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from h2ce.cli.options import FormatOption, ModelArgument
+from h2ce.cli import options
 from h2ce.errors import OtherArchitectureError
 from h2ce.target import Device, DeviceKind, EngineName, Precision, Target
 
@@ -15,9 +15,9 @@ Destination = Annotated[Path, Argument(metavar="DIR", help="The repository to wr
 
 
 def export(
-    model: ModelArgument,
+    model: options.Model,
     folder: Destination,
-    format: FormatOption = None,
+    format: options.Format = None,
     engine: Annotated[
         EngineName | None,
         Option(help="What runs the model.", show_default="the fastest that suits"),

@@ -1,16 +1,58 @@
 """Arguments that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from h2ce.limits import MAX_TOP_K
+from h2ce.rest.settings import KEY_VARIABLE
 
-ModelArgument = Annotated[str, Argument(help="A Hub id, a folder, or 'starter'.")]
-FormatOption = Annotated[
+Model = Annotated[str, Argument(help="A Hub id, a folder, or 'starter'.")]
+Format = Annotated[
     str | None,
     Option(help="h2ce, poiss, poiss+numbers, text or a TOML file, unless the model has its own."),
 ]
-TopKOption = Annotated[
-    int, Option(min=0, max=MAX_TOP_K, help="How many stage 2 compares; 0 skips it.")
+TopK = Annotated[int, Option(min=0, max=MAX_TOP_K, help="How many stage 2 compares; 0 skips it.")]
+
+# Where rankings come from.
+Url = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="A server's gRPC port, or several, with commas.")
 ]
+UseTls = Annotated[bool, Option("--tls", help="Connect to --url over TLS.")]
+TlsCa = Annotated[
+    Path | None, Option(exists=True, dir_okay=False, help="The same, trusting this certificate.")
+]
+Timeout = Annotated[float, Option(help="Seconds that a server may take over one request.")]
+Repository = Annotated[
+    Path | None, Option(metavar="DIR", help="Run an exported repository in this process.")
+]
+LocalModel = Annotated[
+    str | None, Option(help="Run a Hub id or folder in this process.", show_default="starter")
+]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda or cuda:N.", show_default="cpu, or the repository's")
+]
+
+# How a server listens.
+Host = Annotated[str, Option(help="An IPv4 address or name to listen on.")]
+Port = Annotated[int, Option(min=1, max=65535)]
+TlsCert = Annotated[
+    Path | None, Option(exists=True, dir_okay=False, help="Serve over TLS, with this PEM chain.")
+]
+TlsKey = Annotated[
+    Path | None, Option(exists=True, dir_okay=False, help="The certificate's private key.")
+]
+ApiKey = Annotated[
+    str | None,
+    Option(envvar=KEY_VARIABLE, help="The rerank API's bearer key. Needed beyond loopback."),
+]
+MaxBodyBytes = Annotated[int, Option(min=1, help="The rerank API's limit on a request.")]
+
+
+def certificate(chain: Path | None, key: Path | None) -> tuple[Path, Path] | None:
+    if chain and key:
+        return chain, key
+    if chain or key:
+        raise BadParameter("--tls-cert and --tls-key go together")
+    return None

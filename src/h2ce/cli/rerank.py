@@ -5,11 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from h2ce.cli import source as options
-from h2ce.cli.options import FormatOption, TopKOption
+from h2ce.cli import options
+from h2ce.cli.source import Source
 from h2ce.errors import InvalidRequestError
 from h2ce.geo import POSITION_MARK, LatLon, checked_point
-from h2ce.limits import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOP_K, MAX_CATALOGUE_PLACES
+from h2ce.limits import (
+    DEFAULT_TIMEOUT_SECONDS,
+    DEFAULT_TOP_K,
+    MAX_CATALOGUE_PLACES,
+    MAX_EXPLAINED_REQUESTS,
+)
 
 if TYPE_CHECKING:
     from h2ce.files.requests import Request
@@ -30,14 +35,17 @@ def rerank(
     tls_ca: options.TlsCa = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
     repository: options.Repository = None,
-    model: options.Model = None,
-    format: FormatOption = None,
+    model: options.LocalModel = None,
+    format: options.Format = None,
     device: options.Device = None,
-    top_k: TopKOption = DEFAULT_TOP_K,
+    top_k: options.TopK = DEFAULT_TOP_K,
     half_matrix: Annotated[
         bool, Option("--half-matrix", help="Score each pair in one order only.")
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print one line of JSON a request.")] = False,
+    html: Annotated[
+        Path | None, Option(dir_okay=False, help="Also write a page that explains each ranking.")
+    ] = None,
     rows: Annotated[int, Option(min=1, help="The most rows in a table.")] = 15,
 ) -> None:
     """Rerank each request in a file, or a catalogue for one query, on a server or in process."""
@@ -48,7 +56,7 @@ def rerank(
     from h2ce.terminal import printable
     from h2ce.whole_catalogue import rank_all
 
-    source = options.Source(url, tls, tls_ca, timeout, repository, model, format, device)
+    source = Source(url, tls, tls_ca, timeout, repository, model, format, device)
     requests: list[tuple[str, Request | BadRecord]]
     if file and (places, query, near) == (None, None, None):
         requests = list(scan_requests(file))
@@ -59,14 +67,22 @@ def rerank(
     if not requests:
         raise InvalidRequestError(f"{file} holds no request")
 
-    failed = False
-    with source.opened() as rerank:
+    if html and len(requests) > MAX_EXPLAINED_REQUESTS:
+        raise BadParameter(f"--html takes at most {MAX_EXPLAINED_REQUESTS} requests")
+    if html and html.exists() and html.samefile(file or places or ""):
+        raise BadParameter("--html would write over the file that is being read")
+
+    failed, ranked = False, []
+    with source.opened() as reranker:
         for where, request in requests:
             try:
                 if isinstance(request, BadRecord):
                     raise InvalidRequestError(request.cause)
                 ask = partial(
-                    rerank, request.query, position=request.position, half_matrix=half_matrix
+                    reranker.rerank,
+                    request.query,
+                    position=request.position,
+                    half_matrix=half_matrix,
                 )
                 candidates = request.candidates
                 ranking = (
@@ -82,6 +98,11 @@ def rerank(
                 print_json(request, ranking)
             else:
                 print_table(request, ranking, rows)
+            ranked += [(request, ranking)] if html else []
+        if html and ranked:
+            from h2ce.explain.page import write_page
+
+            write_page(html, reranker.model_info(), ranked)
     if failed:
         raise Exit(1)
 

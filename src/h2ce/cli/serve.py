@@ -1,14 +1,18 @@
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from h2ce.cli import options
 from h2ce.errors import ServerError
-from h2ce.limits import DEFAULT_TIMEOUT_SECONDS, MAX_QUEUED_REQUESTS, MAX_QUEUED_TOKENS
+from h2ce.limits import (
+    DEFAULT_TIMEOUT_SECONDS,
+    MAX_BODY_BYTES,
+    MAX_QUEUED_REQUESTS,
+    MAX_QUEUED_TOKENS,
+)
 from h2ce.target import DeviceKind
-
-Port = Annotated[int, Option(min=1, max=65535)]
 
 
 def serve(
@@ -16,17 +20,20 @@ def serve(
     triton_options: Annotated[
         list[str] | None, Argument(metavar="[-- OPTIONS]", help="More options for tritonserver.")
     ] = None,
-    host: Annotated[str, Option(help="An IPv4 address or name to listen on.")] = "127.0.0.1",
-    grpc_port: Port = 8001,
-    http_port: Port = 8000,
-    metrics_port: Port = 8002,
-    tls_cert: Annotated[
-        Path | None,
-        Option(exists=True, dir_okay=False, help="Serve gRPC over TLS, and HTTP on loopback only."),
+    host: options.Host = "127.0.0.1",
+    grpc_port: options.Port = 8001,
+    http_port: options.Port = 8000,
+    metrics_port: options.Port = 8002,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    rest_port: Annotated[
+        int | None, Option(min=1, max=65535, help="Also serve the HTTP rerank API, here.")
     ] = None,
-    tls_key: Annotated[
-        Path | None, Option(exists=True, dir_okay=False, help="The certificate's private key.")
+    rest_host: Annotated[
+        str | None, Option(help="Where that API alone listens.", show_default="--host")
     ] = None,
+    api_key: options.ApiKey = None,
+    max_body_bytes: options.MaxBodyBytes = MAX_BODY_BYTES,
     max_queued_tokens: Annotated[
         int,
         Option(
@@ -55,23 +62,43 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a repository with Triton. Ctrl-C or SIGTERM finishes the requests in flight."""
+    from h2ce.client import AsyncClient
     from h2ce.progress import console
-    from h2ce.triton.address import Address
+    from h2ce.rest.settings import Settings, is_loopback
+    from h2ce.triton.address import Address, listening_socket
     from h2ce.triton.backlog import Capacity
     from h2ce.triton.server import running_server
 
-    if (tls_cert is None) != (tls_key is None):
-        raise BadParameter("--tls-cert and --tls-key go together")
-    tls = (tls_cert, tls_key) if tls_cert and tls_key else None
+    tls = options.certificate(tls_cert, tls_key)
+    if rest_port and tls:
+        raise BadParameter("with TLS, run the rerank API by itself, as `h2ce rest`")
+    if rest_host and not rest_port:
+        raise BadParameter("--rest-host goes with --rest-port")
     address = Address(host, grpc_port, http_port, metrics_port, tls)
     capacity = Capacity(max_queued_tokens, max_queued_requests)
-    console.print(f"Starting Triton on {folder} ...")
-    unfinished = 0
-    running = running_server(folder, address, device, triton, triton_options or (), capacity)
-    with suppress(KeyboardInterrupt), running as server:
-        grpc, http, metrics = (f"{host}:{port}" for host, port in address.listeners.values())
+    grpc, http, metrics = (f"{host}:{port}" for host, port in address.listeners.values())
+    ready, unfinished = f"Ready: gRPC on {grpc}, HTTP on {http}, metrics on {metrics}", 0
+
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        api: AbstractContextManager[None] = nullcontext()
+        if rest_port:  # Before Triton, so that a fault in these shows at once.
+            from h2ce.rest.server import running_api
+
+            settings = Settings(rest_host or host, rest_port, api_key, max_body_bytes)
+            listener = stack.enter_context(
+                listening_socket(settings.host, rest_port, "--rest-port")
+            )
+            api = running_api(AsyncClient(grpc, retries=0), settings, listener, patience=2)
+            ready += f", the rerank API on {settings.host}:{rest_port}"
+        if api_key and not is_loopback(host):
+            console.print(f"The key guards the rerank API alone. Triton is open on {host}.")
+        console.print(f"Starting Triton on {folder} ...")
+        server = stack.enter_context(
+            running_server(folder, address, device, triton, triton_options or (), capacity)
+        )
+        stack.enter_context(api)
         with suppress(KeyboardInterrupt):
-            console.print(f"Ready: gRPC on {grpc}, HTTP on {http}, metrics on {metrics}.")
+            console.print(f"{ready}.")
             server.watch()
         console.print("Finishing the requests in flight. A second signal stops at once.")
         unfinished = server.drain(drain_seconds)

@@ -1,32 +1,16 @@
 """Where a command gets its rankings: a server, an exported repository or a model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-from typer import BadParameter, Option
+from typer import BadParameter
 
-from h2ce.result import Ranking
-
-Url = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="A server's gRPC port, or several, with commas.")
-]
-UseTls = Annotated[bool, Option("--tls", help="Connect over TLS.")]
-TlsCa = Annotated[
-    Path | None, Option(exists=True, dir_okay=False, help="The same, trusting this certificate.")
-]
-Timeout = Annotated[float, Option(help="Seconds that a server may take over one request.")]
-Repository = Annotated[
-    Path | None, Option(metavar="DIR", help="Run an exported repository in this process.")
-]
-Model = Annotated[
-    str | None, Option(help="Run a Hub id or folder in this process.", show_default="starter")
-]
-Device = Annotated[
-    str | None, Option(help="cpu, cuda or cuda:N.", show_default="cpu, or the repository's")
-]
+if TYPE_CHECKING:
+    from h2ce.client import Client
+    from h2ce.reranker import Reranker
 
 
 @dataclass(frozen=True)
@@ -51,17 +35,17 @@ class Source:
             raise BadParameter("--tls and --tls-ca go with --url")
 
     @contextmanager
-    def opened(self) -> Iterator[Callable[..., Ranking]]:
+    def opened(self) -> Iterator["Client | Reranker"]:
         if self.url is not None:
             from h2ce.client import Client, Tls
 
             tls = Tls(self.tls_ca) if self.tls_ca else self.tls
             with Client(self.url, self.timeout, tls=tls) as client:
-                yield client.rerank
+                yield client
             return
 
-        from h2ce import repository
+        from h2ce.repository import Repository
         from h2ce.reranker import Reranker
 
-        folder = self.repository and repository.Repository.open(self.repository).folder
-        yield Reranker(folder or self.model or "starter", self.format, self.device).rerank
+        folder = self.repository and Repository.open(self.repository).folder
+        yield Reranker(folder or self.model or "starter", self.format, self.device)

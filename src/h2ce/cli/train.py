@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from h2ce.cli.options import FormatOption, ModelArgument
+from h2ce.cli import options
 from h2ce.train.recipe import (
     FULL_LEARNING_RATE,
     LORA_LEARNING_RATE,
@@ -21,10 +21,10 @@ def _above_zero(value: float | None) -> float | None:
 
 
 def train(
-    model: ModelArgument,
+    model: options.Model,
     data: Annotated[Path, Argument(exists=True, dir_okay=False, help="Labelled requests.")],
     output: Annotated[Path, Argument(help="A new folder for the checkpoint.")],
-    format: FormatOption = None,
+    format: options.Format = None,
     validation: Annotated[
         Path | None,
         Option(exists=True, dir_okay=False, help="Held-out requests. The best step is kept."),

@@ -26,14 +26,16 @@ _TOKEN_STEP = 32
 _BY_TOKEN = ("token_ids", "token_types", "positions", "cells")
 
 
+def has_native_bf16() -> bool:
+    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 class OpenVinoEngine(GridEngine):
     chunk_tokens = 768
 
     def __init__(self, graph: Path, precision: Precision) -> None:
         self.width_step = 16 if precision == "int8" else None
-        core = openvino.Core()
-        native = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        if precision == "bf16" and "BF16" not in native:
+        if precision == "bf16" and not has_native_bf16():
             raise ModelError("this processor has no bf16 instructions; export in fp32 or int8")
         settings = {
             # Left to itself, it picks bf16 wherever it can.
@@ -43,7 +45,7 @@ class OpenVinoEngine(GridEngine):
             "ENABLE_CPU_PINNING": "NO",  # Both stages would be pinned to the same cores.
         }
         try:
-            model = core.compile_model(graph, "CPU", settings)
+            model = openvino.Core().compile_model(graph, "CPU", settings)
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1]
             raise ModelError(f"cannot load {graph}: {cause}") from None

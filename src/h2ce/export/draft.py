@@ -40,7 +40,7 @@ def write_repository(
             f"a GPU graph pays for a row's whole width, so it takes {_MAX_GRAPH_WIDTH} tokens at "
             f"most and not {layout.max_tokens:,}; set `max_tokens` in a format file of your own"
         )
-    text_files = ensemble_files(layout, target)
+    text_files = ensemble_files(layout, target, manifest.info)
     with published_folder(destination) as folder:
         for name, text in text_files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -22,6 +22,8 @@ class RenderedCandidate(NamedTuple):
     """The character spans that hold the caller's text. Labels and bucket words lie outside them."""
     numbers: list[tuple[float, float]]
     """For each channel (transformed value, 1), or (0, 0) where the number is missing."""
+    given: Sequence[float | None] = ()
+    """Each channel's value before its transform."""
 
 
 class RenderedRequest(NamedTuple):
@@ -100,7 +102,7 @@ class Renderer:
 
     def _render_fields(self, values: dict[str, Any]) -> RenderedCandidate:
         text, separator = "", ""
-        cuttable, numbers = [], []
+        cuttable, numbers, given = [], [], []
         for field in self._format.fields:
             value = values.get(field.key)
             if value is None and field.required:
@@ -111,6 +113,7 @@ class Renderer:
                 value = None if value is None else field.checked(value)
                 if field.transform:
                     numbers.append((0.0, 0.0) if value is None else (field.transform(value), 1.0))
+                    given.append(value)
             own_words = None if value is None else field.text(value)
             words = field.missing if value is None or own_words == "" else own_words
             if words is None:
@@ -120,4 +123,4 @@ class Renderer:
                 cuttable.append((len(text), len(text) + len(words)))
             text += words
             separator = self._format.separator
-        return RenderedCandidate(text, cuttable, numbers or self._no_numbers)
+        return RenderedCandidate(text, cuttable, numbers or self._no_numbers, given)

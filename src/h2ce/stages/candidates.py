@@ -25,6 +25,8 @@ class Candidates(NamedTuple):
     """[1]"""
     half_matrix: Bools
     """[1]"""
+    tokens: Ints
+    """[1]: how many stage 1 scores"""
 
 
 def pack_candidates(
@@ -44,6 +46,7 @@ def pack_candidates(
         *tokens.pair_sides,
         top_k=np.array([top_k if Stage.PAIRWISE in layout.stages else 0], np.int32),
         half_matrix=np.array([half_matrix]),
+        tokens=np.array([rows.tokens], np.int32),
     )
 
 

@@ -21,6 +21,7 @@ class Ranked(NamedTuple):
     truncated: Bools
     copeland: Floats
     preferences: Floats
+    tokens: Ints
 
 
 def rank(shortlist: Shortlist, slot_logits: Floats) -> Ranked:
@@ -40,6 +41,7 @@ def rank(shortlist: Shortlist, slot_logits: Floats) -> Ranked:
         truncated=shortlist.truncated[final],
         copeland=wins[top].astype(np.float32),
         preferences=preferences[np.ix_(top, top)].astype(np.float32),
+        tokens=shortlist.tokens,
     )
 
 

@@ -24,6 +24,8 @@ class Shortlist(NamedTuple):
     """[n]"""
     pair_slots: Ints
     """[k, k]: where the stage-2 logit of (i, j) lies, or UNSCORED"""
+    tokens: Ints
+    """[1]: how many both stages score"""
 
 
 def expected_pair_tokens(layout: Layout, candidates: Candidates) -> int:
@@ -62,5 +64,9 @@ def pack_pairs(
     truncated = candidates.truncated[order]
     truncated[: len(top)] |= candidates.pair_truncated[top]
     return rows, Shortlist(
-        order.astype(np.int32), logits[order], truncated, pair_slots[np.ix_(stand_in, stand_in)]
+        order.astype(np.int32),
+        logits[order],
+        truncated,
+        pair_slots[np.ix_(stand_in, stand_in)],
+        candidates.tokens + np.int32(rows.tokens),
     )

@@ -57,17 +57,23 @@ class Address:
         """Triton binds only once it has loaded the models, and another could pass for it."""
         with ExitStack() as held:
             for service, (host, port) in self.listeners.items():
-                try:
-                    held.enter_context(socket.create_server((host, port)))
-                except OSError as error:
-                    cause = (error.strerror or "").partition(" (while")[0]
-                    raise ServerError(
-                        f"cannot listen on {host}:{port} (--{service}-port): {cause}"
-                    ) from None
-        try:
-            if self.tls:
-                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*self.tls, password="")
-        except OSError:
-            raise ServerError(
-                "--tls-cert and --tls-key must be a PEM certificate and its own key, unencrypted"
-            ) from None
+                held.enter_context(listening_socket(host, port, f"--{service}-port"))
+        check_certificate(self.tls)
+
+
+def listening_socket(host: str, port: int, option: str) -> socket.socket:
+    try:
+        return socket.create_server((host, port))
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (while")[0]
+        raise ServerError(f"cannot listen on {host}:{port} ({option}): {cause}") from None
+
+
+def check_certificate(chain_and_key: tuple[Path, Path] | None) -> None:
+    try:
+        if chain_and_key:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*chain_and_key, password="")
+    except OSError:
+        raise ServerError(
+            "--tls-cert and --tls-key must be a PEM certificate and its own key, unencrypted"
+        ) from None

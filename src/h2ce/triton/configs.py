@@ -6,9 +6,11 @@ one. Those in `configs/` run the same file from Python, for the embedded server.
 
 from typing import Any, NamedTuple
 
+import msgspec
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from h2ce.model_info import ModelInfo
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.pack import RowShape
 from h2ce.target import DeviceKind, Target
@@ -38,12 +40,14 @@ def python_config_name(device: DeviceKind) -> str:
     return f"python-{device}"
 
 
-def ensemble_files(layout: Layout, target: Target) -> dict[str, str]:
+def ensemble_files(layout: Layout, target: Target, info: ModelInfo) -> dict[str, str]:
     """The repository's text files, by their path in it."""
     steps = {step.name: step for step in _steps(layout)}
     configs = {f"{contract.ENSEMBLE}/config.pbtxt": _ensemble_config(list(steps.values()))}
     configs |= {f"{name}/config.pbtxt": _step_config(step) for name, step in steps.items()}
-    configs["tokenize/config.pbtxt"].parameters["exported_for"].string_value = str(target)
+    parameters = configs[f"{contract.FIRST_STEP}/config.pbtxt"].parameters
+    parameters["exported_for"].string_value = str(target)
+    parameters[contract.MODEL_INFO].string_value = msgspec.json.encode(info).decode()
     for stage in layout.stages if target.device == "cuda" else ():
         step = steps[stage]
         configs[f"{stage}/config.pbtxt"] = _gpu_config(step, target, layout.row_shape(stage))
@@ -64,7 +68,7 @@ def _steps(layout: Layout) -> list[Step]:
         for stage in Stage
     )
     return [
-        Step("tokenize", contract.REQUEST, first.inputs | contract.CANDIDATES),
+        Step(contract.FIRST_STEP, contract.REQUEST, first.inputs | contract.CANDIDATES),
         first,
         Step("pairs", first.outputs | contract.CANDIDATES, second.inputs | contract.SHORTLIST),
         second,

@@ -7,6 +7,10 @@ from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.pack import LOGITS
 
 ENSEMBLE = "rerank"
+FIRST_STEP, MODEL_INFO = "tokenize", "model_info"
+"""A parameter in that step's config tells clients what is being served."""
+OVERLOADED = "overloaded"
+"""Begins the message of a refusal that says nothing against the server's health."""
 ANY = -1
 
 
@@ -33,6 +37,7 @@ RANKED: Specs = {
     "TRUNCATED": Spec("BOOL", (ANY,)),
     "COPELAND": Spec("FP32", (ANY,)),
     "PREFERENCES": Spec("FP32", (ANY, ANY)),
+    "TOKENS": Spec("INT32", (1,)),
 }
 
 CANDIDATE_PREFIX = "CANDIDATE_"
@@ -49,6 +54,7 @@ CANDIDATES: Specs = {
     "CANDIDATE_SIDE_NUMBERS": Spec("FP32", (ANY, ANY, 2)),
     "CANDIDATE_TOP_K": Spec("INT32", (1,)),
     "CANDIDATE_HALF_MATRIX": Spec("BOOL", (1,)),
+    "CANDIDATE_TOKENS": Spec("INT32", (1,)),
 }
 
 SHORTLIST_PREFIX = "SHORTLIST_"
@@ -59,6 +65,7 @@ SHORTLIST: Specs = {
     "SHORTLIST_LOGITS": Spec("FP32", (ANY,)),
     "SHORTLIST_TRUNCATED": Spec("BOOL", (ANY,)),
     "SHORTLIST_PAIR_SLOTS": Spec("INT32", (ANY, ANY)),
+    "SHORTLIST_TOKENS": Spec("INT32", (1,)),
 }
 
 

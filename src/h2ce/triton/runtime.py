@@ -45,6 +45,11 @@ def prepare_runtime(repository: Path, scratch: Path, full_triton: Path | None) -
     )
 
 
+def check_embedded() -> None:
+    _triton_folder()
+    _libpython_folder()
+
+
 def _first_on(variable: str, folder: Path) -> dict[str, str]:
     return {variable: os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))}
 
@@ -53,7 +58,7 @@ def _triton_folder() -> Path:
     wheel = find_spec("pytriton")
     if wheel is None or wheel.origin is None:
         raise ServerError(
-            "serving needs the nvidia-pytriton wheel, which the [serve] extra installs on Linux "
+            "serving needs the nvidia-pytriton wheel, which `pip install '.[serve]'` adds on Linux "
             "(glibc 2.35 or later) with Python 3.11 or 3.12. Elsewhere, h2ce.Reranker and "
             "`h2ce rerank --repository DIR` give the same results in process"
         )

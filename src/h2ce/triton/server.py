@@ -94,7 +94,7 @@ def running_server(
     if full_triton is None or kind == "cpu":  # The embedded Triton has the Python backend alone.
         triton_options = [f"--model-config-name={python_config_name(kind)}", *triton_options]
     address.check()
-    _check_shared_memory()
+    check_shared_memory()
     repository.verify()
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="h2ce-")))
@@ -113,7 +113,7 @@ def running_server(
         yield server
 
 
-def _check_shared_memory() -> None:
+def check_shared_memory() -> None:
     if (free := shutil.disk_usage(SHARED_MEMORY).free) < MIN_SHARED_MEMORY:
         raise ServerError(
             f"{SHARED_MEMORY} has {free // 2**20} MiB free, and the server needs "

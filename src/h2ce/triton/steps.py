@@ -32,6 +32,7 @@ from h2ce.triton.backlog import Phase, Refusal
 from h2ce.triton.contract import (
     CANDIDATE_PREFIX,
     CANDIDATE_TICKET,
+    OVERLOADED,
     SHORTLIST_PREFIX,
     SHORTLIST_TICKET,
 )
@@ -42,8 +43,8 @@ from h2ce.triton.responses import EXPIRED, failure, inputs_of, response, timeout
 
 _INVALID = "invalid"
 _REFUSALS = {
-    Refusal.FULL: "overloaded: the queue is full; try again shortly, or on another server",
-    Refusal.LATE: "overloaded: the queue is too long for this request's timeout",
+    Refusal.FULL: f"{OVERLOADED}: the queue is full; try again shortly, or on another server",
+    Refusal.LATE: f"{OVERLOADED}: the queue is too long for this request's timeout",
     Refusal.STOPPING: "the server is stopping; try another",
 }
 

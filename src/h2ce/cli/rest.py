@@ -1,0 +1,44 @@
+import threading
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Option
+
+from h2ce.cli import options
+from h2ce.limits import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOP_K, MAX_BODY_BYTES
+
+
+def rest(
+    url: Annotated[
+        str, Option(metavar="HOST:PORT", help="Triton's gRPC port, or several, with commas.")
+    ] = "127.0.0.1:8001",
+    tls: options.UseTls = False,
+    tls_ca: options.TlsCa = None,
+    timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
+    host: options.Host = "127.0.0.1",
+    port: options.Port = 8080,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    api_key: options.ApiKey = None,
+    max_body_bytes: options.MaxBodyBytes = MAX_BODY_BYTES,
+    top_k: options.TopK = DEFAULT_TOP_K,
+) -> None:
+    """Serve the HTTP rerank API alone, in front of Triton servers that run elsewhere."""
+    from h2ce.client import AsyncClient, Tls
+    from h2ce.progress import console
+    from h2ce.rest.server import running_api
+    from h2ce.rest.settings import Settings
+    from h2ce.triton.address import listening_socket
+
+    certificate = options.certificate(tls_cert, tls_key)
+    settings = Settings(host, port, api_key, max_body_bytes, top_k, certificate)
+    # Callers get a 429 at once, and have retries of their own.
+    client = AsyncClient(url, timeout, retries=0, tls=Tls(tls_ca) if tls_ca else tls)
+    with (
+        suppress(KeyboardInterrupt),
+        listening_socket(host, port, "--port") as listener,
+        running_api(client, settings, listener, patience=timeout),
+    ):
+        console.print(f"Ready: the rerank API on {host}:{port}, in front of {url}.")
+        threading.Event().wait()
+    console.print("Stopped.")

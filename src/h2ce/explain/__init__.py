@@ -1,0 +1,1 @@
+"""One self-contained page that shows why each place ranked where it did."""

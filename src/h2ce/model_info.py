@@ -1,0 +1,10 @@
+"""What a server, or a reranker in process, says of its model."""
+
+import msgspec
+
+from h2ce.formats.schema import Format
+
+
+class ModelInfo(msgspec.Struct, frozen=True):
+    model: str
+    format: Format

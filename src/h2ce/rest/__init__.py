@@ -1,0 +1,1 @@
+"""The HTTP rerank API: a thin layer on the asyncio client."""

@@ -1,0 +1,176 @@
+"""The routes. msgspec reads and writes the bodies, which keeps this layer's time small."""
+
+import asyncio
+import math
+import secrets
+import time
+from collections.abc import Awaitable, Sequence
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+from starlette.requests import ClientDisconnect
+
+from h2ce.client import AsyncClient
+from h2ce.errors import (
+    DeadlineExceededError,
+    H2ceError,
+    InvalidRequestError,
+    OverloadedError,
+    UnavailableError,
+)
+from h2ce.model_info import ModelInfo
+from h2ce.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
+from h2ce.rest.openapi import describe_operation, with_components
+from h2ce.rest.settings import Settings
+
+Answer = TypeVar("Answer")
+
+ROUTES: dict[str, Sequence[type[Body]]] = {
+    "/rerank": (TeiBody, CohereBody, OwnBody),
+    "/v1/rerank": (CohereBody, OwnBody),
+    "/v2/rerank": (CohereBody,),
+}
+"""Until a body shows its dialect, errors take the shape of the route's first."""
+_STATUS_OF = {
+    InvalidRequestError: HTTPStatus.BAD_REQUEST,
+    OverloadedError: HTTPStatus.TOO_MANY_REQUESTS,
+    UnavailableError: HTTPStatus.SERVICE_UNAVAILABLE,
+    DeadlineExceededError: HTTPStatus.GATEWAY_TIMEOUT,
+}
+_HEADERS_OF = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
+}
+_SECONDS_TO_TRUST_INFO = 5
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: HTTPStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Api:
+    def __init__(self, client: AsyncClient, settings: Settings) -> None:
+        self._client, self._settings = client, settings
+        self._info: tuple[float, ModelInfo | None] = -math.inf, None
+
+    async def rerank(self, request: Request) -> Response:
+        dialects = ROUTES[request.scope["route"].path]
+        dialect = dialects[0]
+        try:
+            self._check_key(request)
+            fields = _decoded(await self._body(request))
+            dialect = _dialect_of(fields, dialects)
+            return _json(await _unless_caller_leaves(request, self._answer(fields, dialect)))
+        except _RefusedError as refusal:
+            status, message = refusal.status, str(refusal)
+        except H2ceError as error:
+            status = _STATUS_OF.get(type(error), HTTPStatus.INTERNAL_SERVER_ERROR)
+            message = str(error)
+        except ClientDisconnect:
+            return Response(status_code=HTTPStatus.REQUEST_TIMEOUT)
+        return _json(dialect.error(status, message), status)
+
+    async def ready(self) -> Response:
+        try:
+            await self._client.model_info()
+        except H2ceError:
+            return _json({"status": "unavailable"}, HTTPStatus.SERVICE_UNAVAILABLE)
+        return _json({"status": "ready"})
+
+    async def live(self) -> Response:
+        return _json({"status": "live"})
+
+    async def _answer(self, fields: dict[str, Any], dialect: type[Body]) -> object:
+        try:
+            body = msgspec.convert(fields, dialect)
+        except msgspec.ValidationError as error:
+            raise InvalidRequestError(str(error)) from None
+        info = await self._model_info()
+        stage_2: dict[str, Any] = {"top_k": self._settings.top_k} | body.stage_2()
+        candidates = body.candidates_for(info.format)
+        ranking = await self._client.rerank(body.query, candidates, body.position, **stage_2)
+        return body.answer(ranking, info.model)
+
+    async def _model_info(self) -> ModelInfo:
+        """Asked again now and then, since a remote server may be given another model."""
+        asked_at, info = self._info
+        if info is None or time.monotonic() > asked_at + _SECONDS_TO_TRUST_INFO:
+            self._info = time.monotonic(), (info := await self._client.model_info())
+        return info
+
+    def _check_key(self, request: Request) -> None:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        key = self._settings.api_key
+        if key and not (
+            scheme.lower() == "bearer"
+            and secrets.compare_digest(given.strip().encode("latin-1"), key.encode())
+        ):
+            raise _RefusedError(
+                HTTPStatus.UNAUTHORIZED, "send the key as `Authorization: Bearer KEY`"
+            )
+
+    async def _body(self, request: Request) -> bytearray:
+        limit, body = self._settings.max_body_bytes, bytearray()
+        if int(request.headers.get("content-length", 0)) <= limit:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    break
+            else:
+                return body
+        raise _RefusedError(
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is past the limit of {limit:,} bytes"
+        )
+
+
+def create_app(client: AsyncClient, settings: Settings) -> FastAPI:
+    api = _Api(client, settings)
+    silent: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)
+    app = FastAPI(title="h2ce", version=version("h2ce"), redoc_url=None, telemetry=silent)
+    for path, dialects in ROUTES.items():
+        operation = describe_operation(dialects, needs_key=bool(settings.api_key))
+        app.post(path, openapi_extra=operation)(api.rerank)
+    app.get("/health", summary="200 if a server has the model loaded, and otherwise 503")(api.ready)
+    app.get("/health/live", summary="200 for as long as this process runs")(api.live)
+    app.openapi_schema = with_components(app.openapi())
+    return app
+
+
+def _decoded(body: bytearray) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(body, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidRequestError(f"the body must be a JSON object, in UTF-8: {error}") from None
+
+
+def _dialect_of(fields: dict[str, Any], spoken: Sequence[type[Body]]) -> type[Body]:
+    keys = [key for key, dialect in DIALECT_WITH_KEY.items() if dialect in spoken]
+    given = [key for key in keys if fields.get(key) is not None]
+    if len(given) != 1:
+        raise InvalidRequestError(f"the body needs one list of candidates: `{'` or `'.join(keys)}`")
+    return DIALECT_WITH_KEY[given[0]]
+
+
+async def _unless_caller_leaves(request: Request, work: Awaitable[Answer]) -> Answer:
+    """Cancelling the gRPC call lets the server drop the request."""
+    working = asyncio.ensure_future(work)
+    leaving = asyncio.ensure_future(request.receive())  # After the body, all that is left to come.
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+def _json(content: object, status: HTTPStatus = HTTPStatus.OK) -> Response:
+    return Response(
+        msgspec.json.encode(content), status, _HEADERS_OF.get(status), "application/json"
+    )

@@ -1,0 +1,33 @@
+"""How the HTTP API listens, and whom it lets in."""
+
+import ipaddress
+from dataclasses import dataclass
+from pathlib import Path
+
+from h2ce.errors import ServerError
+from h2ce.limits import DEFAULT_TOP_K, MAX_BODY_BYTES
+
+KEY_VARIABLE = "H2CE_API_KEY"
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str
+    port: int
+    api_key: str | None = None
+    max_body_bytes: int = MAX_BODY_BYTES
+    top_k: int = DEFAULT_TOP_K
+    tls: tuple[Path, Path] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.api_key and not is_loopback(self.host):
+            raise ServerError(
+                f"the HTTP API would be open to anyone on {self.host}; set {KEY_VARIABLE}"
+            )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,161 @@
+"""The HTTP rerank API, in front of a live Triton."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import cohere
+import httpx
+import jsonschema
+import pytest
+
+from h2ce.formats.schema import load_format
+from h2ce.rest.documents import as_candidates
+from h2ce.triton.address import Address
+from tests.places import invented_places
+from tests.support import SAME, h2ce, metrics_of, rest_command, serve_command, wait_until
+
+KEY = "open-sesame"
+QUERY = "nearest cafe; Position: 48.1, 11.5"
+PLACES = [*invented_places(11), {"name": "Sol", "lat": 48.101, "lon": 11.5}, "{Curly} Bar"]
+STRINGS = [place if isinstance(place, str) else json.dumps(place) for place in PLACES]
+BODIES = {
+    "/rerank": [{"texts": STRINGS}, {"documents": STRINGS}, {"candidates": PLACES}],
+    "/v1/rerank": [{"documents": PLACES}, {"documents": [{"text": each} for each in STRINGS]}],
+    "/v2/rerank": [{"documents": STRINGS, "model": "any", "top_k": 2, "top_n": None}],
+}
+
+
+@pytest.fixture(scope="module")
+def api(tiny_server):
+    with (
+        rest_command(tiny_server.grpc_url, "--max-body-bytes=200000", H2CE_API_KEY=KEY) as url,
+        httpx.Client(
+            base_url=url, headers={"Authorization": f"Bearer {KEY}"}, trust_env=False
+        ) as http,
+    ):
+        yield http
+
+
+@pytest.fixture(scope="module")
+def expected(tiny_client):
+    return tiny_client.rerank("nearest cafe", PLACES, (48.1, 11.5))
+
+
+@pytest.mark.parametrize(("path", "body"), [(p, b) for p, each in BODIES.items() for b in each])
+def test_each_dialect_gives_the_grpc_ranking_as_its_schema_says(api, expected, path, body):
+    body = body | {"query": QUERY, "unknown": 1}
+    answer = api.post(path, json=body).raise_for_status().json()
+    results = answer if "texts" in body else answer["results"]
+    assert [each["index"] for each in results] == expected.order
+    scores = [each.get("relevance_score") or each["score"] for each in results]
+    assert scores == pytest.approx([each.score for each in expected], abs=SAME)
+
+    document = api.get("/openapi.json").json()
+    operation = document["paths"][path]["post"]
+    for instance, part in (
+        (body, operation["requestBody"]),
+        (answer, operation["responses"]["200"]),
+    ):
+        jsonschema.validate(instance, part["content"]["application/json"]["schema"] | document)
+
+
+@pytest.mark.parametrize("version", [cohere.Client, cohere.ClientV2])
+def test_the_cohere_sdk(api, expected, version):
+    def rerank(key, **options):
+        client = version(
+            key, base_url=str(api.base_url), httpx_client=httpx.Client(trust_env=False)
+        )
+        return client.rerank(model="h2ce", query=QUERY, **{"documents": STRINGS} | options)
+
+    assert [each.index for each in rerank(KEY, top_n=3).results] == expected.order[:3]
+    if version is cohere.Client:
+        [best, *_] = rerank(KEY, return_documents=True).results
+        assert best.document.text == STRINGS[best.index]
+    with pytest.raises(cohere.UnauthorizedError):
+        rerank("wrong")
+    with pytest.raises(cohere.BadRequestError, match="candidate 1: `rating`"):
+        rerank(KEY, documents=["Sol", '{"rating": 9}'])
+
+
+def test_each_dialects_options(api, expected):
+    body = {"query": "nearest cafe", "position": {"lat": 48.1, "lon": 11.5}}
+    tei = api.post(
+        "/rerank", json=body | {"texts": STRINGS, "raw_scores": True, "return_text": True}
+    )
+    logits = sorted((each.pointwise for each in expected), reverse=True)
+    assert [each["score"] for each in tei.json()] == pytest.approx(logits, abs=SAME)
+    assert [each["text"] for each in tei.json()] == [STRINGS[index] for index in expected.order]
+
+    jina = api.post("/v1/rerank", json=body | {"documents": STRINGS, "top_n": 99}).json()
+    assert jina["model"].startswith("tiny-checkpoint")
+    assert jina["usage"] == {"total_tokens": expected.tokens}
+    assert "document" not in jina["results"][0]
+
+    own = api.post("/rerank", json=body | {"candidates": PLACES, "id": 7, "top_k": 3}).json()
+    assert (own["id"], len(own["preferences"])) == (7, 3)
+    assert api.post("/rerank", json={"query": "bar", "texts": []}).json() == []
+
+
+def test_a_model_that_reads_text_alone_gets_json_as_text():
+    documents = ['{"name": "Sol"}', {"title": "Alien", "year": 1979}]
+    candidates = as_candidates(documents, load_format("text"), rank_fields=["title", "year"])
+    assert candidates == ['{"name": "Sol"}', "Alien\n1979"]
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "key", "cause"),
+    [
+        (b'{"query": "bar", "texts": [', 400, "error", "must be a JSON object"),
+        (b'{"query": "\xff", "texts": []}', 400, "error", "UTF-8"),
+        (rb'{"query": "\ud83d", "texts": []}', 400, "error", "must be a JSON object"),
+        (b'{"query": "bar", "x":' + b"[" * 99_999, 400, "error", "must be a JSON object"),
+        (b'{"query": "bar"}', 400, "error", "`texts` or `documents` or `candidates`"),
+        (b'{"query": "bar", "texts": ["a", 1]}', 400, "error", "texts[1]"),
+        (b'{"query": "bar", "documents": [], "top_n": 0}', 400, "message", "top_n"),
+        (rb'{"query": "bar", "documents": ["{\"name\": \"So"]}', 400, "detail", "candidate 0"),
+        (b'{"query": "bar", "candidates": [], "top_k": 41}', 400, "error", "from 0 to 40"),
+        (b" " * 200_001, 413, "error", "limit of 200,000 bytes"),
+        ([b" " * 100_001] * 2, 413, "error", "limit of 200,000 bytes"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_request_gets_its_dialects_error(api, content, status, key, cause):
+    answer = api.post("/rerank", content=content if isinstance(content, bytes) else iter(content))
+    assert answer.status_code == status
+    assert cause in answer.json()[key]
+
+
+def test_the_key_guards_ranking_but_not_health(api):
+    for header in ("", f"Basic {KEY}", f"Bearer {KEY}x", "Bearer é".encode()):
+        assert api.post("/v2/rerank", headers={"Authorization": header}).status_code == 401
+    for path in ("/health", "/health/live", "/docs"):
+        assert api.get(path, headers={"Authorization": ""}).status_code == 200
+    assert "set H2CE_API_KEY" in h2ce("rest", "--host=0.0.0.0").stderr
+
+
+def test_without_triton_it_is_live_but_not_ready():
+    with rest_command(Address.on_free_ports().grpc_url) as url:
+        codes = [httpx.get(url + path).status_code for path in ("/health/live", "/health")]
+        answer = httpx.post(f"{url}/rerank", json={"query": "bar", "texts": ["Sol"]})
+    assert [*codes, answer.status_code] == [200, 503, 503]
+    assert answer.json()["error_type"] == "Unhealthy"
+
+
+def test_beside_triton_it_refuses_overload_and_finishes_on_stop(slow_repository):
+    address, port = Address.on_free_ports(), Address.on_free_ports().http_port
+    options = [f"--rest-port={port}", "--max-queued-requests=1"]
+
+    def post(**body):
+        url = f"http://127.0.0.1:{port}/rerank"
+        return httpx.post(url, json={"query": "bar"} | body, timeout=60)
+
+    with serve_command(slow_repository, options, address=address) as (serve, _):
+        with ThreadPoolExecutor(1) as pool:
+            slow = pool.submit(post, candidates=invented_places(20), top_k=20)
+            wait_until(lambda: metrics_of(address)['h2ce_tokens_total{stage="pairwise"}'])
+            refused = post(texts=["Sol"])
+            serve.send_signal(signal.SIGTERM)
+            assert len(slow.result().json()["results"]) == 20
+        assert serve.wait() == 0
+    assert (refused.status_code, refused.json()["error_type"]) == (429, "Overloaded")
