@@ -69,8 +69,8 @@ spec:
             httpGet: { path: /v2/health/live, port: http }
             timeoutSeconds: 5
             failureThreshold: 6
-          # On SIGTERM Triton fails the requests that are between two steps. So the pod first waits,
-          # out of the Service, until its connections have aged out and their requests are done.
+          # A stopping server refuses new requests. So the pod first waits, out of the Service,
+          # until its connections have aged out.
           lifecycle:
             preStop:
               exec: { command: [sleep, "45"] }
