@@ -22,8 +22,6 @@ import openvino as openvino  # noqa: E402
 _STREAMS = 2
 """Chunks at once, each on half of the cores. Threads that share a chunk wait at every operation."""
 _TOKEN_STEP = 32
-"""Each new shape compiles kernels, so token counts are rounded up to a multiple of this."""
-_BY_TOKEN = ("token_ids", "token_types", "positions", "cells")
 
 
 def has_native_bf16() -> bool:
@@ -61,9 +59,7 @@ class OpenVinoEngine(GridEngine):
         with self._lock, ExitStack() as then:
             then.callback(self._requests.wait_all)
             for batch in batches:
-                # The added tokens are in no sequence's grid, so nothing reads what comes of them.
-                added = (0, -len(batch.token_ids) % _TOKEN_STEP)
-                inputs = batch._asdict() | {n: np.pad(getattr(batch, n), added) for n in _BY_TOKEN}
+                inputs = batch.rounded_up(_TOKEN_STEP)._asdict()
                 logits.append(np.full(len(batch.grid), np.nan, np.float32))
                 self._requests.start_async([inputs[name] for name in self._inputs], logits[-1])
         return logits

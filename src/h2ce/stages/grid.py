@@ -38,3 +38,12 @@ class GridBatch(NamedTuple):
             cells=np.flatnonzero(visible),
             numbers=sequences.numbers,
         )
+
+    def rounded_up(self, step: int) -> Self:
+        """With a multiple of `step` tokens, for a library that compiles a kernel for each shape.
+
+        The added tokens are in no sequence's grid, so nothing reads what comes of them.
+        """
+        added = (0, -len(self.token_ids) % step)
+        by_token = "token_ids", "token_types", "positions", "cells"
+        return self._replace(**{name: np.pad(getattr(self, name), added) for name in by_token})

@@ -12,6 +12,8 @@ from h2ce.stages.grid import GridBatch
 from h2ce.stages.sequences import Sequences
 from h2ce.train.examples import Examples
 
+_TOKEN_STEP = 64
+
 
 def ordered_pairs(targets: Floats) -> Bools:
     """[i, j] is true where i belongs before j."""
@@ -42,7 +44,7 @@ def add_gradients(
 ) -> float:
     """One pass. The weights come from the whole step, so how it is divided changes nothing."""
     sequences = Sequences.concatenate([request.sequences for request in requests])
-    logits = scorer.score(GridBatch.of(sequences), mixed_precision)
+    logits = scorer.score(GridBatch.of(sequences).rounded_up(_TOKEN_STEP), mixed_precision)
     targets = logits.new_tensor(np.concatenate([request.targets for request in requests]))
     loss = example_weight * binary_cross_entropy_with_logits(logits, targets, reduction="sum")
     if pair_weight:
