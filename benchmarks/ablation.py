@@ -113,7 +113,7 @@ class Ablation:
 
     def table(self, reports: dict[str, Any]) -> list[dict[str, Any]]:
         dev = [each for each in read_labelled(self.work / "dev.jsonl") if any(each.labels)]
-        files, graded = TrecFiles(dev), grades([each.labels for each in dev])
+        files, graded = TrecFiles(dev, range(len(dev))), grades([each.labels for each in dev])
         by_query: dict[str, Values] = {}
         rows = []
         for title, variant, run, baseline in ROWS:
@@ -135,7 +135,7 @@ def backbone(format: str) -> Model:
 
 
 def main(msrd: str, work: str, precision: Any = "bf16") -> None:
-    ablation = Ablation(Path(work), precision)
+    ablation = Ablation(Path(work, precision), precision)
     ablation.prepare(Path(msrd))
     recipe, tried = ablation.chosen_recipe()
     variants = {
@@ -156,7 +156,7 @@ def main(msrd: str, work: str, precision: Any = "bf16") -> None:
         "asymmetry": reports["latent"]["asymmetry"],
         "rows": (rows := ablation.table(reports)),
     }
-    Path(work, "ablation.json").write_text(json.dumps(results, indent=1) + "\n")
+    (ablation.work / "ablation.json").write_text(json.dumps(results, indent=1) + "\n")
     for row in rows:
         print("|", " | ".join(str(cell or "") for cell in row.values()), "|")
 

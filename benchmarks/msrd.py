@@ -1,4 +1,4 @@
-"""The Movie Search Ranking Dataset, as labelled requests. docs/quality.md has the layout."""
+"""The Movie Search Ranking Dataset, as labelled requests. docs/development.md has the layout."""
 
 import csv
 import gzip

@@ -32,7 +32,9 @@ def main(grpc_url: str = "127.0.0.1:8001", rest_url: str = "127.0.0.1:8080") -> 
     documents, api = list(map(json.dumps, places)), http.client.HTTPConnection(rest_url)
 
     def over_http() -> None:
-        api.request("POST", "/v2/rerank", json.dumps({"query": query, "documents": documents}).encode())
+        api.request(
+            "POST", "/v2/rerank", json.dumps({"query": query, "documents": documents}).encode()
+        )
         if len(json.load(api.getresponse())["results"]) != len(places):
             sys.exit("the answer is incomplete")
 

@@ -42,8 +42,9 @@ def test_it_stays_bounded_and_always_empties(events):
 def test_a_ticket_lives_while_its_stage_works_but_not_past_its_deadline():
     backlog = Backlog()
     patient, _ = queued(backlog, 600, timeout=500), queued(backlog, 600, timeout=50)
-    assert backlog.start_work(Phase.POINTWISE) == 500
+    backlog.start_work(Phase.POINTWISE)
     backlog.tick(49)
+    assert [backlog.deadline_for(timeout) for timeout in (50, 500, 7)] == [50, 500, 49 + 7]
     assert backlog.refusal(SMALL, NEVER) is Refusal.FULL
     backlog.tick(51)
     assert list(backlog.tickets) == [patient]
@@ -88,6 +89,13 @@ def test_pauses_have_jitter_and_never_outlast_the_timeout():
 def test_servers_take_turns_and_one_that_failed_waits():
     rotation = Rotation(2, 0, None)
     assert {next(rotation.attempts()).server for _ in range(2)} == {0, 1}
-    attempts = rotation.attempts()
-    _, other = next(attempts), next(attempts)
-    assert {next(rotation.attempts()).server for _ in range(2)} == {other.server}
+    rotation.shun(0, seconds=60)
+    assert [[each.server for each in rotation.attempts()] for _ in range(2)] == [[1, 0]] * 2
+
+
+def test_a_ticket_that_lapsed_too_soon_is_renewed():
+    backlog = Backlog()
+    ticket = queued(backlog, 10, timeout=300)
+    backlog.tick(2 * LAPSE_SECONDS)
+    assert backlog.advance(ticket, Phase.PAIRWISE, 5, timeout=300) >= 300
+    assert backlog.tokens == 5

@@ -1,6 +1,7 @@
 """A catalogue as people save it gives the clean file's places, or a message with the cause."""
 
 import json
+import math
 import struct
 from functools import partial
 
@@ -12,7 +13,7 @@ from pyarrow import parquet
 
 from h2ce import InvalidRequestError
 from h2ce.files.catalogue import read_catalogue
-from h2ce.files.cells import number_in
+from h2ce.files.cells import Notation, number_in
 from h2ce.files.columns import column_of
 from h2ce.whole_catalogue import rank_all
 from tests.places import invented_places
@@ -28,9 +29,10 @@ POINT = {"type": "Point", "coordinates": [SOL["lon"], SOL["lat"]]}
 SQUARE = {"type": "Polygon", "coordinates": [[[11, 47], [11.5, 47], [11.5, 49], [11, 47]]]}
 TAGS = {"name": "Café Sol", "amenity": "cafe;bar", "addr:street": "Tal", "addr:housenumber": 3}
 TAGS |= {"addr:city": "Ulm", "rating": "4.5", "reviews": 1240}
+BAR = {"name": "None", "shop": "bar"}
 FEATURES = [
     {"type": "Feature", "geometry": POINT, "properties": TAGS},
-    {"type": "Feature", "geometry": SQUARE, "properties": {"name": "None", "shop": "bar"}},
+    {"type": "Feature", "geometry": SQUARE, "properties": BAR},
 ]
 VARIANTS = {
     "clean.csv": CLEAN,
@@ -43,9 +45,25 @@ VARIANTS = {
     "quoted.csv": f'{HEADER}\n"Café Sol", "[\'cafe\', \'bar\']", "Tal 3, Ulm", "48.137° N", '
     '"11.5 W", "4.5/5", "1,240"\nNone,bar,,48,11.25',
     "tabs.tsv": "title\ttype\tstreet\tcity\tWKT\tstars\tvotes\n"
-    "Café Sol\tcafe|bar\tTal 3\tUlm\tPOINT (-11.5 48.137)\t4.5\t1240.0\nNone\tbar\t\t\t11.25 48",
+    "Café Sol\tcafe|bar\tTal 3\tUlm\tPOINT (-11.5 48.137)\t4.5\t1240.0\n"
+    "None\tbar\t\t\tPOINT(11.25 48)",
     "lines.jsonl": f"{json.dumps(SOL)}\r\n\r\n{json.dumps(VELA | {'rating': float('nan')})}",
     "list.json": json.dumps([SOL, VELA], indent=1).replace('"lon"', '"Longitude"'),
+    "overpass.json": json.dumps(
+        {
+            "elements": [
+                {"type": "node", "lat": 48.137, "lon": -11.5, "tags": TAGS},
+                {
+                    "type": "way",
+                    "center": {"lat": 48, "lon": 11.25},
+                    "tags": BAR,
+                },
+            ]
+        }
+    ),
+    "objects.json": json.dumps(
+        [SOL, VELA | {"categories": [{"title": "bar"}], "address": math.nan}]
+    ),
     "map.geojson": json.dumps({"type": "FeatureCollection", "features": FEATURES}),
     "features.geojsonl": "\n".join(map(json.dumps, FEATURES)),
 }
@@ -71,12 +89,16 @@ def test_each_overture_schema_gives_the_same_place(tmp_path, categories, order):
         "names": {"primary": "Café Sol"},
         "addresses": [{"freeform": "Tal 3", "locality": "Ulm"}],
     }
-    row |= categories | {"rating": 4.5, "review_count": 1240, "confidence": 0.9}
+    row |= categories | {
+        "rating": 4.5,
+        "review_count": 1240,
+        "seen": pyarrow.scalar(1, pyarrow.timestamp("ns")),
+    }
     wkb = struct.pack(f"{order}BI2d", order == "<", 1, SOL["lon"], SOL["lat"])
     parquet.write_table(
         pyarrow.Table.from_pylist([row | {"geometry": wkb}]), tmp_path / "x.parquet"
     )
-    feature = {"type": "Feature", "geometry": POINT, "properties": row}
+    feature = {"type": "Feature", "geometry": POINT, "properties": row | {"seen": 1}}
     for path in (tmp_path / "x.parquet", write_lines(tmp_path / "x.geojson", [feature])):
         assert read_catalogue(path) == [SOL]
 
@@ -88,7 +110,8 @@ def test_each_overture_schema_gives_the_same_place(tmp_path, categories, order):
         ("name,distance\nSol,1.2 km", 1.2),
         ("name,dist_mi\nSol,1", 1.609344),
         ("name;km\nSol;1,200\nVela;0,5", 1.2),
-        ('name,km,rating\nSol,"1,200",4.5', 1200),
+        ('name,km\nSol,"1,200"\nVela,0.5', 1200),
+        ("name,distance_km,distance_m\nSol,,450\nVela,3,", 0.45),
         ("name;distance_m;rating\nSol;1.200;4,5", 1.2),
         ("name,distance_km\nSol,1.200", 1.2),
     ],
@@ -103,10 +126,17 @@ def test_a_distance_is_read_in_its_own_unit(tmp_path, text, km):
     [
         ("x.csv", "name,distance\nSol,3", "line 2, `distance`: a distance needs a unit"),
         ("x.csv", "name;km\nSol;1,200", "a decimal mark or a thousands mark"),
+        ("x.csv", "name;lat;lon;km\nSol;48.1;11.5;1,250", "a decimal mark or a thousands mark"),
+        ("x.csv", "name;lat;lon;dist_m\nSol;48.1;11.5;1.200", "a decimal mark or a thousands"),
+        ("x.csv", "name,reviews\nSol,4.5", "is this column the rating"),
+        ("x.csv", 'name,geometry\nSol,"48.1, 11.5"', "no WKT point"),
+        ("x.tsv", 'name\trating\n"Sol\t4\nThe "Pit"\t2', "a quotation mark is astray"),
+        ("x.json", '{"names": {"primary": "A"}, "rating": {"value": 4}}', "`rating.value` may"),
+        ("x.json", '{"name": "\\ud800"}', "line 1: .*surrogate"),
         ("x.csv", "name,guide_rating\nSol,4", "`guide_rating` may or may not hold the rating"),
         ("x.csv", "name,distance to beach\nSol,4", "may or may not hold the distance_km"),
         ("x.csv", 'name,coordinates\nSol,"48, 11"', "rename it to lat_lon or lon_lat"),
-        ("x.csv", "name,lat,lng,long\nSol,1,2,3", "`lng` and `long` could both be the lon"),
+        ("x.csv", "name,lat,lng,long\nSol,1,2,3", "`long`: `lng` gives another lon"),
         ("x.csv", "name,rating,rating\nSol,1,2", "two columns called `rating`"),
         ("x.csv", "name,rating\nSol,4,5", "line 2 has 3 cells and the header 2"),
         ("x.csv", 'name,rating\n"Sol,4\nVela,3', "line 2: a quotation mark is astray"),
@@ -132,7 +162,7 @@ def test_a_file_in_doubt_is_refused_with_the_cause(tmp_path, name, content, caus
 def test_a_number_reads_back_in_any_notation(thousandths, places, marks):
     text = f"{(km := round(thousandths / 1000, places)):,.{places}f}"
     cell = text.translate(str.maketrans(".,", marks))
-    assert number_in(cell, column_of("km"), marks[0]) == km
+    assert number_in(cell, column_of("km"), Notation(marks[0])) == km
 
 
 def test_a_catalogue_larger_than_a_request_ranks_as_one_request_would(tiny_client, monkeypatch):

@@ -121,3 +121,17 @@ def test_the_interval_is_paired_and_as_wide_as_theory_says():
     found, margin = paired_difference(baseline + gains, baseline), 1.96 * gains.std() / 20
     assert [found.low, found.high] == pytest.approx(gains.mean() + margin * np.r_[-1, 1], abs=0.02)
     assert str(paired_difference(baseline, baseline)) == "+0.00 (+0.00 to +0.00)"
+
+
+def test_without_ids_a_run_still_meets_its_own_requests_and_no_others(tiny_reranker, tmp_path):
+    requests = [labelled([1, 0, 0]), *(labelled([0, 2, 1], n, query=f"bar {n}") for n in range(4))]
+    file, run = write_lines(tmp_path / "a.jsonl", requests), tmp_path / "runs/stage-1.run"
+    Evaluation(file, Settings([0])).run(tiny_reranker.rerank, run.parent)
+    fewer = Evaluation(file, Settings([0], relevant_from=2, against=run))
+    _, earlier, now = fewer.run(tiny_reranker.rerank).tables[0].rows
+    assert earlier.measures == now.measures
+    assert str(now.gain) == "+0.00 (too few requests)"
+    with pytest.raises(InvalidRequestError, match="would be written over"):
+        fewer.run(tiny_reranker.rerank, run.parent)
+    with pytest.raises(InvalidRequestError, match="lacks request"):
+        Evaluation(write_lines(tmp_path / "b.jsonl", requests[::-1]), Settings(against=run))

@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -41,8 +42,7 @@ def assert_all_gone(children, shared):
     assert not any(path.exists() for path in shared)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_stopping_finishes_the_requests_in_flight(slow_repository, tiny_reranker, stop):
+def test_stopping_finishes_the_requests_in_flight(slow_repository, tiny_reranker):
     address = Address.on_free_ports()
     with (
         serve_command(slow_repository, address=address) as (serve, url),
@@ -53,7 +53,7 @@ def test_stopping_finishes_the_requests_in_flight(slow_repository, tiny_reranker
         in_flight = [pool.submit(client.rerank, "bar", PLACES) for _ in range(3)]
         admitted = 'nv_inference_request_success{model="tokenize",version="1"}'
         wait_until(lambda: metrics_of(address)[admitted] == 3)
-        serve.send_signal(stop)
+        serve.send_signal(signal.SIGTERM)
         assert serve.stderr.readline().startswith("Finishing")
         with pytest.raises(UnavailableError, match="stopping"):
             wait_until(lambda: client.rerank("bar", []))
@@ -61,6 +61,25 @@ def test_stopping_finishes_the_requests_in_flight(slow_repository, tiny_reranker
             assert_same_ranking(each.result(), tiny_reranker.rerank("bar", PLACES))
         assert serve.stderr.read() == "Stopped.\n"
     assert serve.returncode == 0
+    assert_all_gone(*traces)
+
+
+def test_a_second_ctrl_c_stops_at_once_and_says_what_was_lost(slow_repository):
+    address = Address.on_free_ports()
+    with (
+        serve_command(slow_repository, address=address) as (serve, url),
+        Client(url, retries=0) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        traces = traces_of(serve)
+        long = pool.submit(client.rerank, "bar", invented_places(40), top_k=40)
+        wait_until(lambda: metrics_of(address)['h2ce_tokens_total{stage="pairwise"}'])
+        serve.send_signal(signal.SIGINT)
+        assert serve.stderr.readline().startswith("Finishing")
+        time.sleep(0.2)
+        serve.send_signal(signal.SIGINT)
+        assert serve.stderr.read() == "h2ce: stopped early; requests left unfinished: 1\n"
+        assert isinstance(long.exception(), UnavailableError)
     assert_all_gone(*traces)
 
 

@@ -39,7 +39,14 @@ def as_the_model_sees(path, format="h2ce"):
         ("a.json", CLEAN.replace('"distance_km": 0.25', '"distance": "250 m", "rating": ""')),
         ("a.json", CLEAN.replace('"review_count"', '"distance": 9, "score": 3, "reviewCount"')),
         ("a.json", CLEAN.replace('"lat": 48.2, "lon": 11.6', '"geo": {"lat": 48.2, "lng": 11.6}')),
+        (
+            "a.json",
+            CLEAN.replace(
+                '"position": {"lat": 48.1, "lon": 11.5}', '"user_lat": 48.1, "user_lng": 11.5'
+            ),
+        ),
         ("a.csv", TABLE),
+        ("a.csv", TABLE.replace("Label", "Label;Position").replace(";0,5", ";0,5;1")),
     ],
 )
 def test_a_variant_reads_as_the_clean_file_does(tmp_path, name, text):

@@ -16,6 +16,12 @@ from tests.places import invented_places
 from tests.support import SAME, h2ce, metrics_of, rest_command, serve_command, wait_until
 
 KEY = "open-sesame"
+# Nothing listens at the proxy, so a client that went through it would fail.
+ENVIRONMENT = {
+    "H2CE_API_KEY": KEY,
+    "no_proxy": "",
+    "https_proxy": f"http://{Address.on_free_ports().grpc_url}",
+}
 QUERY = "nearest cafe; Position: 48.1, 11.5"
 PLACES = [*invented_places(11), {"name": "Sol", "lat": 48.101, "lon": 11.5}, "{Curly} Bar"]
 STRINGS = [place if isinstance(place, str) else json.dumps(place) for place in PLACES]
@@ -29,7 +35,7 @@ BODIES = {
 @pytest.fixture(scope="module")
 def api(tiny_server):
     with (
-        rest_command(tiny_server.grpc_url, "--max-body-bytes=200000", H2CE_API_KEY=KEY) as url,
+        rest_command(tiny_server.grpc_url, "--max-body-bytes=200000", **ENVIRONMENT) as url,
         httpx.Client(
             base_url=url, headers={"Authorization": f"Bearer {KEY}"}, trust_env=False
         ) as http,
@@ -97,6 +103,12 @@ def test_each_dialects_options(api, expected):
     assert api.post("/rerank", json={"query": "bar", "texts": []}).json() == []
 
 
+def test_text_and_the_fields_beside_it_both_count():
+    documents = [{"text": "Sol", "lat": 1, "lon": 2}, {"text": '{"name": "Sol"}', "rating": 4}]
+    first, second = as_candidates(documents, load_format("h2ce"))
+    assert (first["name"], first["lat"], second["name"], second["rating"]) == ("Sol", 1, "Sol", 4)
+
+
 def test_a_model_that_reads_text_alone_gets_json_as_text():
     documents = ['{"name": "Sol"}', {"title": "Alien", "year": 1979}]
     candidates = as_candidates(documents, load_format("text"), rank_fields=["title", "year"])
@@ -112,7 +124,7 @@ def test_a_model_that_reads_text_alone_gets_json_as_text():
         (b'{"query": "bar", "x":' + b"[" * 99_999, 400, "error", "must be a JSON object"),
         (b'{"query": "bar"}', 400, "error", "`texts` or `documents` or `candidates`"),
         (b'{"query": "bar", "texts": ["a", 1]}', 400, "error", "texts[1]"),
-        (b'{"query": "bar", "documents": [], "top_n": 0}', 400, "message", "top_n"),
+        (b'{"query": "bar", "documents": [], "top_n": -1}', 400, "message", "top_n"),
         (rb'{"query": "bar", "documents": ["{\"name\": \"So"]}', 400, "detail", "candidate 0"),
         (b'{"query": "bar", "candidates": [], "top_k": 41}', 400, "error", "from 0 to 40"),
         (b" " * 200_001, 413, "error", "limit of 200,000 bytes"),
@@ -156,6 +168,7 @@ def test_beside_triton_it_refuses_overload_and_finishes_on_stop(slow_repository)
             wait_until(lambda: metrics_of(address)['h2ce_tokens_total{stage="pairwise"}'])
             refused = post(texts=["Sol"])
             serve.send_signal(signal.SIGTERM)
+            wait_until(lambda: httpx.get(f"http://127.0.0.1:{port}/health").status_code == 503)
             assert len(slow.result().json()["results"]) == 20
         assert serve.wait() == 0
     assert (refused.status_code, refused.json()["error_type"]) == (429, "Overloaded")

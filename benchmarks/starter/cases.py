@@ -3,7 +3,7 @@
 python benchmarks/starter/cases.py places/monaco.jsonl cases.jsonl [CASES_OF_EACH_GROUP [SEED]]
 
 A case is built around one right answer, among places that would win if the query were misread.
-It shares no label rule and no distribution with `h2ce synthesize`.
+It shares with `h2ce synthesize` which categories make up a kind, but no label rule or distribution.
 """
 
 import math
@@ -51,8 +51,9 @@ class Cases:
         by_name = {self.places[i].name: self.places[i] for i in group.members}
         of_kind = random.sample(list(by_name.values()), min(OF_THE_KIND, len(by_name)))
         others = [place for i, place in enumerate(self.places) if i not in group.suspected]
-        others = [place for place in others if place.name not in by_name]
-        others = random.sample(others, CANDIDATES - len(of_kind))
+        close = [self.places[i] for i in random.sample(group.related, min(2, len(group.related)))]
+        others = [p for p in others if p.name not in by_name and p not in close]
+        others = close + random.sample(others, CANDIDATES - len(of_kind) - len(close))
         subject = of_kind[0].name if intent == "name" else random.choice(group.kind.nouns[language])
 
         best = self.best(with_distances=setting != "no distances")

@@ -35,11 +35,13 @@ DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_RETRIES = 3
 
 _LONGEST_TIMEOUT_SECONDS = 1e9  # More would overflow gRPC's deadline.
+_SECONDS_FOR_CONFIG = 2  # It does not queue, so only a server that hangs takes longer.
 _CHANNEL_OPTIONS = [
     # gRPC would wait up to two minutes before it tried a server that had been down.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 250),
     ("grpc.min_reconnect_backoff_ms", 2000),  # Despite its name, the time allowed to connect.
+    ("grpc.enable_http_proxy", 0),  # A proxy meant for the web must not get queries and positions.
     ("grpc.use_local_subchannel_pool", 1),
 ]
 _GOING_DOWN = re.compile("is not healthy|has no available versions|is not at ready state")
@@ -113,7 +115,7 @@ class Client(_Client):
         return _model_info(self._call(_configuration))
 
     def _call(self, send: _Send) -> Any:
-        failures = _Failures(self._urls)
+        failures = _Failures(self._urls, self._rotation)
         for attempt in self._rotation.attempts():
             time.sleep(attempt.pause)
             with failures.retried(attempt):
@@ -153,7 +155,7 @@ class AsyncClient(_Client):
         return _model_info(await self._call(_configuration))
 
     async def _call(self, send: _Send) -> Any:
-        failures = _Failures(self._urls)
+        failures = _Failures(self._urls, self._rotation)
         for attempt in self._rotation.attempts():
             await asyncio.sleep(attempt.pause)
             with failures.retried(attempt):
@@ -174,8 +176,8 @@ class AsyncClient(_Client):
 class _Failures:
     """Why each server did not take one call."""
 
-    def __init__(self, urls: Sequence[str]) -> None:
-        self._urls = urls
+    def __init__(self, urls: Sequence[str], rotation: Rotation) -> None:
+        self._urls, self._rotation = urls, rotation
         self._latest: dict[int, UnavailableError] = {}
 
     @contextmanager
@@ -186,6 +188,11 @@ class _Failures:
                 yield
         except UnavailableError as error:
             self._latest[attempt.server] = error
+            self._rotation.shun(attempt.server, seconds=1)
+        except DeadlineExceededError:
+            # For longer, since finding out again would cost another call its whole timeout.
+            self._rotation.shun(attempt.server, seconds=10)
+            raise
 
     def error(self) -> UnavailableError:
         errors = self._latest.values()
@@ -215,7 +222,9 @@ def _inference(request: EncodedRequest) -> _Send:
 
 
 def _configuration(server: Any, seconds: float | None) -> Any:
-    return server.get_model_config(FIRST_STEP, client_timeout=seconds)
+    return server.get_model_config(
+        FIRST_STEP, client_timeout=min(seconds or math.inf, _SECONDS_FOR_CONFIG)
+    )
 
 
 def _model_info(answer: Any) -> ModelInfo:

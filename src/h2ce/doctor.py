@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.metadata import version
+from itertools import starmap
 from typing import NamedTuple
 
 from h2ce.errors import H2ceError, ModelError
@@ -22,11 +23,10 @@ class Finding(NamedTuple):
 def findings() -> Iterator[Finding]:
     gpus = _finding("GPU", _gpus, extra=None)
     yield gpus
-    for name, check, extra in _CHECKS:
-        if "GPU" in name and not gpus.is_usable:
-            yield Finding(name, False, f"it needs a GPU, and then: pip install '.[{extra}]'")
-        else:
-            yield _finding(name, check, extra)
+    for name, check, extra in _GPU_CHECKS:
+        without = Finding(name, False, f"it needs a GPU, and then: pip install '.[{extra}]'")
+        yield _finding(name, check, extra) if gpus.is_usable else without
+    yield from starmap(_finding, _CHECKS)
 
 
 def _finding(name: str, check: Callable[[], str], extra: str | None) -> Finding:
@@ -101,15 +101,18 @@ def _loading(*modules: str) -> Callable[[], str]:
     return lambda: ", ".join(f"{name} {import_module(name).__version__}" for name in modules)
 
 
+_GPU_CHECKS = [
+    ("TensorRT on a GPU", _tensorrt, "tensorrt"),
+    ("ONNX Runtime on a GPU", _onnxruntime_cuda, "cuda"),
+    ("torch on a GPU", _torch_cuda, "export"),
+]
 _CHECKS: list[tuple[str, Callable[[], str], str]] = [
     ("OpenVINO", _openvino, "runtime"),
     ("ONNX Runtime", _onnxruntime, "runtime"),
     ("torch, export", _loading("torch", "onnx", "safetensors"), "export"),
-    ("TensorRT on a GPU", _tensorrt, "tensorrt"),
-    ("ONNX Runtime on a GPU", _onnxruntime_cuda, "cuda"),
-    ("torch on a GPU", _torch_cuda, "export"),
     ("Triton", _triton, "serve"),
     ("HTTP rerank API", _loading("fastapi", "uvicorn"), "rest"),
     ("evaluate", _loading("ir_measures", "scipy"), "evaluate"),
-    ("train, Parquet", _loading("peft", "pyarrow"), "train"),
+    ("Parquet", _loading("pyarrow"), "parquet"),
+    ("train", _loading("peft"), "train"),
 ]

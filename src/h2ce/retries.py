@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
-_SHUNNED_SECONDS = 1.0
 
 
 class Attempt(NamedTuple):
@@ -24,15 +23,12 @@ class Rotation:
 
     def __init__(self, servers: int, retries: int, timeout: float | None) -> None:
         self._retries, self._timeout = retries, timeout
-        self._failed_at = [-math.inf] * servers
+        self._shunned_until = [-math.inf] * servers
         # Clients that start together should not all begin at the first server.
         self._turns = itertools.count(random.randrange(servers))
 
     def attempts(self) -> Iterator[Attempt]:
-        """Every server once, without a pause. Each retry is another such round, after one.
-
-        Asking for the next attempt says that the last one failed.
-        """
+        """Every server once, without a pause. Each retry is another such round, after one."""
         deadline = time.monotonic() + (self._timeout or math.inf)
         for round_ in range(self._retries + 1):
             longest = min(_FIRST_PAUSE_SECONDS * 2 ** min(round_ - 1, 16), _LONGEST_PAUSE_SECONDS)
@@ -42,11 +38,13 @@ class Rotation:
                 if left <= 0 and (round_ or place):
                     return
                 yield Attempt(server, pause, max(left, 1e-6) if self._timeout else None)
-                self._failed_at[server], pause = time.monotonic(), 0.0
+                pause = 0.0
+
+    def shun(self, server: int, seconds: float) -> None:
+        """Try it last for so long."""
+        self._shunned_until[server] = time.monotonic() + seconds
 
     def _in_turn(self) -> list[int]:
-        """Those that have just failed come last."""
-        count, lately = len(self._failed_at), time.monotonic() - _SHUNNED_SECONDS
-        first = next(self._turns)
+        count, first, now = len(self._shunned_until), next(self._turns), time.monotonic()
         servers = ((first + offset) % count for offset in range(count))
-        return sorted(servers, key=lambda server: self._failed_at[server] > lately)
+        return sorted(servers, key=lambda server: self._shunned_until[server] > now)

@@ -1,10 +1,12 @@
 """Rank more candidates than one request may hold."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from h2ce.errors import InvalidRequestError
 from h2ce.limits import MAX_CANDIDATES
 from h2ce.progress import progress_bar
 from h2ce.request import Candidate
@@ -25,7 +27,10 @@ def rank_all(
     starts = range(0, len(candidates), _AT_ONCE)
     with progress_bar(f"scoring {len(candidates):,} places", len(starts)) as advance:
         for start in starts:
-            part = rerank(candidates[start : start + _AT_ONCE], top_k=0)
+            try:
+                part = rerank(candidates[start : start + _AT_ONCE], top_k=0)
+            except InvalidRequestError as error:
+                raise _renumbered(error, start) from None
             scored += (replace(each, index=start + each.index) for each in part)
             tokens += part.tokens
             advance("")
@@ -37,3 +42,8 @@ def rank_all(
     scores = falling_scores(np.array([each.pointwise for each in scored], np.float32)).tolist()
     results = (replace(each, score=score) for each, score in zip(final, scores, strict=True))
     return Ranking(tuple(results), compared.preferences, tokens + compared.tokens)
+
+
+def _renumbered(error: InvalidRequestError, start: int) -> InvalidRequestError:
+    message = re.sub(r"(?<=^candidate )\d+", lambda own: str(start + int(own[0])), str(error))
+    return InvalidRequestError(message)

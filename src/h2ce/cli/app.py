@@ -60,7 +60,7 @@ _EXTRA_WITH_MODULE = {
     "matplotlib": "bench",
     "openvino": "runtime",
     "peft": "train",
-    "pyarrow": "train",
+    "pyarrow": "parquet",
 }
 
 
@@ -90,6 +90,9 @@ def main() -> None:
     # A shell starts background jobs with SIGINT ignored, which Python would otherwise keep.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    hang_up = getattr(signal, "SIGHUP", None)  # Windows has none, and nohup has it ignored.
+    if hang_up and signal.getsignal(hang_up) is signal.SIG_DFL:
+        signal.signal(hang_up, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A place's name may be beyond the terminal.
     try:

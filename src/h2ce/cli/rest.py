@@ -28,17 +28,12 @@ def rest(
     from h2ce.progress import console
     from h2ce.rest.server import running_api
     from h2ce.rest.settings import Settings
-    from h2ce.triton.address import listening_socket
 
     certificate = options.certificate(tls_cert, tls_key)
     settings = Settings(host, port, api_key, max_body_bytes, top_k, certificate)
     # Callers get a 429 at once, and have retries of their own.
     client = AsyncClient(url, timeout, retries=0, tls=Tls(tls_ca) if tls_ca else tls)
-    with (
-        suppress(KeyboardInterrupt),
-        listening_socket(host, port, "--port") as listener,
-        running_api(client, settings, listener, patience=timeout),
-    ):
+    with suppress(KeyboardInterrupt), running_api(client, settings, patience=timeout):
         console.print(f"Ready: the rerank API on {host}:{port}, in front of {url}.")
         threading.Event().wait()
     console.print("Stopped.")

@@ -1,5 +1,6 @@
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from threading import Event
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
@@ -8,6 +9,7 @@ from h2ce.cli import options
 from h2ce.errors import ServerError
 from h2ce.limits import (
     DEFAULT_TIMEOUT_SECONDS,
+    DEFAULT_TOP_K,
     MAX_BODY_BYTES,
     MAX_QUEUED_REQUESTS,
     MAX_QUEUED_TOKENS,
@@ -32,6 +34,8 @@ def serve(
     rest_host: Annotated[
         str | None, Option(help="Where that API alone listens.", show_default="--host")
     ] = None,
+    rest_timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
+    rest_top_k: options.TopK = DEFAULT_TOP_K,
     api_key: options.ApiKey = None,
     max_body_bytes: options.MaxBodyBytes = MAX_BODY_BYTES,
     max_queued_tokens: Annotated[
@@ -65,7 +69,7 @@ def serve(
     from h2ce.client import AsyncClient
     from h2ce.progress import console
     from h2ce.rest.settings import Settings, is_loopback
-    from h2ce.triton.address import Address, listening_socket
+    from h2ce.triton.address import Address
     from h2ce.triton.backlog import Capacity
     from h2ce.triton.server import running_server
 
@@ -80,15 +84,13 @@ def serve(
     ready, unfinished = f"Ready: gRPC on {grpc}, HTTP on {http}, metrics on {metrics}", 0
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        api: AbstractContextManager[None] = nullcontext()
-        if rest_port:  # Before Triton, so that a fault in these shows at once.
+        draining = Event()
+        if rest_port:  # Before Triton, so that it is live while the models load.
             from h2ce.rest.server import running_api
 
-            settings = Settings(rest_host or host, rest_port, api_key, max_body_bytes)
-            listener = stack.enter_context(
-                listening_socket(settings.host, rest_port, "--rest-port")
-            )
-            api = running_api(AsyncClient(grpc, retries=0), settings, listener, patience=2)
+            settings = Settings(rest_host or host, rest_port, api_key, max_body_bytes, rest_top_k)
+            client = AsyncClient(grpc, rest_timeout, retries=0)
+            draining = stack.enter_context(running_api(client, settings, patience=2))
             ready += f", the rerank API on {settings.host}:{rest_port}"
         if api_key and not is_loopback(host):
             console.print(f"The key guards the rerank API alone. Triton is open on {host}.")
@@ -96,12 +98,12 @@ def serve(
         server = stack.enter_context(
             running_server(folder, address, device, triton, triton_options or (), capacity)
         )
-        stack.enter_context(api)
         with suppress(KeyboardInterrupt):
             console.print(f"{ready}.")
             server.watch()
+        draining.set()
         console.print("Finishing the requests in flight. A second signal stops at once.")
         unfinished = server.drain(drain_seconds)
     if unfinished:
-        raise ServerError(f"stopped after {drain_seconds:g} s; requests unfinished: {unfinished}")
+        raise ServerError(f"stopped early; requests left unfinished: {unfinished}")
     console.print("Stopped.")

@@ -20,10 +20,12 @@ def synthesize(
 ) -> None:
     """Turn catalogues of places into rule-labelled requests to train on."""
     from h2ce.progress import console
+    from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL
     from h2ce.synthesize.run import synthesize
 
     places = synthesize(catalogues, output, requests, candidates, seed)
     console.print(
         f"Wrote {requests:,} rule-labelled requests to {output}, "
-        f"from {places:,} places with a name and a category."
+        f"from {places:,} places with a name and a category. "
+        f"Evaluate on it with --relevant-from {LOWEST_RELEVANT_LABEL}."
     )

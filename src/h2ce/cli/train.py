@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +16,14 @@ from h2ce.train.recipe import (
 
 
 def _above_zero(value: float | None) -> float | None:
-    if value is not None and not value > 0:
+    if value is not None and not 0 < value < math.inf:
         raise BadParameter("must be above 0")
+    return value
+
+
+def _finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise BadParameter("must be a finite number")
     return value
 
 
@@ -36,7 +43,10 @@ def train(
         float, Option(callback=_above_zero, help="Passes over the data in stage 1.")
     ] = Recipe.epochs,
     pairwise_epochs: Annotated[
-        float, Option(min=0, help="The same in stage 2; 0 makes a model with one stage.")
+        float,
+        Option(
+            min=0, callback=_finite, help="The same in stage 2; 0 makes a model with one stage."
+        ),
     ] = Recipe.pairwise_epochs,
     batch_size: Annotated[
         int, Option(min=1, help="Requests in a step, over all processes.")

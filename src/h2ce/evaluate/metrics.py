@@ -16,15 +16,19 @@ Values = NDArray[np.float64]
 
 _FINEST_GRADE = 1000
 _RESAMPLES = 2000
+_FEWEST_FOR_AN_INTERVAL = 20  # A bootstrap over fewer is far too sure of itself.
 
 
 class Difference(msgspec.Struct):
     mean: float
-    low: float
-    high: float
+    low: float | None = None
+    high: float | None = None
 
     def __str__(self) -> str:
-        return f"{self.mean:+.2f} ({self.low:+.2f} to {self.high:+.2f})"
+        interval = (
+            "too few requests" if self.low is None else f"{self.low:+.2f} to {self.high:+.2f}"
+        )
+        return f"{self.mean:+.2f} ({interval})"
 
 
 def grades(labels: Sequence[Sequence[float]]) -> list[list[int]]:
@@ -57,8 +61,8 @@ def ndcg(cutoff: int, graded: Sequence[Sequence[int]], orders: Sequence[Order]) 
 def paired_difference(values: Values, baseline: Values) -> Difference:
     """With a 95% percentile interval, from a seeded bootstrap over the requests."""
     gains = values - baseline
-    if len(gains) < 2:
-        return Difference(float(gains.mean()), -100, 100)
+    if len(gains) < _FEWEST_FOR_AN_INTERVAL:
+        return Difference(float(gains.mean()))
     interval = stats.bootstrap(
         (gains,), np.mean, n_resamples=_RESAMPLES, batch=100, method="percentile", rng=0
     ).confidence_interval

@@ -40,7 +40,8 @@ class Evaluation:
     def __init__(self, path: Path, settings: Settings) -> None:
         self._settings, self._top_ks = settings, sorted({k for k in settings.top_ks if k >= 2})
         given = list(read_labelled(path))
-        self._requests = [each for each in given if any(map(self._is_relevant, each.labels))]
+        kept = [n for n, each in enumerate(given) if any(map(self._is_relevant, each.labels))]
+        self._requests = [given[index] for index in kept]
         self._left_out = len(given) - len(self._requests)
         if not self._requests:
             raise InvalidRequestError(f"{path} has no request with a relevant candidate")
@@ -50,7 +51,7 @@ class Evaluation:
         labels = [each.labels for each in self._requests]
         self._graded = grades(labels)
         self._binary = [[int(self._is_relevant(label)) for label in each] for each in labels]
-        self._trec = TrecFiles(self._requests)
+        self._trec = TrecFiles(given, kept)
         self._runs: dict[str, list[Order]] = defaultdict(list)
         if settings.against:
             self._runs[AGAINST] = self._trec.read(settings.against)
@@ -58,6 +59,10 @@ class Evaluation:
     def run(self, rerank: Callable[..., Ranking], runs_folder: Path | None = None) -> Report:
         if runs_folder:
             runs_folder.mkdir(parents=True, exist_ok=True)
+            if (against := self._settings.against) and against.parent.samefile(runs_folder):
+                raise InvalidRequestError(
+                    f"the runs would be written over {against}; name a new folder"
+                )
         rankings = self._rankings(rerank)
         gaps = np.concatenate([asymmetries(ranking) for ranking in rankings])
         for ranking in rankings:

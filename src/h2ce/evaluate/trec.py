@@ -1,8 +1,10 @@
 """Runs and labels as the files that trec_eval reads."""
 
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,16 +13,24 @@ import ir_measures
 from h2ce.errors import InvalidRequestError
 from h2ce.evaluate.metrics import Order
 from h2ce.files.labels import LabelledRequest
+from h2ce.files.requests import Request
+from h2ce.progress import console
 
 QRELS_FILE = "labels.qrels"
 
 
 class TrecFiles:
-    def __init__(self, requests: Sequence[LabelledRequest]) -> None:
-        self._queries = _names([each.request.id for each in requests])
+    def __init__(self, requests: Sequence[LabelledRequest], kept: Sequence[int]) -> None:
+        """Requests are named before any is left out, so that every run of a file agrees."""
+        given = [each.request for each in requests]
+        names = _names([request.id for request in given]) or list(
+            starmap(_by_content, enumerate(given))
+        )
+        self._queries = [names[index] for index in kept]
         self._candidates = [
-            _names([candidate.get("id") for candidate in each.request.candidates])
-            for each in requests
+            _names([each.get("id") for each in candidates])
+            or list(map(str, range(len(candidates))))
+            for candidates in (given[index].candidates for index in kept)
         ]
 
     @staticmethod
@@ -63,12 +73,19 @@ class TrecFiles:
                 raise InvalidRequestError(f"{path} {cause} request {query}, so cannot be compared")
             ranked = sorted(scores, key=lambda name: (scores[name], name), reverse=True)
             orders.append([names.index(name) for name in ranked])
+        if sum(map(len, orders)) < sum(map(len, self._candidates)):
+            console.print(f"{path} leaves some candidates unranked, and they count as not found")
         return orders
 
 
-def _names(ids: Sequence[object]) -> list[str]:
-    """The ids, with spaces and the like percent-encoded. If any is missing or repeated, places."""
+def _names(ids: Sequence[object]) -> list[str] | None:
+    """The ids, with spaces and the like percent-encoded, unless any is missing or repeated."""
     names = [
         quote(str(each), safe="/:", errors="replace") for each in ids if each not in (None, "")
     ]
-    return names if len(set(names)) == len(ids) else [str(place) for place in range(len(ids))]
+    return names if len(set(names)) == len(ids) else None
+
+
+def _by_content(place: int, request: Request) -> str:
+    """With a checksum of the query, so that a run of another file does not pass for this one's."""
+    return f"{place}-{zlib.crc32(ascii(request.query).encode()):08x}"

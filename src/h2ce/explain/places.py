@@ -45,6 +45,8 @@ def shown_places(request: Request, ranking: Ranking) -> list[Shown]:
 
 
 def distance_words(km: float) -> str:
+    if km >= 1e5:
+        return f"{km:.2g} km"
     return f"{km * 1000:.0f} m" if km < 1 else f"{km:,.1f} km".replace(".0 ", " ")
 
 

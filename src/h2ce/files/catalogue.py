@@ -25,11 +25,13 @@ def read_catalogue(path: Path, limit: int | None = None) -> list[dict[str, Any]]
     rows = list(islice(_rows(path, one_too_many), one_too_many))
     if len(rows) == one_too_many:
         raise InvalidRequestError(f"{path} is past the limit of {limit:,} places")
-    reader = PlaceReader(path, rows, unwanted=REQUEST_FIELDS)
+    reader = PlaceReader(path, rows, ignored=REQUEST_FIELDS)
     if "name" not in reader.fields:
         raise InvalidRequestError(f"{path} has no place with a `name`")
     places = list(map(reader, rows))
     for (where, _), place in zip(rows, places, strict=True):
+        if not place.keys() & {"name", "categories", "address", "lat"}:
+            raise InvalidRequestError(f"{where} has no name, category, address or position")
         if not 0 <= place.get("rating", 0) <= 5:
             raise InvalidRequestError(f"{where}: a rating is from 0 to 5, not {place['rating']:g}")
         if place.get("review_count", 0) < 0:

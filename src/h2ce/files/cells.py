@@ -2,8 +2,9 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from h2ce.errors import InvalidRequestError
 from h2ce.files.columns import KM_IN, Column
@@ -32,40 +33,72 @@ def is_blank(value: object) -> bool:
 
 
 def looks_numeric(value: object) -> bool:
+    """A number, with at most a unit, or a pair of them. "12 Main Street" is not."""
     first = value[0] if isinstance(value, list) and value else value
-    return not isinstance(first, bool) and bool(re.match(r"[(\[\s]*[-+]?\d", str(first)))
+    if not isinstance(first, str):
+        return isinstance(first, int | float) and not isinstance(first, bool)
+    digits, suffix = _split(first)
+    is_unit = not suffix or any(suffix in known for known in _FACTOR_OF_SUFFIX.values())
+    return bool(digits and is_unit) or bool(_PAIR.fullmatch(first.strip()))
 
 
-def decimal_mark(cells: Iterable[tuple[Column, object]]) -> str | None:
-    """The one that a file uses, where its cells leave no doubt."""
-    marks = set()
-    for column, cell in cells:
-        digits = _split(cell)[0] if isinstance(cell, str) else ""
-        if column.field not in _MAY_REACH_THOUSANDS or not _THOUSANDS.fullmatch(digits):
-            marks.update(re.findall(r"[.,]", digits)[-1:])
-    return marks.pop() if len(marks) == 1 else None
+class Notation(NamedTuple):
+    """The decimal marks that a file uses, where its cells leave no doubt."""
+
+    of_distances: str | None = None
+    of_others: str | None = None
+
+    @classmethod
+    def of(cls, cells: Iterable[tuple[Column, object]]) -> Self:
+        marks: tuple[set[str], set[str]] = set(), set()
+        for column, cell in cells:
+            is_written = isinstance(cell, str) and column.field in NUMBER_FIELDS
+            digits = _split(str(cell))[0] if is_written else ""
+            if column.field not in _MAY_REACH_THOUSANDS or not _THOUSANDS.fullmatch(digits):
+                marks[column.field != "distance_km"].update(re.findall(r"[.,]", digits)[-1:])
+        return cls(*(found.pop() if len(found) == 1 else None for found in marks))
+
+    def marks_thousands(self, mark: str, in_metres: bool) -> bool:
+        """Whether the mark in a distance such as 1,250 does. Its own column is the best guide.
+
+        Other columns may have been pasted from elsewhere, so they count only where they confirm
+        the likelier reading: a fraction for kilometres, and thousands for metres.
+        """
+        if self.of_distances:
+            return mark != self.of_distances
+        if in_metres and self.of_others not in (None, mark):
+            return True
+        if not in_metres and mark == (self.of_others or "."):
+            return False
+        raise InvalidRequestError(
+            f"'{mark}' may be a decimal mark or a thousands mark, and no other cell tells which"
+        )
 
 
-def number_in(cell: Any, column: Column, mark: str | None) -> float:
-    """In our units. `mark` is the file's decimal mark, if known."""
+def number_in(cell: Any, column: Column, notation: Notation) -> float:
+    """In our units."""
     digits, suffix = _split(cell) if isinstance(cell, str) else (cell, "")
     own_factor = column.km_in_unit if column.field == "distance_km" else 1.0
     factor = _FACTOR_OF_SUFFIX.get(column.field, {}).get(suffix) if suffix else own_factor
     if factor is None and not suffix and digits != "":
         raise InvalidRequestError("a distance needs a unit: call it distance_km, or distance_m")
+    if factor and isinstance(digits, str):
+        digits = _plain_digits(digits, column, notation, factor)
     try:
-        if isinstance(digits, str):
-            digits = _with_a_point(digits, column, mark, factor)
-        if factor is not None and not isinstance(digits, bool) and math.isfinite(float(digits)):
-            return float(digits) * factor
-    except InvalidRequestError:
-        raise
+        number = math.nan if factor is None or isinstance(digits, bool) else float(digits) * factor
     except (TypeError, ValueError, OverflowError):
-        pass
-    raise InvalidRequestError(f"{str(cell)[:40]!r} is not a number")
+        number = math.nan
+    if not math.isfinite(number):
+        raise InvalidRequestError(f"{str(cell)[:40]!r} is not a number")
+    if column.field == "review_count" and abs(number - round(number)) > 1e-6:
+        raise InvalidRequestError(f"{number:g} is no count of reviews; is this column the rating?")
+    return round(number) if column.field == "review_count" else number
 
 
-def pair_in(cell: Any) -> tuple[float, float]:
+def pair_in(cell: Any, column: Column) -> tuple[float, float]:
+    """Unless the heading gives their order, the two must be in WKT or in a GeoJSON list."""
+    if isinstance(cell, str) and not (column.is_sure or cell.strip().lower().startswith("point")):
+        raise InvalidRequestError("it is no WKT point; call two plain numbers lat_lon or lon_lat")
     found = _PAIR.fullmatch(cell.strip()) if isinstance(cell, str) else None
     try:
         first, second = map(
@@ -79,31 +112,40 @@ def pair_in(cell: Any) -> tuple[float, float]:
 def items_in(cell: Any) -> list[str]:
     """A list, or one written out as `a, b`, `a; b`, `a|b` or `['a', 'b']`."""
     if isinstance(cell, list):
-        return [str(item) for item in cell if item is not None]
+        return [_item(each) for each in cell if each is not None]
     text = str(cell).strip()
     is_literal = text.startswith("[") and text.endswith("]")
     items = (item.strip() for item in re.split(r"[,;|]", text[1:-1] if is_literal else text))
     return list(filter(None, (item.strip("'\"") if is_literal else item for item in items)))
 
 
+def _item(value: object) -> str:
+    """Some APIs give each category as an object."""
+    if not isinstance(value, dict):
+        return str(value)
+    if words := next(filter(None, map(value.get, ("title", "name", "label", "alias"))), None):
+        return str(words)
+    raise InvalidRequestError("a category must be text, or an object with a `name` or a `title`")
+
+
 def _split(cell: str) -> tuple[str, str]:
     """The digits, and the unit after them."""
-    text = _DIGIT_GAPS.sub("", " ".join(cell.lower().replace("−", "-").split()).lstrip("'"))
+    plain = unicodedata.normalize("NFKC", cell).lower().replace("−", "-")
+    text = _DIGIT_GAPS.sub("", " ".join(plain.split()).lstrip("'"))
     found = _NUMBER.fullmatch(text)
     return (found[1], found[2].replace(" ", "")) if found else ("", "")
 
 
-def _with_a_point(digits: str, column: Column, mark: str | None, factor: float | None) -> str:
-    grouped = _THOUSANDS.fullmatch(digits)
-    if not grouped or column.field not in _MAY_REACH_THOUSANDS:
-        whole, _, fraction = digits.replace(",", ".").rpartition(".")
-        if "." in whole and not _THOUSANDS.fullmatch(digits[: len(whole)]):
-            raise ValueError
-        return f"{whole.replace('.', '')}.{fraction}" if re.search("[.,]", digits) else digits
-    if column.field == "review_count" or grouped[2] or mark not in (None, grouped[1]):
-        return digits.replace(grouped[1], "")
-    if mark is None and (grouped[1] == "," or factor == KM_IN["m"]):
-        raise InvalidRequestError(
-            f"{digits} may have a decimal mark or a thousands mark, and no other cell tells which"
-        )
+def _plain_digits(digits: str, column: Column, notation: Notation, factor: float) -> str:
+    """With no thousands marks, and a point for any decimal mark."""
+    if grouped := _THOUSANDS.fullmatch(digits):
+        mark, is_repeated = grouped[1], bool(grouped[2])
+        is_whole = is_repeated or (column.field == "review_count" and factor == 1)
+        if is_whole or (
+            column.field == "distance_km" and notation.marks_thousands(mark, factor < 1)
+        ):
+            return digits.replace(mark, "")
+    last_mark = max(map(digits.rfind, ".,"))
+    if _THOUSANDS.fullmatch(whole := digits[: max(0, last_mark)]):
+        digits = re.sub("[.,]", "", whole) + digits[last_mark:]
     return digits.replace(",", ".")

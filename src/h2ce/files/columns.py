@@ -32,8 +32,8 @@ _NAMES = {
     "city": ("", "city town locality addr_city address_city"),
     "lat": ("lat latitude", "y latitud latitudine breitengrad breedtegraad"),
     "lon": ("lon lng long longitude", "x longitud longitudine langengrad lengtegraad"),
-    "lat_lon": ("", "lat_lon lat_lng lat_long latlon latlng latlong"),
-    "lon_lat": ("", "lon_lat lng_lat lonlat lnglat wkt geom geometry"),
+    "lat_lon": ("lat_lon lat_lng lat_long latlon latlng latlong", ""),
+    "lon_lat": ("lon_lat lng_lat lonlat lnglat", "wkt geom geometry"),
     "distance_km": ("", ""),
     "rating": (
         "rating average_rating avg_rating star_rating user_rating",
@@ -50,6 +50,7 @@ _NAMES = {
     "user_lat": ("", "user_lat user_latitude"),
     "user_lon": ("", "user_lon user_lng user_longitude"),
 }
+POINT_FIELDS = "lat_lon", "lon_lat"
 REQUEST_FIELDS = "query_id", "query", "user_lat", "user_lon", "label"
 """In a table of requests. A catalogue has no use for them."""
 _DISTANCE = {"distance", "dist", "distancia", "distanza", "entfernung", "afstand"}
@@ -101,5 +102,7 @@ def column_of(heading: str) -> Column | None:
 @lru_cache(maxsize=4096)
 def hinted_field(heading: str) -> str | None:
     """The number that a column may hold, though `column_of` cannot be sure."""
-    words = set(words_in(heading))
+    column, words = column_of(heading), set(words_in(heading))
+    if column and column.field in _HINTS:
+        return column.field
     return next((field for field, hints in _HINTS.items() if hints & words), None)

@@ -1,5 +1,6 @@
 """GeoJSON features and Overture's records, as flat rows."""
 
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,17 +10,27 @@ from h2ce.errors import InvalidRequestError
 from h2ce.files.records import Row, blamed_on
 
 _OVERTURE = "names", "addresses", "categories", "taxonomy", "basic_category"
+_LISTS_OF_PLACES = "features", "places", "results", "elements", "businesses", "candidates", "data"
+_TEMPORAL_TYPE = re.compile(r"(timestamp|duration|date\d\d|time\d\d)\[")
 _WKB_POINT, _WKB_HAS_SRID = 1, 0x20000000
 
 
 def flat_rows(where: str, record: dict[str, Any]) -> Iterator[Row]:
-    is_collection = record.get("type") == "FeatureCollection"
-    for place, each in enumerate(record.get("features") or () if is_collection else [record], 1):
-        own_place = f"{where}, feature {place}" if is_collection else where
+    """One row, or one for each place if the record is a wrapper around a list of them."""
+    key = next((key for key in _LISTS_OF_PLACES if _holds_records(record.get(key))), None)
+    for number, each in enumerate(record[key] if key else [record], 1):
+        own_place = f"{where}, {key} item {number}" if key else where
         with blamed_on(own_place):
             try:
                 row = dict(_flattened(_plain(each)))
-            except (AttributeError, LookupError, TypeError, RecursionError, struct.error):
+            except (
+                AttributeError,
+                LookupError,
+                TypeError,
+                ArithmeticError,
+                RecursionError,
+                struct.error,
+            ):
                 raise InvalidRequestError("it is not laid out as GeoJSON or Overture is") from None
         yield own_place, row
 
@@ -31,8 +42,14 @@ def parquet_records(path: Path, limit: int | None) -> Iterator[Row]:
 
     try:
         file = parquet.ParquetFile(path)
-        bulky = {"sources", "bbox"} if "names" in file.schema_arrow.names else set()
-        batches = file.iter_batches(columns=[n for n in file.schema_arrow.names if n not in bulky])
+        # No field is a time, and Python cannot hold every one that Arrow can.
+        wanted = [
+            column.name
+            for column in file.schema_arrow
+            if column.name not in ("sources", "bbox")
+            and not _TEMPORAL_TYPE.search(str(column.type))
+        ]
+        batches = file.iter_batches(columns=wanted)
         records = (record for batch in batches for record in batch.to_pylist())
         for number, record in enumerate(records, 1):
             yield f"{path}, row {number}", record
@@ -42,13 +59,17 @@ def parquet_records(path: Path, limit: int | None) -> Iterator[Row]:
         raise InvalidRequestError(f"{path} is not readable Parquet: {error}") from None
 
 
+def _holds_records(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
+
+
 def _plain(record: dict[str, Any]) -> dict[str, Any]:
     if record.get("type") == "Feature":
         record = {key: record.get(key) for key in ("id", "geometry")} | (record["properties"] or {})
     geometry = record.get("geometry")
-    if isinstance(geometry, bytes) or (isinstance(geometry, dict) and "coordinates" in geometry):
+    if isinstance(geometry, bytes) or (isinstance(geometry, dict) and "type" in geometry):
         record = record | {"geometry": _point(geometry)}
-    return _from_overture(record) if "names" in record else record
+    return _from_overture(record) if "names" in record and "name" not in record else record
 
 
 def _point(geometry: bytes | dict[str, Any]) -> list[float] | None:
@@ -59,7 +80,11 @@ def _point(geometry: bytes | dict[str, Any]) -> list[float] | None:
         if (kind & 0xFFFF) % 1000 != _WKB_POINT:
             raise InvalidRequestError("its WKB geometry is not a point")
         return list(struct.unpack_from(f"{order}2d", geometry, 9 if kind & _WKB_HAS_SRID else 5))
-    points = [geometry["coordinates"]]
+    points: list[Any]
+    if "geometries" in geometry:
+        points = list(filter(None, map(_point, geometry["geometries"])))
+    else:
+        points = [geometry["coordinates"]]
     while points and points[0] and isinstance(points[0][0], list):
         points = [point for part in points for point in part]
     axes = list(zip(*points, strict=False))[:2]
@@ -72,12 +97,7 @@ def _from_overture(record: dict[str, Any]) -> dict[str, Any]:
     first = group.get("primary") or group.get("main") or record.get("basic_category")
     others = group.get("alternate") or group.get("alternates") or ()
     address = (record.get("addresses") or [{}])[0]
-    # Plain columns stay, since ratings are often joined on. Of the nested ones, none is a field.
-    kept = {
-        key: value
-        for key, value in record.items()
-        if key == "geometry" or not (key in (*_OVERTURE, "type") or isinstance(value, dict | list))
-    }
+    kept = {key: value for key, value in record.items() if key not in (*_OVERTURE, "type")}
     return kept | {
         "name": (record["names"] or {}).get("primary"),
         "categories": list(filter(None, (first, *others))),

@@ -58,6 +58,10 @@ def _request(record: dict[str, Any], respell: Respeller) -> Request:
     keys = _in_lower_case_too(record)
     request = msgspec.convert({key: keys[key] for key in _OWN_KEYS if key in keys}, Request)
     request.fields = keys
+    if request.position is None and keys.get("user_lat") is not None:
+        request.position = {
+            key[5:]: value for key, value in keys.items() if key.startswith("user_l")
+        }
     if len(request.candidates) > MAX_CANDIDATES:
         return request  # It will be refused, and the sooner the better.
     knows_position = bool(request.position) or POSITION_MARK in request.query
@@ -68,7 +72,7 @@ def _request(record: dict[str, Any], respell: Respeller) -> Request:
 def _grouped_rows(path: Path) -> list[Row]:
     """Columns that may be none of our fields also pass as they are, for a user's own format."""
     rows = read_table(path, needed_field="query")
-    reader = PlaceReader(path, rows)
+    reader = PlaceReader(path, rows, ignored=("score", "position"))  # The search engine's.
     ours = {heading for heading, column in reader.columns.items() if column.is_sure}
     requests: dict[tuple[Any, ...], Row] = {}
     for where, cells in rows:
@@ -80,9 +84,8 @@ def _grouped_rows(path: Path) -> list[Row]:
             place.pop(key, None) for key in ("query_id", "query", "user_lat", "user_lon")
         )
         request_id, query, lat, lon = shared
-        request = {"id": request_id, "query": query, "position": [lat, lon], "candidates": []}
-        if (lat, lon) == (None, None):
-            del request["position"]
+        position = None if (lat, lon) == (None, None) else [lat, lon]
+        request = {"id": request_id, "query": query, "position": position, "candidates": []}
         requests.setdefault(shared, (where, others | request))[1]["candidates"].append(
             others | place
         )

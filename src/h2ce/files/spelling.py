@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from h2ce.files.cells import NUMBER_FIELDS, decimal_mark, is_blank, looks_numeric, number_in
-from h2ce.files.columns import Column, column_of, hinted_field
+from h2ce.files.cells import NUMBER_FIELDS, Notation, is_blank, looks_numeric, number_in
+from h2ce.files.columns import POINT_FIELDS, Column, column_of, hinted_field
 from h2ce.files.records import blamed_on
 from h2ce.progress import console
 from h2ce.terminal import printable
@@ -22,33 +22,35 @@ class Respeller:
         places = {f"candidate {i}": c for i, c in enumerate(candidates) if isinstance(c, dict)}
         places |= {"position": position} if isinstance(position, dict) else {}
         found = {where: list(_known_keys(place)) for where, place in places.items()}
-        mark = decimal_mark(
-            (column, cell)
-            for keys in found.values()
-            for _, column, cell in keys
-            if column.field in NUMBER_FIELDS
-        )
+        notation = Notation.of(each[1:] for keys in found.values() for each in keys)
         for where, place in places.items():
-            is_located = knows_position and any(c.field == "lat" for _, c, _ in found[where])
+            has_point = any(c.field == "lat" and not is_blank(cell) for _, c, cell in found[where])
+            is_located = has_point and knows_position
             for key, column, cell in found[where]:
                 lacks_unit = column.field == "distance_km" and column.km_in_unit is None
                 is_spare = key != column.field and place.get(column.field) is not None
                 if not is_spare and not (lacks_unit and is_located):
                     with blamed_on(f"{where}: `{key}`"):
-                        place[column.field] = _value(key, column, cell, mark)
+                        place[column.field] = _value(key, column, cell, notation)
             self._note_doubtful_keys(place)
+            if has_point and not knows_position and place.get("distance_km") is None:
+                self._note("position", "coordinates give no distance without a `position`")
 
     def _note_doubtful_keys(self, place: dict[str, Any]) -> None:
         for key, cell in place.items():
             field = None if key in self._noted or _sure_column(key) else hinted_field(key)
             if field and place.get(field) is None and looks_numeric(cell):
-                self._noted.add(key)
-                console.print(printable(f"{self._path}: `{key[:40]}` is not taken as `{field}`"))
+                self._note(key, f"`{key[:40]}` is not taken as `{field}`")
+
+    def _note(self, key: str, words: str) -> None:
+        if key not in self._noted:
+            self._noted.add(key)
+            console.print(printable(f"{self._path}: {words}"))
 
 
 def _sure_column(key: str) -> Column | None:
     column = column_of(key)
-    return column if column and column.is_sure else None
+    return column if column and column.is_sure and column.field not in POINT_FIELDS else None
 
 
 def _known_keys(place: dict[str, Any]) -> Iterator[tuple[str, Column, Any]]:
@@ -60,10 +62,10 @@ def _known_keys(place: dict[str, Any]) -> Iterator[tuple[str, Column, Any]]:
                 yield name, column, value
 
 
-def _value(key: str, column: Column, cell: Any, mark: str | None) -> Any:
+def _value(key: str, column: Column, cell: Any, notation: Notation) -> Any:
     if column.field not in NUMBER_FIELDS or (key == column.field and not isinstance(cell, str)):
         return cell
     if is_blank(cell):
         return None
     # A user's format may read it as text, and any other will name the fault.
-    return number_in(cell, column, mark) if looks_numeric(cell) else cell
+    return number_in(cell, column, notation) if looks_numeric(cell) else cell

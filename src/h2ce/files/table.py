@@ -12,6 +12,7 @@ from h2ce.files.records import Row, read_text
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _SEPARATORS = ",;\t|"
 _LINES_TO_HEADER = 30
+_FENCE = "```"  # It comes along when a table is copied out of a chat or a README.
 
 
 def read_table(path: Path, needed_field: str) -> list[Row]:
@@ -22,9 +23,7 @@ def read_table(path: Path, needed_field: str) -> list[Row]:
         raise InvalidRequestError(f"{path} has two columns called `{min(repeated)}`")
 
     # Strict about quotes, since one left open would swallow the rows after it.
-    reader = csv.reader(
-        lines[start + 1 :], delimiter=separator, skipinitialspace=True, strict=separator != "\t"
-    )
+    reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     rows: list[Row] = []
     while True:
         where = f"{path}, line {start + reader.line_num + 2}"
@@ -39,7 +38,7 @@ def read_table(path: Path, needed_field: str) -> list[Row]:
                 f"{where} has {len(cells)} cells and the header {len(header)}; a value that holds "
                 f"{separator!r} needs quotation marks around it"
             )
-        if any(cells) and cells != header:
+        if any(cells) and cells not in (header, [_FENCE]):
             rows.append((where, {key: cell for key, cell in zip_longest(header, cells) if key}))
 
 

@@ -5,8 +5,10 @@ import math
 import secrets
 import time
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from http import HTTPStatus
 from importlib.metadata import version
+from threading import Event
 from typing import Any, TypeVar
 
 import msgspec
@@ -22,6 +24,7 @@ from h2ce.errors import (
     UnavailableError,
 )
 from h2ce.model_info import ModelInfo
+from h2ce.progress import console
 from h2ce.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
 from h2ce.rest.openapi import describe_operation, with_components
 from h2ce.rest.settings import Settings
@@ -34,12 +37,13 @@ ROUTES: dict[str, Sequence[type[Body]]] = {
     "/v2/rerank": (CohereBody,),
 }
 """Until a body shows its dialect, errors take the shape of the route's first."""
-_STATUS_OF = {
-    InvalidRequestError: HTTPStatus.BAD_REQUEST,
-    OverloadedError: HTTPStatus.TOO_MANY_REQUESTS,
-    UnavailableError: HTTPStatus.SERVICE_UNAVAILABLE,
-    DeadlineExceededError: HTTPStatus.GATEWAY_TIMEOUT,
+# In our own words, since those of the client name the servers behind us.
+_FAILURES: dict[type[H2ceError], tuple[HTTPStatus, str]] = {
+    OverloadedError: (HTTPStatus.TOO_MANY_REQUESTS, "overloaded; try again shortly"),
+    UnavailableError: (HTTPStatus.SERVICE_UNAVAILABLE, "the model is not being served just now"),
+    DeadlineExceededError: (HTTPStatus.GATEWAY_TIMEOUT, "the model did not answer in time"),
 }
+_OTHER_FAILURE = HTTPStatus.INTERNAL_SERVER_ERROR, "the model failed; the server's log says why"
 _HEADERS_OF = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
     HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
@@ -54,8 +58,8 @@ class _RefusedError(Exception):
 
 
 class _Api:
-    def __init__(self, client: AsyncClient, settings: Settings) -> None:
-        self._client, self._settings = client, settings
+    def __init__(self, client: AsyncClient, settings: Settings, draining: Event) -> None:
+        self._client, self._settings, self._draining = client, settings, draining
         self._info: tuple[float, ModelInfo | None] = -math.inf, None
 
     async def rerank(self, request: Request) -> Response:
@@ -68,19 +72,21 @@ class _Api:
             return _json(await _unless_caller_leaves(request, self._answer(fields, dialect)))
         except _RefusedError as refusal:
             status, message = refusal.status, str(refusal)
+        except InvalidRequestError as error:
+            status, message = HTTPStatus.BAD_REQUEST, str(error)
         except H2ceError as error:
-            status = _STATUS_OF.get(type(error), HTTPStatus.INTERNAL_SERVER_ERROR)
-            message = str(error)
+            status, message = _FAILURES.get(type(error), _OTHER_FAILURE)
+            if type(error) not in _FAILURES:
+                console.print(f"h2ce: {error}")
         except ClientDisconnect:
             return Response(status_code=HTTPStatus.REQUEST_TIMEOUT)
         return _json(dialect.error(status, message), status)
 
     async def ready(self) -> Response:
-        try:
-            await self._client.model_info()
-        except H2ceError:
-            return _json({"status": "unavailable"}, HTTPStatus.SERVICE_UNAVAILABLE)
-        return _json({"status": "ready"})
+        with suppress(H2ceError):
+            if not self._draining.is_set() and await self._client.model_info():
+                return _json({"status": "ready"})
+        return _json({"status": "unavailable"}, HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def live(self) -> Response:
         return _json({"status": "live"})
@@ -128,14 +134,14 @@ class _Api:
         )
 
 
-def create_app(client: AsyncClient, settings: Settings) -> FastAPI:
-    api = _Api(client, settings)
+def create_app(client: AsyncClient, settings: Settings, draining: Event) -> FastAPI:
+    api = _Api(client, settings, draining)
     silent: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)
     app = FastAPI(title="h2ce", version=version("h2ce"), redoc_url=None, telemetry=silent)
     for path, dialects in ROUTES.items():
         operation = describe_operation(dialects, needs_key=bool(settings.api_key))
         app.post(path, openapi_extra=operation)(api.rerank)
-    app.get("/health", summary="200 if a server has the model loaded, and otherwise 503")(api.ready)
+    app.get("/health", summary="200 if it can rank, and otherwise 503")(api.ready)
     app.get("/health/live", summary="200 for as long as this process runs")(api.live)
     app.openapi_schema = with_components(app.openapi())
     return app

@@ -24,7 +24,7 @@ _TEI_ERROR_TYPES = {
 class Body(Struct, kw_only=True):
     query: Annotated[str, Meta(description="It may end in `; Position: lat, lon`.")]
     position: dict[str, Any] | list[float] | None = None
-    top_n: Annotated[int, Meta(ge=1, description="Return only the best so many.")] | None = None
+    top_n: Annotated[int, Meta(ge=0, description="Only the best so many; 0 is all.")] | None = None
 
     @abstractmethod
     def candidates_for(self, format: Format) -> list[Candidate]: ...
@@ -64,7 +64,7 @@ class OwnBody(Body, kw_only=True):
         return {key: value for key, value in given.items() if value is not None}
 
     def answer(self, ranking: Ranking, model: str) -> OwnAnswer:
-        return OwnAnswer(self.id, list(ranking[: self.top_n]), ranking.preferences)
+        return OwnAnswer(self.id, list(ranking[: self.top_n or None]), ranking.preferences)
 
 
 class TeiResult(Struct, omit_defaults=True):
@@ -92,7 +92,7 @@ class TeiBody(Body, kw_only=True):
                 logit if self.raw_scores else result.score,
                 self.texts[result.index] if self.return_text else None,
             )
-            for result, logit in zip(ranking[: self.top_n], logits, strict=False)
+            for result, logit in zip(ranking[: self.top_n or None], logits, strict=False)
         ]
 
 
@@ -114,7 +114,7 @@ class CohereBody(Body, kw_only=True):
     """Cohere, and Jina and vLLM, which add `model` and `usage` to its answer."""
 
     documents: list[Document]
-    model: Annotated[str, Meta(description="Any name: a server has one model.")] | None = None
+    model: Annotated[Any, Meta(description="Ignored, since a server has one.")] = None
     return_documents: bool | None = None
     rank_fields: list[str] | None = None
 
@@ -124,7 +124,7 @@ class CohereBody(Body, kw_only=True):
     def answer(self, ranking: Ranking, model: str) -> CohereAnswer:
         results = [
             CohereResult(result.index, result.score, self._returned(result.index))
-            for result in ranking[: self.top_n]
+            for result in ranking[: self.top_n or None]
         ]
         meta = {"tokens": {"input_tokens": ranking.tokens}}
         return CohereAnswer(

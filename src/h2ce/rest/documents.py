@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from h2ce.errors import InvalidRequestError
-from h2ce.formats.schema import Format
+from h2ce.formats.schema import DISTANCE_KEY, Format
 from h2ce.request import Candidate
 
 Document = str | dict[str, Any]
@@ -17,21 +17,15 @@ _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 def as_candidates(
     documents: Sequence[Document], format: Format, rank_fields: Sequence[str] | None = None
 ) -> list[Candidate]:
-    """A string that holds a JSON object stands for it, unless the model reads text alone."""
-    reads_fields = [field.key for field in format.fields] != ["text"]
-    candidates: list[Candidate] = []
+    keys = {field.key for field in format.fields}
+    keys |= {"lat", "lon"} if DISTANCE_KEY in keys else set()
+    candidates = []
     for index, document in enumerate(documents):
-        if isinstance(document, dict):
-            document = _unwrapped(document, format, reads_fields, rank_fields)
-        if reads_fields and isinstance(document, str) and _opens_an_object(document):
-            try:
-                document = _decode_object(document)
-            except (msgspec.DecodeError, RecursionError) as error:
-                # As a name, a place that was cut short would be ranked without its numbers.
-                raise InvalidRequestError(
-                    f"candidate {index} starts as JSON, but: {error}"
-                ) from None
-        candidates.append(document)
+        try:
+            candidates.append(_candidate(document, format, keys, rank_fields))
+        except (msgspec.DecodeError, RecursionError) as error:
+            # As a name, a place that was cut short would be ranked without its numbers.
+            raise InvalidRequestError(f"candidate {index} starts as JSON, but: {error}") from None
     return candidates
 
 
@@ -40,14 +34,24 @@ def as_text(document: Document) -> str:
     return text if isinstance(text, str) else msgspec.json.encode(document).decode()
 
 
-def _unwrapped(
-    document: dict[str, Any], format: Format, reads_fields: bool, rank_fields: Sequence[str] | None
-) -> Document:
-    """Cohere and Jina wrap a string as {"text": ...}, or name the fields that make it up."""
-    if rank_fields and not reads_fields:
+def _candidate(
+    document: Document, format: Format, keys: set[str], rank_fields: Sequence[str] | None
+) -> Candidate:
+    """`keys` are those that the format reads."""
+    if isinstance(document, str):
+        is_place = keys != {"text"} and _opens_an_object(document)
+        return _decode_object(document) if is_place else document
+    if rank_fields and not (keys - {"text"}) & document.keys():
         return "\n".join(str(document[key]) for key in rank_fields if document.get(key) is not None)
-    has_own_fields = any(field.key in document for field in format.fields)
-    return document if has_own_fields or "text" not in document else as_text(document)
+    if "text" in keys or not isinstance(text := document.get("text"), str):
+        return document
+    # Cohere and Jina wrap a string as {"text": ...}, perhaps with other fields beside it.
+    if not keys & document.keys():
+        return _candidate(text, format, keys, None)
+    main_field = format.string_field or format.fields[0].key
+    return (_decode_object(text) if _opens_an_object(text) else {main_field: text}) | {
+        key: value for key, value in document.items() if value is not None
+    }
 
 
 def _opens_an_object(text: str) -> bool:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from socket import socket
 
 import uvicorn
 
@@ -12,29 +11,33 @@ from h2ce.client import AsyncClient
 from h2ce.errors import ServerError
 from h2ce.rest.app import create_app
 from h2ce.rest.settings import Settings
-from h2ce.triton.address import check_certificate
+from h2ce.triton.address import check_certificate, listening_socket
 
+_MOST_CONNECTIONS = 1000  # Each may hold a body in memory.
 _KEEP_ALIVE_SECONDS = 75  # Longer than the idle time of the usual proxies and connection pools.
 
 
 @contextmanager
 def running_api(
-    client: AsyncClient, settings: Settings, listener: socket, patience: float
-) -> Iterator[None]:
-    """The block's end stops it listening, and gives requests in flight `patience` seconds."""
+    client: AsyncClient, settings: Settings, patience: float
+) -> Iterator[threading.Event]:
+    """Set the event to fail health checks. The block's end waits `patience` for open requests."""
+    draining = threading.Event()
     check_certificate(settings.tls)
     chain, key = settings.tls or (None, None)
     config = uvicorn.Config(
-        create_app(client, settings),
+        create_app(client, settings, draining),
         lifespan="off",
         log_level="error",
         access_log=False,
+        limit_concurrency=_MOST_CONNECTIONS,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         ssl_certfile=chain,
         ssl_keyfile=key,
     )
     server = uvicorn.Server(config)
+    listener = listening_socket(settings.host, settings.port, "the rerank API")
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:
@@ -42,7 +45,7 @@ def running_api(
             if not thread.is_alive():
                 raise ServerError("the HTTP API failed to start")
             time.sleep(0.01)
-        yield
+        yield draining
     finally:
         server.should_exit = True
         thread.join(patience)

@@ -45,6 +45,8 @@ class StageTraining:
         validated_steps = {math.ceil(total * part / count) for part in range(1, count + 1)}
         if record.steps == 0:
             self._validate(state)
+        else:
+            console.print(f"{self.stage}: going on from step {record.steps:,} of {total:,}")
 
         recent_losses: deque[float] = deque(maxlen=50)
         saved_at = time.monotonic()

@@ -87,6 +87,10 @@ class _Run:
             read_tokenized(validation, model.tokenizer), model.layout, workers
         )
         self._config = _trained_config(model, data, validation, recipe)
+        if validation and sha256_of(validation) == sha256_of(data):
+            raise InvalidRequestError("validation needs requests that are not trained on")
+        weights = [sha256_of(path) for path in sorted(model.source.folder.glob("*.safetensors"))]
+        self._digest = hashlib.sha256(msgspec.json.encode([weights, self._config])).hexdigest()
         self._unfinished = output.resolve().with_name(f"{output.resolve().name}.unfinished")
         self._engines: dict[Stage, Engine] = {}
         self._learned: dict[Stage, Weights] = {}
@@ -127,8 +131,7 @@ class _Run:
         training = StageTraining(
             stage, requests, sample, validate, recipe, self._resources, workers
         )
-        run = hashlib.sha256(msgspec.json.encode([self._model.source.name, config])).hexdigest()
-        resume_point = ResumePoint(self._unfinished / f"{stage}.safetensors", run)
+        resume_point = ResumePoint(self._unfinished / f"{stage}.safetensors", self._digest)
         self.summary.stages[stage] = training.fit(trainable, resume_point)
         # Without a base to refer to, a checkpoint must hold every weight.
         own, is_enough = trainable.learned(), config.base or not recipe.lora_rank

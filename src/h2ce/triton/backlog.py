@@ -43,6 +43,8 @@ class Ticket(msgspec.Struct, array_like=True):
     phase: Phase
     entered: float
     deadline: float
+    timeout: float
+    """As the request states it. An engine sees no ticket number, and looks for this instead."""
     tokens: int = 0
     """Still to be scored."""
     is_held: bool = False
@@ -97,15 +99,20 @@ class Backlog(msgspec.Struct):
 
     def admit(self, timeout: float) -> int:
         self.issued += 1
-        self.tickets[self.issued] = Ticket(Phase.TOKENIZE, self.now, self.now + timeout)
+        self.tickets[self.issued] = Ticket(Phase.TOKENIZE, self.now, self.now + timeout, timeout)
         return self.issued
 
-    def advance(self, number: int, phase: Phase, tokens_left: int, timeout: float) -> None:
-        """To the phase's gate. A ticket that has lapsed is renewed, unless it may have expired."""
-        if ticket := self.release(number, tokens_left):
-            self.tickets[number] = Ticket(phase, self.now, ticket.deadline, tokens_left, True)
-        elif math.isinf(timeout):
-            self.tickets[number] = Ticket(phase, self.now, math.inf, tokens_left, True)
+    def advance(self, number: int, phase: Phase, tokens_left: int, timeout: float) -> float:
+        """To the phase's gate, and return its deadline. A ticket that has lapsed is renewed."""
+        ticket = self.release(number, tokens_left)
+        deadline = ticket.deadline if ticket else self.now + timeout
+        self.tickets[number] = Ticket(phase, self.now, deadline, timeout, tokens_left, is_held=True)
+        return deadline
+
+    def deadline_for(self, timeout: float) -> float:
+        """Of a request with that timeout. In doubt it is late, so that none is given up early."""
+        alike = (ticket.deadline for ticket in self.tickets.values() if ticket.timeout == timeout)
+        return max(alike, default=self.now + timeout)
 
     def has_room(self, phase: Phase) -> bool:
         """For about one request, so that the engine never waits and little is past recall."""
@@ -131,12 +138,9 @@ class Backlog(msgspec.Struct):
                 del self.tickets[other]
         return done
 
-    def start_work(self, phase: Phase, tokens: int = 0) -> float:
-        """Return the time after which no caller that the work is for will still be waiting."""
+    def start_work(self, phase: Phase, tokens: int = 0) -> None:
         own = self.phases[phase]
         own.workers, own.handed_tokens = own.workers + 1, max(0, own.handed_tokens - tokens)
-        at_hand = (t for t in self.tickets.values() if t.phase is phase and not t.is_held)
-        return max((ticket.deadline for ticket in at_hand), default=-math.inf)
 
     def end_work(self, phase: Phase) -> None:
         own = self.phases[phase]

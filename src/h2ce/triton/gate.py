@@ -5,8 +5,10 @@ lies in an engine's own queue is scored regardless, and on a CPU that could be a
 the step before holds its answers back, and lets them through as the engine gets to them.
 """
 
+import os
 import threading
 import time
+import traceback
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -26,6 +28,7 @@ class _Held(NamedTuple):
     ticket: int
     tokens: int
     since: float
+    deadline: float
     sender: Any
     response: Any
 
@@ -44,30 +47,36 @@ class Gate:
         """Return the response if it may go on at once. Otherwise it is sent later."""
         self._tokens.add(tokens, self._stage)
         with self._ledger.backlog() as backlog:
-            backlog.advance(ticket, self._phase, tokens_left, timeout_of(request))
+            deadline = backlog.advance(ticket, self._phase, tokens_left, timeout_of(request))
             if not self._holds or (not self._held and backlog.has_room(self._phase)):
                 backlog.hand_over(ticket, self._phase, tokens)
                 return response
         sender = request.get_response_sender()
-        self._held.append(_Held(ticket, tokens, time.monotonic(), sender, response))
+        self._held.append(_Held(ticket, tokens, time.monotonic(), deadline, sender, response))
         self._arrivals.release()
         return None
 
     def _let_through(self) -> None:
-        while self._arrivals.acquire():
-            first = self._held[0]
-            is_wanted = self._wait_for_turn(first)
-            self._waited.add(time.monotonic() - first.since, self._stage)
-            self._abandoned.add(not is_wanted, self._stage)
-            response = first.response if is_wanted else failure(EXPIRED)
-            first.sender.send(response, flags=backend.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
-            self._held.popleft()
-            del first, response  # Triton waits for a sender's end before it unloads the step.
+        try:
+            while self._arrivals.acquire():
+                self._send(self._held[0])
+                self._held.popleft()
+        except Exception:
+            # Every later request would hang. A step that is dead is at least noticed.
+            traceback.print_exc()
+            os._exit(1)
+
+    def _send(self, held: _Held) -> None:
+        is_wanted = self._wait_for_turn(held)
+        self._waited.add(time.monotonic() - held.since, self._stage)
+        self._abandoned.add(not is_wanted, self._stage)
+        response = held.response if is_wanted else failure(EXPIRED)
+        held.sender.send(response, flags=backend.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
     def _wait_for_turn(self, held: _Held) -> bool:
         while True:
             with self._ledger.backlog() as backlog:
-                if held.ticket not in backlog.tickets:
+                if backlog.now >= held.deadline:
                     return False
                 if backlog.has_room(self._phase):
                     backlog.hand_over(held.ticket, self._phase, held.tokens)

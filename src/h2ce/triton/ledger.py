@@ -53,12 +53,12 @@ class Ledger:
             self._file.truncate()
 
     @contextmanager
-    def working(self, phase: Phase, tokens: int = 0) -> Iterator[float]:
-        """Keep the phase's tickets alive. Yields the time at which the last of them expires."""
-        with self.backlog() as backlog:
-            until = backlog.start_work(phase, tokens)
+    def working(self, phase: Phase, tokens: int = 0) -> Iterator[Backlog]:
+        """Keep the phase's tickets alive. Yields the backlog as it stood, to be read only."""
+        with self.backlog() as at_start:
+            at_start.start_work(phase, tokens)
         try:
-            yield until
+            yield at_start
         finally:
             with self.backlog() as backlog:
                 backlog.end_work(phase)

@@ -35,7 +35,7 @@ _CLOSED_APIS = "model-repository,shared-memory,trace,logging"
 _EXIT_SECONDS = 10
 _POLL_SECONDS = 0.1
 _SECONDS_TO_COLLECT = 3
-_STEP_DIED = "the process of one of its steps died, perhaps for lack of memory"
+_STEP_DIED = "the process of one of its steps died or froze, perhaps for lack of memory"
 _PR_SET_PDEATHSIG = 1
 
 
@@ -59,13 +59,19 @@ class Server:
         On SIGTERM, Triton itself fails any request that is between two steps.
         """
         until = time.monotonic() + seconds
-        while True:
-            with self._ledger.backlog() as backlog:
-                backlog.closed = True
+        with suppress(KeyboardInterrupt):
+            while self._close() and time.monotonic() < until:
+                self._check()
+                time.sleep(_POLL_SECONDS)
             time.sleep(_POLL_SECONDS)  # The last answer is sent just after its ticket is released.
-            if not backlog.tickets or time.monotonic() > until:
-                return len(backlog.tickets)
-            self._check()
+        if unfinished := self._close():
+            _kill_group(self._process)  # Asked to stop, it would wait for the stage to end.
+        return unfinished
+
+    def _close(self) -> int:
+        with self._ledger.backlog() as backlog:
+            backlog.closed = True
+        return len(backlog.tickets)
 
     def _check(self) -> None:
         """Triton stays ready when a step has died, and would fail every request."""

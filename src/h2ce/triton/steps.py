@@ -4,7 +4,6 @@ Every exported repository imports these classes by name. Each warms up in `initi
 Triton waits for before it says that it is ready.
 """
 
-import math
 import os
 import time
 import traceback
@@ -14,9 +13,10 @@ from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as backend
+from numpy.typing import NDArray
 
-from h2ce.arrays import Floats, as_tensors, from_tensors
-from h2ce.engines.base import CHUNK_TOKENS
+from h2ce.arrays import Bools, Floats, as_tensors, from_tensors
+from h2ce.engines.base import CHUNK_TOKENS, no_logits
 from h2ce.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.repository import Repository
 from h2ce.request import EncodedRequest
@@ -54,10 +54,6 @@ class _Step(ABC):
         self.repository = Repository.open(Path(args["model_repository"]).parent)
         self.layout = self.repository.manifest.layout
         self.ledger = Ledger.of_this_server()
-        self.ledger.clear()  # A Triton or a step that was killed may have left tickets.
-
-    def finalize(self) -> None:
-        self.ledger.path.unlink(missing_ok=True)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer_alone(request) for request in requests]
@@ -90,10 +86,14 @@ class Tokenize(_Step):
 
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
+        self.ledger.clear()  # A Triton that was killed may have left tickets.
         self._capacity, self._gate = capacity_in(os.environ), self.gate_to(Stage.POINTWISE)
         self._refused = Counter(metrics.REFUSED, "reason", [_INVALID, *Refusal])
         self._tokenize = self.repository.tokenizer()
         self._tokenize(EncodedRequest.from_arguments("warm up", []))
+
+    def finalize(self) -> None:
+        self.ledger.path.unlink(missing_ok=True)
 
     def answer(self, request: Any) -> Any:
         ticket = self._admit(timeout_of(request))
@@ -143,31 +143,41 @@ class _EngineStep(_Step):
 
     def execute(self, requests: list[Any]) -> list[Any]:
         """Score the rows of all requests as one batch. If that fails, find whose fault it was."""
-        all_expire = all(math.isfinite(timeout_of(request)) for request in requests)
         try:
             parts = [from_tensors(Rows, inputs_of(request)) for request in requests]
             rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
-            with self.ledger.working(Phase(self.stage), rows.tokens) as last_deadline:
-                logits = self._score(rows, last_deadline if all_expire else math.inf)
+            counts = [len(part.token_ids) for part in parts]
+            with self.ledger.working(Phase(self.stage), rows.tokens) as backlog:
+                deadlines = [backlog.deadline_for(timeout_of(request)) for request in requests]
+                logits, is_scored = self._score(rows, np.repeat(deadlines, counts))
         except Exception:
             return super().execute(requests)
-        if logits is None:
-            self._abandoned.add(len(requests), self.stage)
-            return [failure(EXPIRED) for _ in requests]
-        borders = np.cumsum([len(part.token_ids) for part in parts[:-1]], dtype=int)
-        return [response({LOGITS: own}) for own in np.split(logits, borders)]
+        borders = np.cumsum(counts[:-1], dtype=int)
+        by_request = zip(
+            parts, np.split(logits, borders), np.split(is_scored, borders), strict=True
+        )
+        return [
+            response({LOGITS: own}) if scored.all() else self._given_up(part, scored)
+            for part, own, scored in by_request
+        ]
 
     def answer(self, request: Any) -> Any:
         return response({LOGITS: self._engine(from_tensors(Rows, inputs_of(request)))})
 
-    def _score(self, rows: Rows, until: float) -> Floats | None:
-        """None once no caller is waiting any more."""
-        logits = []
-        for start in range(0, len(rows.token_ids), self._rows_at_once):
-            if time.monotonic() > until:
-                return None
-            logits.append(self._engine(Rows._make(a[start:][: self._rows_at_once] for a in rows)))
-        return np.concatenate(logits)
+    def _score(self, rows: Rows, deadlines: NDArray[np.float64]) -> tuple[Floats, Bools]:
+        """A slice at a time, leaving out the rows whose deadline has passed by then."""
+        logits, is_scored = no_logits(rows), np.zeros(len(deadlines), bool)
+        while len(wanted := np.flatnonzero(~is_scored & (deadlines > time.monotonic()))):
+            chosen = wanted[: self._rows_at_once]
+            logits[chosen] = self._engine(Rows._make(array[chosen] for array in rows))
+            is_scored[chosen] = True
+        return logits, is_scored
+
+    def _given_up(self, rows: Rows, is_scored: Bools) -> Any:
+        with self.ledger.backlog() as backlog:  # Or the time spent would pass for a slower pace.
+            backlog.scored_tokens += int(np.count_nonzero(rows.segments[is_scored]))
+        self._abandoned.add(value=self.stage)
+        return failure(EXPIRED)
 
 
 class Pointwise(_EngineStep):
