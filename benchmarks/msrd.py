@@ -1,13 +1,19 @@
-"""The Movie Search Ranking Dataset, as labelled requests. docs/development.md has the layout."""
+"""The Movie Search Ranking Dataset, as labelled requests. docs/development.md has the layout.
+
+`python benchmarks/msrd.py MSRD_FOLDER OUTPUT` writes a seeded sample of dev, each film as a `name`.
+"""
 
 import csv
 import gzip
 import json
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from random import Random
 from typing import Any
 
 Request = dict[str, Any]
+SAMPLED = 200
 _KEPT = "id", "title", "genres", "director", "actors", "rating", "votes"
 
 
@@ -37,3 +43,8 @@ def as_text(request: Request, key: str) -> Request:
 def write_requests(path: Path, requests: Iterable[Request]) -> Path:
     path.write_text("".join(json.dumps(request) + "\n" for request in requests))
     return path
+
+
+if __name__ == "__main__":
+    sample = Random(0).sample(read_split(Path(sys.argv[1]), "dev"), SAMPLED)
+    write_requests(Path(sys.argv[2]), (as_text(request, "name") for request in sample))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import kubernetes_validate
 import onnx
+import psutil
 import pytest
 import yaml
 from google.protobuf import text_format
@@ -26,6 +27,7 @@ from tests.support import (
     FP16,
     PROJECT,
     assert_same_ranking,
+    h2ce,
     logits_of,
     serve_command,
     served,
@@ -177,19 +179,37 @@ def test_the_kubernetes_manifests_fit_their_schemas(manifest):
 
 
 def test_a_full_triton_is_used_and_ageing_connections_lose_no_request(tiny_repository, tmp_path):
-    """The embedded Triton, behind a script, stands in for the one in NVIDIA's image."""
+    """The embedded Triton, behind a script, stands in for the one in NVIDIA's image.
+
+    The script also hides the ledger's name, so the steps must find each other as in a stock Triton.
+    """
     (command, _, backends), environment = prepare_runtime(tiny_repository, tmp_path, None)
     (script := tmp_path / "tritonserver").write_text(
-        f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\n'
+        f'#!/bin/sh\nunset H2CE_LEDGER\necho "$@" > {tmp_path}/arguments\n'
         f'LD_LIBRARY_PATH={environment["LD_LIBRARY_PATH"]} exec {command} {backends} "$@"\n'
     )
     script.chmod(0o755)
     options = ["--triton", script, "--", "--grpc-max-connection-age=200"]
-    with serve_command(tiny_repository, options) as (_, url), Client(url) as client:
+    with serve_command(tiny_repository, options) as (serve, url), Client(url, retries=0) as client:
+        [triton] = psutil.Process(serve.pid).children()
+        [ledger] = Path("/dev/shm").glob(f"h2ce_*_{triton.pid}_ledger")
         until = time.monotonic() + 2
         while time.monotonic() < until:
             assert len(client.rerank("bar", invented_places(20))) == 20
     assert "--grpc-max-connection-age=200" in (tmp_path / "arguments").read_text()
+    assert not ledger.exists()
+
+
+def test_the_tensorrt_script_mounts_both_folders_and_gives_build_its_arguments(tiny_fp16, tmp_path):
+    """Docker is a stand-in, which notes the arguments of its last call."""
+    (docker := tmp_path / "docker").write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > {tmp_path}/call')
+    docker.chmod(0o755)
+    command = [PROJECT / "export/to_tensorrt.sh", tiny_fp16, tmp_path / "my models/plans"]
+    subprocess.run(command, env=os.environ | {"PATH": f"{tmp_path}:/usr/bin:/bin"}, check=True)
+    call = (tmp_path / "call").read_text().splitlines()
+    assert {f"{tiny_fp16}:/graphs:ro", f"{tmp_path}/my models:/out"} <= set(call)
+    inside = h2ce(*call[call.index("h2ce") + 1 :])
+    assert inside.stderr.startswith("h2ce: /graphs is not an exported repository")
 
 
 def test_the_gpu_check_runs_at_a_tiny_size_without_our_other_dependencies(tmp_path):

@@ -1,6 +1,5 @@
 """A real `h2ce serve`, and ways to call it and to watch it."""
 
-import shutil
 import subprocess
 import sys
 import time
@@ -16,8 +15,8 @@ import tritonclient.grpc.aio as triton
 
 from h2ce import H2ceError, Ranking
 from h2ce.bench.workload import invented_requests
-from h2ce.client import triton_inputs, typed_errors
 from h2ce.triton.address import Address
+from h2ce.triton.calls import triton_inputs, typed_errors
 from h2ce.triton.ledger import SHARED_MEMORY
 
 [USUAL] = invented_requests(count=1)
@@ -35,9 +34,11 @@ class Served:
         return list(psutil.Process(self.command.pid).children(recursive=True))
 
     def memory_mb(self) -> tuple[int, int]:
-        """In all its processes, and in shared memory. Nothing else may use the latter meanwhile."""
+        """In all its processes, and of that in shared memory."""
         own = sum(process.memory_full_info().pss for process in self.processes)
-        return own // 10**6, shutil.disk_usage(SHARED_MEMORY).used // 10**6
+        mapped = {Path(region.path) for region in self.processes[0].memory_maps()}
+        shared = sum(path.stat().st_size for path in mapped if path.parent == SHARED_MEMORY)
+        return own // 10**6, shared // 10**6
 
 
 @contextmanager

@@ -5,7 +5,10 @@ import math
 import random
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
+
+from h2ce.errors import DeadlineExceededError, OverloadedError, UnavailableError
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
 
@@ -48,3 +51,29 @@ class Rotation:
         count, first, now = len(self._shunned_until), next(self._turns), time.monotonic()
         servers = ((first + offset) % count for offset in range(count))
         return sorted(servers, key=lambda server: self._shunned_until[server] > now)
+
+
+class Failures:
+    """Why each server did not take one call."""
+
+    def __init__(self, rotation: Rotation) -> None:
+        self._rotation = rotation
+        self._latest: dict[int, UnavailableError] = {}
+
+    @contextmanager
+    def retried(self, attempt: Attempt) -> Iterator[None]:
+        """Ranking changes nothing on a server, so it is safe to send again whatever came of it."""
+        try:
+            yield
+        except UnavailableError as error:
+            self._latest[attempt.server] = error
+            self._rotation.shun(attempt.server, seconds=1)
+        except DeadlineExceededError:
+            # For longer, since finding out again would cost another call its whole timeout.
+            self._rotation.shun(attempt.server, seconds=10)
+            raise
+
+    def error(self) -> UnavailableError:
+        errors = self._latest.values()
+        is_busy = any(isinstance(error, OverloadedError) for error in errors)
+        return (OverloadedError if is_busy else UnavailableError)("; ".join(map(str, errors)))

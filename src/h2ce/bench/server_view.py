@@ -9,10 +9,10 @@ import numpy as np
 import tritonclient.grpc as triton
 
 from h2ce.arrays import Tensors, from_tensors
-from h2ce.client import triton_inputs, typed_errors
 from h2ce.request import EncodedRequest
 from h2ce.stages.layout import Stage
 from h2ce.stages.pack import Rows, unpack
+from h2ce.triton.calls import triton_inputs, typed_errors
 from h2ce.triton.contract import ENSEMBLE
 
 _SECONDS_TO_ANSWER = 300
