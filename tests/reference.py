@@ -78,7 +78,7 @@ class TwoStages:
             "distance_km",
             [0.1, 0.3, 1, 3, 10, 30, 100],
             "right here,steps away,short walk,nearby,short drive,long drive,far away,remote",
-            lambda km: (math.log1p(km / 0.05) - 3.5) / 2,
+            lambda km: (math.log1p(km / 0.01) - 5) / 2,
         ),
         (
             "rating",

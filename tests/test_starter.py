@@ -1,6 +1,8 @@
 """The model that ships in the package, through a live Triton."""
 
 import json
+import re
+import tomllib
 
 import pytest
 
@@ -8,11 +10,21 @@ from h2ce import Reranker
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.checkpoints.hub import locate
 from h2ce.export.run import export
+from h2ce.synthesize.wording import KINDS, QUERIES
 from tests import reference
 from tests.places import invented_places
-from tests.support import SAME, assert_same_ranking, data_file, logits_of, served
+from tests.support import PROJECT, SAME, assert_same_ranking, data_file, logits_of, served
 
 FOLDER = locate("starter").folder
+ASKING_FOR_A_BAKERY = [
+    ("nearest bakery", "best bakery"),
+    ("panadería más cercana", "mejor panadería"),
+    ("boulangerie la plus proche", "meilleure boulangerie"),
+    ("padaria mais próxima", "melhor padaria"),
+    ("nächste Bäckerei", "beste Bäckerei"),
+    ("panetteria più vicina", "migliore panetteria"),
+    ("dichtstbijzijnde bakker", "beste bakker"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -38,20 +50,32 @@ def test_both_stages_equal_the_plain_reference(client, half_matrix):
     assert [result.copeland for result in ranking[:6]] == pytest.approx(wins, abs=SAME)
 
 
-def test_the_query_decides_what_wins_stage_1(client):
+@pytest.mark.parametrize(("nearest", "best"), ASKING_FOR_A_BAKERY)
+def test_the_query_decides_what_wins(client, nearest, best):
     def place(name, kind, km, rating, reviews):
         numbers = {"distance_km": km, "rating": rating, "review_count": reviews}
         return {"id": name, "name": name, "categories": [kind]} | numbers
 
     places = [
         place("Iron & Nail", "hardware_store", 0.05, 4.9, 900),
-        place("Forno Antico", "bakery", 2.5, 4.8, 1400),
-        place("Corner Crumbs", "bakery", 0.15, 3.1, 60),
-        place("Pane Vivo", "bakery", 6.0, 3.6, 25),
+        place("Forno Antico", "bakery", 0.9, 4.8, 1400),
+        place("Corner Crumbs", "bakery", 0.4, 3.1, 60),
+        place("Miga", "bakery", 0.7, 5.0, 2),
+        place("Pane Vivo", "bakery", 260, 2.6, 25),
     ]
-    queries = "nearest bakery", "best bakery", "Pane Vivo"
-    firsts = [client.rerank(query, places, top_k=0)[0].id for query in queries]
+    firsts = [client.rerank(query, places)[0].id for query in (nearest, best, "Pane Vivo")]
     assert firsts == ["Corner Crumbs", "Forno Antico", "Pane Vivo"]
+
+
+def test_what_it_is_measured_on_is_not_in_the_phrase_book():
+    held_out = tomllib.loads((PROJECT / "benchmarks/starter/held_out.toml").read_text("utf-8"))
+    for language, wordings in held_out["queries"].items():
+        trained = {phrase for phrases in QUERIES[language].values() for phrase in phrases}
+        assert not trained & {phrase for phrases in wordings.values() for phrase in phrases}
+    known = {noun for kind in KINDS for nouns in kind.nouns.values() for noun in nouns}
+    for pattern, nouns in held_out["kinds"].items():
+        assert not known & set(nouns.split(" | "))
+        assert not any(re.fullmatch(pattern, kind.nouns["en"][0]) for kind in KINDS)
 
 
 def test_real_requests_give_the_same_served_and_in_process(client):
