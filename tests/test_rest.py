@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import cohere
@@ -11,7 +12,7 @@ import pytest
 
 from h2ce.formats.schema import load_format
 from h2ce.rest.documents import as_candidates
-from h2ce.triton.address import Address
+from h2ce.triton.address import Address, listening_socket
 from tests.places import invented_places
 from tests.support import SAME, h2ce, metrics_of, rest_command, serve_command, wait_until
 
@@ -144,6 +145,15 @@ def test_the_key_guards_ranking_but_not_health(api):
     for path in ("/health", "/health/live", "/docs"):
         assert api.get(path, headers={"Authorization": ""}).status_code == 200
     assert "set H2CE_API_KEY" in h2ce("rest", "--host=0.0.0.0").stderr
+
+
+def test_answers_are_not_held_back_by_nagles_algorithm():
+    with (
+        listening_socket("127.0.0.1", 0, "a test") as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_without_triton_it_is_live_but_not_ready():

@@ -63,10 +63,13 @@ class Address:
 
 def listening_socket(host: str, port: int, option: str) -> socket.socket:
     try:
-        return socket.create_server((host, port))
+        listener = socket.create_server((host, port))
     except OSError as error:
         cause = (error.strerror or "").partition(" (while")[0]
         raise ServerError(f"cannot listen on {host}:{port} ({option}): {cause}") from None
+    # Connections inherit it. Without it, a body waits 40 ms for the headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def check_certificate(chain_and_key: tuple[Path, Path] | None) -> None:
