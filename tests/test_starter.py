@@ -22,7 +22,13 @@ ASKING_FOR_A_BAKERY = [
     ("boulangerie la plus proche", "meilleure boulangerie"),
     ("padaria mais próxima", "melhor padaria"),
     ("nächste Bäckerei", "beste Bäckerei"),
-    ("panetteria più vicina", "migliore panetteria"),
+    pytest.param(
+        "panetteria più vicina",
+        "migliore panetteria",
+        marks=pytest.mark.xfail(
+            strict=True, reason="it picks the hardware store, as its card says"
+        ),
+    ),
     ("dichtstbijzijnde bakker", "beste bakker"),
 ]
 

@@ -139,7 +139,7 @@ def test_a_built_repository_ranks_and_refuses_another_platform(
     assert json.loads((folder / "h2ce.json").read_text())["platform"]["gpu"] == "Pretend A100"
     for committed in (PROJECT / "model_repository").rglob("*.pbtxt"):
         built = folder / committed.relative_to(PROJECT / "model_repository")
-        assert built.read_text() == committed.read_text()
+        assert built.read_text().replace(tiny_checkpoint.name, "example") == committed.read_text()
 
     expected = logits_of(tiny_reranker.rerank("bar", places))
     assert logits_of(Reranker(folder).rerank("bar", places)) == pytest.approx(expected, abs=FP16)
