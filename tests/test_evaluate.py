@@ -28,7 +28,9 @@ def file(tmp_path_factory):
         labelled([2, *random.integers(3, size=11).tolist()], n, id=f"q {n}", language="de"[n % 2])
         for n in range(8)
     ]
-    return write_lines(tmp_path_factory.mktemp("judged") / "dev.jsonl", [*requests, labelled([0])])
+    return write_lines(
+        tmp_path_factory.mktemp("judged") / "dev.jsonl", [*requests, labelled([0], id="none")]
+    )
 
 
 def test_one_answer_holds_the_orders_that_separate_requests_give(tiny_reranker):

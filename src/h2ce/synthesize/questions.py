@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Container, Sequence
+from itertools import chain, islice
 from random import Random
 from typing import NamedTuple
 
@@ -113,8 +114,10 @@ class Questions:
         )
         everyone, avoided = range(len(self._places)), set(related)
         drawn = self._random.sample(everyone, min(len(everyone), 4 * count))
-        rest = [self._places[i] for i in drawn if i not in barred and i not in avoided]
-        return close, rest[: count - len(close)]
+        # In a small catalogue, few of those drawn may be allowed.
+        allowed = (i for i in chain(drawn, everyone) if i not in barred and i not in avoided)
+        rest = list(dict.fromkeys(islice(allowed, 2 * count)))
+        return close, [self._places[index] for index in rest[: count - len(close)]]
 
 
 def _street(place: Place) -> str:
