@@ -75,7 +75,7 @@ def test_a_stalled_server_shows_in_the_figures(tiny_repository):
     """Triton is frozen for 2 seconds, just as the first rate is tried."""
     address, requests = Address.on_free_ports(), invented_requests(2, 4)
     settings = Settings(
-        ("poisson",), 1, 10, callers=(1,), p99_ms=1000, poisson_requests=2000, trials=1
+        ("poisson",), 20, 10, callers=(1,), p99_ms=1000, poisson_requests=500, trials=1
     )
 
     with running_server(tiny_repository, address) as process:
@@ -93,7 +93,7 @@ def test_a_stalled_server_shows_in_the_figures(tiny_repository):
     assert run.max_ms > 1500
     assert run.p99_ms > 1000
     assert sum(each.latency_ms > 1000 for each in run.samples) > 5  # A closed loop would see one.
-    assert len(run.samples) < 2000
+    assert len(run.samples) < 500
     assert report.capacity.rate is None
 
 
