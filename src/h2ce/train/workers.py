@@ -1,7 +1,7 @@
 """The processes that train together, as torchrun or Accelerate starts them. Often there is one."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -38,14 +38,17 @@ class Workers:
             distributed.all_reduce(tensor)
         return tensor.tolist()
 
-    def add_up_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
+    def add_up_gradients(self, parameters: Collection[nn.Parameter]) -> None:
         """DistributedDataParallel would hang where a worker draws no examples, as in stage 2."""
         if self.count == 1:
             return
-        for parameter in parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-            distributed.all_reduce(parameter.grad)
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        # In one message: adapters are hundreds of small tensors, and each exchange has a delay.
+        joined = nn.utils.parameters_to_vector(gradients)
+        distributed.all_reduce(joined)
+        totals = torch.split(joined, [gradient.numel() for gradient in gradients])
+        for parameter, total in zip(parameters, totals, strict=True):
+            parameter.grad = total.view_as(parameter)
 
 
 @contextmanager
