@@ -64,6 +64,25 @@ def test_training_goes_on_from_a_checkpoint(tiny_checkpoint, labelled_file, tmp_
     np.testing.assert_allclose(after.preferences, before.preferences, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("idle", "kept", "trained"),
+    [("epochs", "pointwise", "pairwise"), ("pairwise_epochs", "pairwise", "pointwise")],
+)
+def test_a_stage_with_no_epochs_stays_as_it_was(
+    tiny_checkpoint, labelled_file, tmp_path, idle, kept, trained
+):
+    def is_unchanged(stage):
+        before, after = (load_file(f / f"{stage}.safetensors") for f in (tiny_checkpoint, tmp_path))
+        return all(tensor.equal(after[name]) for name, tensor in before.items())
+
+    model = load_model(tiny_checkpoint)
+    with pytest.raises(ModelError, match="nothing to train"):
+        train(model, labelled_file, tmp_path, Recipe(epochs=0, pairwise_epochs=0))
+    train(model, labelled_file, tmp_path, replace(QUICK, **{idle: 0}))
+    assert is_unchanged(kept)
+    assert not is_unchanged(trained)
+
+
 def test_it_starts_from_poiss_with_the_same_text_and_scores(tiny_backbone, labelled_file, tmp_path):
     places = [*invented_places(6), {"name": "Sol", "rating": 9}, {"name": "Vela", "rating": 0}]
     plain, fused = (Reranker(tiny_backbone, name) for name in ("poiss", "poiss+numbers"))

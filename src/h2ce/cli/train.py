@@ -40,13 +40,12 @@ def train(
         int, Option(min=1, help="How often each stage is validated.")
     ] = Recipe.validations,
     epochs: Annotated[
-        float, Option(callback=_above_zero, help="Passes over the data in stage 1.")
+        float,
+        Option(min=0, callback=_finite, help="Passes over the data in stage 1; 0 leaves it as is."),
     ] = Recipe.epochs,
     pairwise_epochs: Annotated[
         float,
-        Option(
-            min=0, callback=_finite, help="The same in stage 2; 0 makes a model with one stage."
-        ),
+        Option(min=0, callback=_finite, help="The same in stage 2; 0 leaves it as is, or absent."),
     ] = Recipe.pairwise_epochs,
     batch_size: Annotated[
         int, Option(min=1, help="Requests in a step, over all processes.")

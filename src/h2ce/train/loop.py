@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -68,10 +69,10 @@ class StageTraining:
         recipe, count = self.recipe, len(self.requests)
         epochs = recipe.epochs if self.stage is Stage.POINTWISE else recipe.pairwise_epochs
         shuffle = np.random.default_rng([recipe.seed, self.stage.sides])
-        visits = np.concatenate([shuffle.permutation(count) for _ in range(math.ceil(epochs))])
-        visits = visits[: math.ceil(epochs * count)]
+        rounds = [shuffle.permutation(count).tolist() for _ in range(math.ceil(epochs))]
+        visits = list(chain(*rounds))[: math.ceil(epochs * count)]
         starts = range(0, len(visits), recipe.batch_size)
-        return [visits[start : start + recipe.batch_size].tolist() for start in starts]
+        return [visits[start : start + recipe.batch_size] for start in starts]
 
     def _optimizer(self, trainable: Trainable) -> torch.optim.Optimizer:
         recipe, named = self.recipe, trainable.parameters.items()

@@ -16,7 +16,7 @@ class Recipe:
 
     epochs: float = 1.0
     pairwise_epochs: float = 1.0
-    """0 trains no second stage."""
+    """A stage with 0 epochs stays as it was given, so a model with no stage 2 gets none."""
     batch_size: int = 4
     """Requests in one optimiser step, over all processes together."""
     lora_rank: int | None = None

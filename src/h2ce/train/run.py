@@ -51,6 +51,8 @@ def train(
     resources: Resources = Resources(),  # noqa: B008 (it is frozen)
 ) -> Summary:
     """Calling this again with the same arguments continues a run that was stopped."""
+    if not (recipe.epochs or recipe.pairwise_epochs):
+        raise ModelError("both stages have 0 epochs, so there is nothing to train")
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
         raise ModelError(
             f"{output} already exists, and training never overwrites; name a new folder"
@@ -105,7 +107,7 @@ class _Run:
         self._unfinished.mkdir(parents=True, exist_ok=True)
         with_candidates = [each for each in self._requests if len(each.labels)]
         first = self._train_stage(Stage.POINTWISE, start, with_candidates, pointwise_examples)
-        if self._recipe.pairwise_epochs:
+        if Stage.PAIRWISE in self._config.stages:
             self._train_stage(
                 Stage.PAIRWISE,
                 given.get(Stage.PAIRWISE) or with_second_side(start | first.learned()),
@@ -152,7 +154,7 @@ def _pairs_of_shortlist(
 def _trained_config(model: Model, data: Path, validation: Path | None, recipe: Recipe) -> Config:
     return msgspec.structs.replace(
         model.config,
-        stages=tuple(Stage) if recipe.pairwise_epochs else (Stage.POINTWISE,),
+        stages=tuple(Stage) if recipe.pairwise_epochs else model.config.stages,
         base=base_of(model) if recipe.lora_rank else None,
         training=asdict(recipe)
         | {
