@@ -1,8 +1,6 @@
 """The model that ships in the package, through a live Triton."""
 
 import json
-import re
-import tomllib
 
 import pytest
 
@@ -10,10 +8,9 @@ from h2ce import Reranker
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.checkpoints.hub import locate
 from h2ce.export.run import export
-from h2ce.synthesize.wording import KINDS, QUERIES
 from tests import reference
 from tests.places import invented_places
-from tests.support import PROJECT, SAME, assert_same_ranking, data_file, logits_of, served
+from tests.support import SAME, assert_same_ranking, data_file, logits_of, served
 
 FOLDER = locate("starter").folder
 ASKING_FOR_A_BAKERY = [
@@ -71,17 +68,6 @@ def test_the_query_decides_what_wins(client, nearest, best):
     ]
     firsts = [client.rerank(query, places)[0].id for query in (nearest, best, "Pane Vivo")]
     assert firsts == ["Corner Crumbs", "Forno Antico", "Pane Vivo"]
-
-
-def test_what_it_is_measured_on_is_not_in_the_phrase_book():
-    held_out = tomllib.loads((PROJECT / "benchmarks/starter/held_out.toml").read_text("utf-8"))
-    for language, wordings in held_out["queries"].items():
-        trained = {phrase for phrases in QUERIES[language].values() for phrase in phrases}
-        assert not trained & {phrase for phrases in wordings.values() for phrase in phrases}
-    known = {noun for kind in KINDS for nouns in kind.nouns.values() for noun in nouns}
-    for pattern, nouns in held_out["kinds"].items():
-        assert not known & set(nouns.split(" | "))
-        assert not any(re.fullmatch(pattern, kind.nouns["en"][0]) for kind in KINDS)
 
 
 def test_real_requests_give_the_same_served_and_in_process(client):

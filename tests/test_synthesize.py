@@ -1,14 +1,18 @@
 import json
+import re
+from itertools import chain, product
+from random import Random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError
-from h2ce.synthesize.places import read_places
+from h2ce.synthesize.index import PlaceIndex
+from h2ce.synthesize.places import Place, read_places
 from h2ce.synthesize.rules import RELATED_LABEL, TOP_LABEL, Intent, label
 from h2ce.synthesize.run import synthesize
-from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES
+from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, word_query, wording
 from tests.places import invented_places
 from tests.support import data_file, write_lines
 
@@ -25,6 +29,11 @@ def test_nearer_and_better_rated_is_never_worse(intent, km_a, km_b, stars_a, sta
     better = label(intent, min(km_a, km_b), max(stars_a, stars_b), reviews)
     worse = label(intent, max(km_a, km_b), min(stars_a, stars_b), reviews)
     assert 0 < worse <= better <= TOP_LABEL
+
+
+@given(st.floats(0.01, 500), STARS, STARS)
+def test_nearest_parts_distances_a_twentieth_apart_whatever_the_ratings(km, stars_a, stars_b):
+    assert label(Intent.NEAREST, km, stars_a, 10) > label(Intent.NEAREST, 1.05 * km, stars_b, 900)
 
 
 def test_best_needs_reviews_behind_its_rating_and_a_sensible_distance():
@@ -51,11 +60,38 @@ def test_requests_are_seeded_and_cover_every_intent_and_language(tiny_reranker, 
         synthesize([catalogue], tmp_path / "a", requests=1, candidates=6, seed=0)
 
 
+def test_a_name_from_another_family_is_a_lure_and_a_doubtful_one_is_left_out():
+    names_and_labels = [
+        ("Jardim da Cordoaria", "park"),
+        ("Hofgarten", "park"),
+        ("Park Hotel", "hotel"),
+        ("Park Swings", "playground"),
+        ("Sandpit", "playground"),
+    ]
+    index = PlaceIndex([Place(name, (label,)) for name, label in names_and_labels])
+    parks = next(group for group in index.in_phrase_book if "park" in group.kind.nouns["en"])
+    assert (parks.members, parks.lures, parks.related) == ([0, 1], [2], [4])
+
+
 def test_every_kind_has_nouns_in_every_language_and_every_wording_a_gap():
     assert all(list(kind.nouns) == LANGUAGES for kind in KINDS)
-    for wordings in QUERIES.values():
-        for purpose, phrases in wordings.items():
-            assert {phrase.count("{}") for phrase in phrases} == {1 + (purpose == "on_street")}
+    random = Random(0)
+    for language, purpose in product(LANGUAGES, [*Intent, "on_street", "extras"]):
+        drawn = {wording(language, purpose, random) for _ in range(300)}
+        assert {text.count("{}") for text in drawn} == {1 + (purpose == "on_street")}
+        assert not set("<|>") & set("".join(drawn))
+
+
+def test_every_choice_in_the_phrase_book_has_a_list_or_options():
+    for phrases in QUERIES.values():
+        choices = re.findall("<(.*?)>", "".join(chain(*phrases.values())))
+        assert not [choice for choice in choices if "|" not in choice and choice not in phrases]
+
+
+def test_a_name_is_never_read_as_a_choice():
+    random = Random(0)
+    queries = [word_query(Intent.NAME, "en", "<1|2> {0}", random) for _ in range(50)]
+    assert all("<1|2> {0}" in query for query in queries)
 
 
 def test_real_catalogues_are_read():

@@ -7,6 +7,7 @@ It shares with `h2ce synthesize` which categories make up a kind, but no label r
 """
 
 import math
+import re
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -17,9 +18,9 @@ from typing import Any
 
 import msgspec
 
-from h2ce.synthesize.index import PlaceIndex
+from h2ce.synthesize.index import Group, PlaceIndex
 from h2ce.synthesize.places import Place, read_places
-from h2ce.synthesize.wording import KINDS, LANGUAGES, Kind
+from h2ce.synthesize.wording import LANGUAGES, Kind
 
 HELD_OUT = tomllib.loads(Path(__file__).with_name("held_out.toml").read_text(encoding="utf-8"))
 HELD_OUT_KINDS = [Kind.of_entry("held out", *entry) for entry in HELD_OUT["kinds"].items()]
@@ -35,34 +36,53 @@ GROUPS = [
     ("nearest", "no distances"),
     ("best", "no ratings"),
 ]
+ANY_OF_THE_KIND_IS_RIGHT = {
+    ("nearest", "no distances"),
+    ("best", "no ratings"),
+    ("need", "known category"),
+}
 Numbers = tuple[float, float, int]
 """Distance in km, rating and review count."""
 
 
 class Cases:
     def __init__(self, places: list[Place], random: Random) -> None:
-        self.places, self.random = places, random
-        index = PlaceIndex(places)
-        self.new, self.known = index.groups(HELD_OUT_KINDS), index.groups(KINDS)
+        self.places, self.random, self.index = places, random, PlaceIndex(places)
+        self.new, self.known = self.index.groups(HELD_OUT_KINDS), self.index.in_phrase_book
 
     def draw(self, intent: str, setting: str, language: str) -> dict[str, Any]:
         random = self.random
         group = random.choice(self.new if setting == "new category" else self.known)
+        of_kind, others = self.places_for(group)
+        subject = of_kind[0].name if intent == "name" else random.choice(group.kind.nouns[language])
+        query = random.choice(HELD_OUT["queries"][language][intent]).format(subject)
+        fields = {"query": query, "language": language}
+        return fields | self.labelled(intent, setting, of_kind, others)
+
+    def needs(self) -> Iterator[dict[str, Any]]:
+        for pattern, queries in HELD_OUT["needs"].items():
+            [group] = self.index.groups([Kind(re.compile(pattern), {}, [], None)])
+            for language, query in queries.items():
+                fields = {"query": query, "language": language}
+                yield fields | self.labelled("need", "known category", *self.places_for(group))
+
+    def places_for(self, group: Group) -> tuple[list[Place], list[Place]]:
+        random = self.random
         by_name = {self.places[i].name: self.places[i] for i in group.members}
         of_kind = random.sample(list(by_name.values()), min(OF_THE_KIND, len(by_name)))
         others = [place for i, place in enumerate(self.places) if i not in group.suspected]
         close = [self.places[i] for i in random.sample(group.related, min(2, len(group.related)))]
         others = [p for p in others if p.name not in by_name and p not in close]
-        others = close + random.sample(others, CANDIDATES - len(of_kind) - len(close))
-        subject = of_kind[0].name if intent == "name" else random.choice(group.kind.nouns[language])
+        return of_kind, close + random.sample(others, CANDIDATES - len(of_kind) - len(close))
 
+    def labelled(
+        self, intent: str, setting: str, of_kind: list[Place], others: list[Place]
+    ) -> dict[str, Any]:
         best = self.best(with_distances=setting != "no distances")
-        drawn = {"nearest": self.nearest(), "best": best, "name": self.name()}[intent]
+        drawn = {"best": best, "name": self.name()}.get(intent, self.nearest())
         winner, *rivals = islice(drawn, len(of_kind))
         numbers = [winner, *rivals, *(self.decoy(winner[0]) for _ in others)]
-        # Without the number that the query asks about, any place of the right kind will do.
-        undecided = (intent, setting) in {("nearest", "no distances"), ("best", "no ratings")}
-        right = len(of_kind) if undecided else 1
+        right = len(of_kind) if (intent, setting) in ANY_OF_THE_KIND_IS_RIGHT else 1
         candidates = [
             {"name": place.name, "categories": place.categories, "address": place.address}
             | ({} if setting == "no distances" else {"distance_km": round(km, 4)})
@@ -72,10 +92,8 @@ class Cases:
                 zip(of_kind + others, numbers, strict=True)
             )
         ]
-        random.shuffle(candidates)
-        query = random.choice(HELD_OUT["queries"][language][intent]).format(subject)
-        fields = {"query": query, "case": f"{intent}, {setting}", "language": language}
-        return fields | {"candidates": candidates}
+        self.random.shuffle(candidates)
+        return {"case": f"{intent}, {setting}", "candidates": candidates}
 
     def nearest(self) -> Iterator[Numbers]:
         """From 10 m to 300 km. Each next one is 1.25 to 2 times as far, often in one bucket."""
@@ -125,7 +143,7 @@ def main(catalogue: str, output: str, of_each_group: str = "70", seed: str = "0"
         for intent, setting in GROUPS
         for language in islice(cycle(LANGUAGES), int(of_each_group))
     ]
-    Path(output).write_bytes(msgspec.json.Encoder().encode_lines(drawn))
+    Path(output).write_bytes(msgspec.json.Encoder().encode_lines([*drawn, *cases.needs()]))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 python benchmarks/starter/catalogues.py PLACES_FOLDER OUTPUT_FOLDER
 """
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -31,11 +32,14 @@ def invented(real: list[Place], random: Random) -> Iterator[Place]:
     counts = Counter(word for place in real for word in place.name.split())
     rare = [word for word, count in counts.items() if count == 1 and word.istitle()]
     for kind in KINDS:
+        spellings = [*re.split(r"[|()]", kind.categories.pattern), kind.nouns["en"][0]]
+        labels = [each for each in spellings if re.fullmatch("[a-z ]+", each)]
+        labels = list(filter(kind.categories.fullmatch, labels))
         for _ in range(INVENTED_OF_A_KIND):
-            noun = kind.nouns[random.choice(LANGUAGES)][0].title()
+            noun = random.choice(kind.nouns[random.choice(LANGUAGES)]).title()
             one, other = random.sample(rare, 2)
             name = random.choice([f"{noun} {one}", f"{one} {noun}", f"{one} {other}", one])
-            category = kind.nouns["en"][0].replace(" ", "_")
+            category = random.choice(labels).replace(" ", "_")
             yield Place(name, (category,), random.choice(real).address)
 
 

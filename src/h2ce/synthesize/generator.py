@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.questions import Questions
 from h2ce.synthesize.rules import RELATED_LABEL, label
 
 _NUMBERS = "distance_km", "rating", "review_count"
+_TRADE_OFF_SHARE = 0.4
+"""Of requests in which better rated answers lie farther away, so that the intent must decide."""
 
 
 class RequestGenerator:
@@ -22,18 +26,25 @@ class RequestGenerator:
         random, question = self._random, self._questions.draw(size)
         given = {key: random.choices([0.0, 0.85, 1.0], [2, 3, 15])[0] for key in _NUMBERS}
         given |= dict.fromkeys(question.hidden, 0.0)
-        usual_km, spread = self._any_km(), random.uniform(0.4, 1.4)
+        usual_km, spread = self._any_km(), random.uniform(0.25, 1.3)
         others_km = self._any_km() if random.random() < 0.35 else usual_km
 
+        answers = [self._rated(place) for place in question.answers]
+        distances = [self._km_around(usual_km, spread) for _ in answers]
+        if random.random() < _TRADE_OFF_SHARE:
+            answers.sort(key=lambda place: place.rating or 0)
+            distances.sort()
+
         candidates = []
-        for place in question.answers:
-            fields = self._fields(place, usual_km, spread, given)
+        for place, km in zip(answers, distances, strict=True):
+            fields = self._fields(place, km, given)
             candidates.append(
                 fields | {"label": label(question.intent, *map(fields.get, _NUMBERS))}
             )
         for places, grade in ((question.related, RELATED_LABEL), (question.unrelated, 0)):
             for place in places:
-                candidates.append(self._fields(place, others_km, spread, given) | {"label": grade})
+                fields = self._fields(self._rated(place), self._km_around(others_km, spread), given)
+                candidates.append(fields | {"label": grade})
         random.shuffle(candidates)
         return {
             "query": question.query,
@@ -42,27 +53,13 @@ class RequestGenerator:
             "candidates": candidates,
         }
 
-    def _fields(
-        self, place: Place, usual_km: float, spread: float, given: dict[str, float]
-    ) -> dict[str, Any]:
+    def _fields(self, place: Place, km: float, given: dict[str, float]) -> dict[str, Any]:
         """`given` has the chance that a field is there, for those that may be missing."""
-        random = self._random
-        km = usual_km * random.lognormvariate(0, spread)
-        if random.random() < 0.12:
-            km = self._log_uniform(0.005, 800)
-        rating, reviews = self._reputation(place)
-        fields = {
-            "name": place.name,
-            "categories": place.categories,
-            "address": place.address,
-            "distance_km": round(km, 3),
-            "rating": rating,
-            "review_count": reviews,
-        }
+        fields = asdict(place) | {"distance_km": round(km, 3)}
         kept = {
             key: value
             for key, value in fields.items()
-            if value is not None and random.random() < given.get(key, 1)
+            if value is not None and self._random.random() < given.get(key, 1)
         }
         if "rating" not in kept:
             kept.pop("review_count", None)
@@ -71,14 +68,20 @@ class RequestGenerator:
     def _any_km(self) -> float:
         return self._log_uniform(0.03, self._random.choice([8, 300]))
 
+    def _km_around(self, usual_km: float, spread: float) -> float:
+        """Now and then a stray, as retrieval by text alone brings from another town."""
+        if self._random.random() < 0.15:
+            return self._log_uniform(self._random.choice([0.005, 40]), 800)
+        return usual_km * self._random.lognormvariate(0, spread)
+
     def _log_uniform(self, low: float, high: float) -> float:
         return math.exp(self._random.uniform(math.log(low), math.log(high)))
 
-    def _reputation(self, place: Place) -> tuple[float | None, int | None]:
-        """The catalogue's rating and review count, or simulated ones if most places have none."""
+    def _rated(self, place: Place) -> Place:
+        """With a simulated rating and review count, unless most of the catalogue has its own."""
         if self.has_ratings:
-            return place.rating, place.review_count
-        reviews = math.ceil(self._random.lognormvariate(3.9, 2))
+            return place
+        reviews = math.ceil(self._random.lognormvariate(4.2, 2.3))
         # A handful of reviews gives extreme ratings, which is what "best" must see through.
-        stars = 1 + 4 * self._random.betavariate(5, 1.8) + self._random.gauss(0.3, 1) / reviews**0.5
-        return round(min(5, max(1, stars)), 1), reviews
+        stars = 1 + 4 * self._random.betavariate(6, 1.8) + self._random.gauss(0.3, 1) / reviews**0.5
+        return replace(place, rating=round(min(5, max(1, stars)), 1), review_count=reviews)

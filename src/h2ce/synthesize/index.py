@@ -20,6 +20,8 @@ class Group(NamedTuple):
     named: list[int]
     """The members whose name alone gives their kind away."""
     related: list[int]
+    lures: list[int]
+    """Places of another family with the kind's noun in their name, as a Park Hotel has."""
     suspected: set[int]
     """The members, and places that may be of the kind too, so cannot serve as wrong answers."""
 
@@ -75,7 +77,9 @@ class PlaceIndex:
         }
         suspected = labelled | named
         related = [index for index in self._surely_labelled(neighbours) if index not in suspected]
-        return Group(kind, members, sorted(named.intersection(members)), related, suspected)
+        foreign = set().union(*self._labels_of_family.values()) - neighbours - labels
+        lures = [i for i in sorted(named) if foreign.issuperset(self.places[i].labels)]
+        return Group(kind, members, sorted(named.intersection(members)), related, lures, suspected)
 
 
 def words_of(name: str) -> set[str]:

@@ -15,9 +15,9 @@ from h2ce.synthesize.places import Place
 from h2ce.synthesize.rules import Intent
 from h2ce.synthesize.wording import LANGUAGES, as_remembered, as_typed, on_street, word_query
 
-_INTENT_SHARES = {Intent.NEAREST: 0.32, Intent.BEST: 0.32, Intent.PLAIN: 0.16, Intent.NAME: 0.2}
+_INTENT_SHARES = {Intent.NEAREST: 0.35, Intent.BEST: 0.35, Intent.PLAIN: 0.15, Intent.NAME: 0.15}
 _PHRASE_BOOK_SHARE = 0.82
-_RELATED_SHARE = 0.4
+_RELATED_SHARE = 0.5
 _HOUSE_NUMBER = re.compile(r"\S*\d\S*")
 
 
@@ -51,12 +51,16 @@ class Questions:
         subject = random.choice(group.kind.nouns[language])
         names_alone = bool(group.named) and random.random() < 0.08
         members = group.named if names_alone else group.members
-        wanted = random.randint(max(1, size // 3), max(1, 2 * size // 3))
+        # Only two answers side by side show what the intent means, so they are in the majority.
+        wanted = random.randint(math.ceil(0.4 * size), math.ceil(0.7 * size))
         answers = self._some(members, wanted)
-        related, unrelated = self._others(group.related, group.suspected, size - len(answers))
+        close = group.lures if group.lures and random.random() < 0.2 else group.related
+        related, unrelated = self._others(
+            close, group.suspected.union(group.related), size - len(answers)
+        )
 
         street, shown = _street(answers[0]), ""
-        if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.4:
+        if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.5:
             query, language = as_typed(random.choice(group.kind.needs), random), "any"
         else:
             if street and random.random() < 0.06:
@@ -109,14 +113,14 @@ class Questions:
         count: int,
         related_share: float = _RELATED_SHARE,
     ) -> tuple[list[Place], list[Place]]:
-        close = self._some(
-            related, sum(self._random.random() < related_share for _ in range(count))
-        )
+        """At most `count` places: some of the related ones, and others that are not barred."""
         everyone, avoided = range(len(self._places)), set(related)
         drawn = self._random.sample(everyone, min(len(everyone), 4 * count))
-        # In a small catalogue, few of those drawn may be allowed.
+        # In a small catalogue, few of those drawn may be allowed, and few in all.
         allowed = (i for i in chain(drawn, everyone) if i not in barred and i not in avoided)
         rest = list(dict.fromkeys(islice(allowed, 2 * count)))
+        wanted = sum(self._random.random() < related_share for _ in range(count))
+        close = self._some(related, max(wanted, count - len(rest)))
         return close, [self._places[index] for index in rest[: count - len(close)]]
 
 

@@ -22,7 +22,7 @@ class Intent(StrEnum):
 
 def label(
     intent: Intent, distance_km: float | None, rating: float | None, reviews: int | None
-) -> int:
+) -> float:
     """For a place that was asked for. It depends on that place alone, as stage 1 does.
 
     Where the number that an intent goes by is missing, the other one orders the places.
@@ -40,7 +40,9 @@ def label(
         Intent.PLAIN: 0.6 * closeness + 0.4 * quality,
         Intent.NAME: 0.5 + 0.5 * closeness,  # Distance only chooses among a chain's branches.
     }[intent]
-    return round(LOWEST_RELEVANT_LABEL + (TOP_LABEL - LOWEST_RELEVANT_LABEL) * max(0.0, worth))
+    span = TOP_LABEL - LOWEST_RELEVANT_LABEL
+    # Whole labels would tie distances that are a sixth apart.
+    return round(LOWEST_RELEVANT_LABEL + span * max(0.0, worth), 1)
 
 
 def _proven_stars(rating: float, reviews: int | None) -> float:

@@ -16,6 +16,7 @@ def _book(name: str) -> dict[str, Any]:
 
 QUERIES: dict[str, dict[str, list[str]]] = _book("queries.toml")
 LANGUAGES = list(QUERIES)
+_CHOICE = re.compile(r"<([^<>]+)>")
 
 
 class Kind(NamedTuple):
@@ -47,15 +48,24 @@ KINDS = [
 
 
 def word_query(intent: Intent, language: str, subject: str, random: Random) -> str:
-    phrases = QUERIES[language]
-    query = random.choice(phrases[intent]).format(subject)
+    query = wording(language, intent, random).format(subject)
     if random.random() < 0.15:
-        query = random.choice(phrases["extras"]).format(query)
+        query = wording(language, "extras", random).format(query)
     return as_typed(query, random)
 
 
+def wording(language: str, purpose: str, random: Random) -> str:
+    """With every choice made. Its gaps are filled afterwards, so a `<` in a name stays text."""
+
+    def chosen(choice: str) -> str:
+        options = QUERIES[language].get(choice) or choice.split("|")
+        return _CHOICE.sub(lambda inner: chosen(inner[1]), random.choice(options))
+
+    return " ".join(chosen(purpose).split())
+
+
 def on_street(language: str, noun: str, street: str, random: Random) -> str:
-    return random.choice(QUERIES[language]["on_street"]).format(noun, street)
+    return wording(language, "on_street", random).format(noun, street)
 
 
 def as_typed(query: str, random: Random) -> str:
