@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from h2ce import InvalidRequestError
 from h2ce.synthesize.index import PlaceIndex
 from h2ce.synthesize.places import Place, read_places
+from h2ce.synthesize.questions import Questions
 from h2ce.synthesize.rules import RELATED_LABEL, TOP_LABEL, Intent, label
 from h2ce.synthesize.run import synthesize
 from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, word_query, wording
@@ -69,16 +70,52 @@ def test_a_name_from_another_family_is_a_lure_and_a_doubtful_one_is_left_out():
         ("Sandpit", "playground"),
     ]
     index = PlaceIndex([Place(name, (label,)) for name, label in names_and_labels])
-    parks = next(group for group in index.in_phrase_book if "park" in group.kind.nouns["en"])
+    parks = group_of("park", index)
     assert (parks.members, parks.lures, parks.related) == ([0, 1], [2], [4])
+
+
+def group_of(noun, index):
+    return next(group for group in index.in_phrase_book if noun in group.kind.nouns["en"])
+
+
+def labelled(*labels):
+    return PlaceIndex([Place(f"No. {number}", (label,)) for number, label in enumerate(labels)])
+
+
+def test_a_catalogues_own_word_for_a_kind_is_never_a_wrong_answer():
+    index = labelled("supermarket", "supermarket", "grocery", "discount supermarket", "bakery")
+    assert group_of("supermarket", index).suspected == {0, 1, 2, 3}
+
+
+def test_a_cuisine_alone_is_a_restaurant():
+    assert group_of("restaurant", labelled("thai", "thai_restaurant", "bank")).members == [0, 1]
+
+
+def test_only_what_the_phrase_book_lacks_is_asked_for_by_label():
+    index = labelled(*2 * ["park", "car park", "planetarium"])
+    assert [group.kind.nouns for group in index.by_label] == [{"en": ["planetarium"]}]
+
+
+def test_a_street_narrows_the_answers_and_a_town_does_not():
+    addresses = ["1 Elm Road, Ayr", "2 Oak Lane, Ayr", "3 Elm Road, Ayr"]
+    kinds = product(["bank", "cafe"], addresses)
+    places = [Place(f"No. {i}", (kind,), address) for i, (kind, address) in enumerate(kinds)]
+    questions = Questions(places, Random(0))
+    drawn = [questions.draw(5) for _ in range(500)]
+
+    def streets(word):
+        asking = (each for each in drawn if word in each.query.lower())
+        return {place.address.split()[1] for each in asking for place in each.answers}
+
+    assert (streets("elm road"), streets("ayr")) == ({"Elm"}, {"Elm", "Oak"})
 
 
 def test_every_kind_has_nouns_in_every_language_and_every_wording_a_gap():
     assert all(list(kind.nouns) == LANGUAGES for kind in KINDS)
     random = Random(0)
-    for language, purpose in product(LANGUAGES, [*Intent, "on_street", "extras"]):
+    for language, purpose in product(LANGUAGES, [*Intent, "on_street", "in_town", "extras"]):
         drawn = {wording(language, purpose, random) for _ in range(300)}
-        assert {text.count("{}") for text in drawn} == {1 + (purpose == "on_street")}
+        assert {text.count("{}") for text in drawn} == {1 + (purpose in ("on_street", "in_town"))}
         assert not set("<|>") & set("".join(drawn))
 
 

@@ -39,8 +39,14 @@ class PlaceIndex:
         self._labels_of_family: dict[str | None, set[str]] = defaultdict(set)
         for kind in KINDS:
             self._labels_of_family[kind.family] |= self._labels_of(kind)
+        self._known_labels: set[str] = set().union(*self._labels_of_family.values())
+        self._unknown_labels = sorted(self._with_label.keys() - self._known_labels)
         self.in_phrase_book = self.groups(KINDS)
-        self.by_label = self.groups(map(Kind.of_label, self._with_label))
+        # A noun of the phrase book is never asked for as a label too, or answers could disagree.
+        nouns = {noun for kind in KINDS for noun in kind.nouns["en"]}
+        self.by_label = self.groups(
+            Kind.of_label(label) for label in self._with_label if label not in nouns
+        )
 
     def groups(self, kinds: Iterable[Kind]) -> list[Group]:
         groups = map(self._group, kinds)
@@ -56,6 +62,15 @@ class PlaceIndex:
     def _labels_of(self, kind: Kind) -> set[str]:
         return set(filter(kind.categories.fullmatch, self._with_label))
 
+    def _resembling(self, kind: Kind) -> list[str]:
+        """Labels that may be a catalogue's own words for the kind: "grocery", or "barber shop"."""
+        return [
+            label
+            for label in self._unknown_labels
+            for noun in kind.nouns["en"]
+            if f" {label} " in f" {noun} " or f" {noun} " in f" {label} "
+        ]
+
     def _labelled(self, labels: Iterable[str]) -> set[int]:
         return {index for label in labels for index in self._with_label[label]}
 
@@ -68,16 +83,15 @@ class PlaceIndex:
 
     def _group(self, kind: Kind) -> Group:
         labels = self._labels_of(kind)
-        labelled = self._labelled(labels)
         members = self._surely_labelled(labels)
         nouns = (noun.casefold() for nouns in kind.nouns.values() for noun in nouns)
         named = {index for noun in nouns for index in self._with_word.get(noun, ())}
         neighbours = self._labels_of_family[kind.family] or {
             label for index in members for label in self.places[index].labels
         }
-        suspected = labelled | named
+        suspected = self._labelled([*labels, *self._resembling(kind)]) | named
         related = [index for index in self._surely_labelled(neighbours) if index not in suspected]
-        foreign = set().union(*self._labels_of_family.values()) - neighbours - labels
+        foreign = self._known_labels - neighbours - labels
         lures = [i for i in sorted(named) if foreign.issuperset(self.places[i].labels)]
         return Group(kind, members, sorted(named.intersection(members)), related, lures, suspected)
 

@@ -13,7 +13,7 @@ from h2ce.errors import InvalidRequestError
 from h2ce.synthesize.index import Group, PlaceIndex, words_of
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.rules import Intent
-from h2ce.synthesize.wording import LANGUAGES, as_remembered, as_typed, on_street, word_query
+from h2ce.synthesize.wording import LANGUAGES, as_remembered, as_typed, word_query, wording
 
 _INTENT_SHARES = {Intent.NEAREST: 0.35, Intent.BEST: 0.35, Intent.PLAIN: 0.15, Intent.NAME: 0.15}
 _PHRASE_BOOK_SHARE = 0.82
@@ -54,23 +54,18 @@ class Questions:
         # Only two answers side by side show what the intent means, so they are in the majority.
         wanted = random.randint(math.ceil(0.4 * size), math.ceil(0.7 * size))
         answers = self._some(members, wanted)
-        close = group.lures if group.lures and random.random() < 0.2 else group.related
+        is_lured = group.lures and not names_alone and random.random() < 0.2
         related, unrelated = self._others(
-            close, group.suspected.union(group.related), size - len(answers)
+            group.lures if is_lured else group.related,
+            group.suspected.union(group.related),
+            size - len(answers),
         )
-
-        street, shown = _street(answers[0]), ""
-        if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.5:
-            query, language = as_typed(random.choice(group.kind.needs), random), "any"
-        else:
-            if street and random.random() < 0.06:
-                subject = on_street(language, subject, street, random)
-                related += [place for place in answers if _street(place) != street]
-                answers = [place for place in answers if _street(place) == street]
-                shown = "address"
-            query = word_query(intent, language, subject, random)
         hidden = {"categories"} if names_alone else self._maybe("address", 0.4)
-        return Question(query, intent, language, answers, related, unrelated, hidden - {shown})
+        question = Question(subject, intent, language, answers, related, unrelated, hidden)
+        if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.5:
+            need = as_typed(random.choice(group.kind.needs), random)
+            return question._replace(query=need, language="any")
+        return self._worded(question)
 
     def _by_name(self, size: int) -> Question:
         random, place = self._random, self._random.choice(self._places)
@@ -90,9 +85,32 @@ class Questions:
             close, namesakes | {*alike, *sharing}, size - len(answers), related_share=0.65
         )
         intent = Intent.NEAREST if is_chain and random.random() < 0.5 else Intent.NAME
-        query = word_query(intent, language, name, random)
         hidden = self._maybe("categories", 0.2) | self._maybe("address", 0.4)
-        return Question(query, intent, language, answers, related, unrelated, hidden)
+        return self._worded(Question(name, intent, language, answers, related, unrelated, hidden))
+
+    def _worded(self, bare: Question) -> Question:
+        """From a question whose query is only its subject: a noun, or a name."""
+        question = self._located(bare)
+        query = word_query(question.intent, question.language, question.query, self._random)
+        return question._replace(query=query)
+
+    def _located(self, question: Question) -> Question:
+        """Now and then with a street, which narrows the answers, or with the town of them all."""
+        random, answers = self._random, question.answers
+        street, towns = _street(answers[0]), {_town(place) for place in answers} - {""}
+        if street and random.random() < 0.06:
+            return question._replace(
+                query=wording(question.language, "on_street", random).format(
+                    question.query, street
+                ),
+                answers=[place for place in answers if _street(place) == street],
+                related=question.related + [place for place in answers if _street(place) != street],
+                hidden=question.hidden - {"address"},
+            )
+        if len(towns) == 1 and random.random() < 0.1:
+            in_town = wording(question.language, "in_town", random)
+            return question._replace(query=in_town.format(question.query, *towns))
+        return question
 
     def _maybe(self, key: str, chance: float) -> set[str]:
         return {key} if self._random.random() < chance else set()
@@ -126,3 +144,7 @@ class Questions:
 
 def _street(place: Place) -> str:
     return " ".join(_HOUSE_NUMBER.sub("", (place.address or "").split(",")[0]).split())
+
+
+def _town(place: Place) -> str:
+    return " ".join(_HOUSE_NUMBER.sub("", (place.address or "").partition(",")[2]).split())

@@ -64,10 +64,6 @@ def wording(language: str, purpose: str, random: Random) -> str:
     return " ".join(chosen(purpose).split())
 
 
-def on_street(language: str, noun: str, street: str, random: Random) -> str:
-    return wording(language, "on_street", random).format(noun, street)
-
-
 def as_typed(query: str, random: Random) -> str:
     ways = str, str.lower, _without_accents, lambda text: text[0].upper() + text[1:]
     [way] = random.choices(ways, [10, 5, 2, 3])
