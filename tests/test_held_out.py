@@ -1,6 +1,9 @@
 """What the starter is measured on cannot be drawn from the phrase book that it is trained on."""
 
+import json
 import re
+import subprocess
+import sys
 import tomllib
 import unicodedata
 from functools import cache
@@ -10,7 +13,7 @@ import pytest
 
 from h2ce.synthesize.rules import Intent
 from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, wording
-from tests.support import PROJECT
+from tests.support import PROJECT, data_file
 
 HELD_OUT = tomllib.loads((PROJECT / "benchmarks/starter/held_out.toml").read_text("utf-8"))
 
@@ -54,3 +57,11 @@ def test_no_new_category_is_in_the_phrase_book():
     for pattern, nouns in HELD_OUT["kinds"].items():
         assert not known & set(nouns.split(" | "))
         assert not any(re.fullmatch(pattern, kind.nouns["en"][0]) for kind in KINDS)
+
+
+def test_every_case_has_a_right_and_a_wrong_answer(tmp_path):
+    script, cases = PROJECT / "benchmarks/starter/cases.py", tmp_path / "cases.jsonl"
+    subprocess.run([sys.executable, script, data_file("places/monaco.jsonl"), cases], check=True)
+    drawn = map(json.loads, cases.read_text("utf-8").splitlines())
+    labels = {frozenset(each["label"] for each in case["candidates"]) for case in drawn}
+    assert labels == {frozenset({0, 1})}

@@ -19,13 +19,7 @@ ASKING_FOR_A_BAKERY = [
     ("boulangerie la plus proche", "meilleure boulangerie"),
     ("padaria mais próxima", "melhor padaria"),
     ("nächste Bäckerei", "beste Bäckerei"),
-    pytest.param(
-        "panetteria più vicina",
-        "migliore panetteria",
-        marks=pytest.mark.xfail(
-            strict=True, reason="it picks the hardware store, as its card says"
-        ),
-    ),
+    ("panetteria più vicina", "migliore panetteria"),
     ("dichtstbijzijnde bakker", "beste bakker"),
 ]
 

@@ -61,7 +61,7 @@ class Cases:
 
     def needs(self) -> Iterator[dict[str, Any]]:
         for pattern, queries in HELD_OUT["needs"].items():
-            [group] = self.index.groups([Kind(re.compile(pattern), {}, [], None)])
+            [group] = self.index.groups([Kind(re.compile(pattern), {"en": []}, [], None)])
             for language, query in queries.items():
                 fields = {"query": query, "language": language}
                 yield fields | self.labelled("need", "known category", *self.places_for(group))

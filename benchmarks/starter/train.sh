@@ -1,12 +1,27 @@
 #!/usr/bin/env bash
-# Train the starter: train.sh PLACES_FOLDER WORK_FOLDER. Run it again to resume.
+# Train the starter on two cores: train.sh PLACES_FOLDER WORK_FOLDER. Run it again to resume.
 set -euo pipefail
 places=$1 work=$2
 
-if [ ! -e "$work/train.jsonl" ]; then
-    python "$(dirname "$0")/catalogues.py" "$places" "$work/catalogues"
-    h2ce synthesize "$work"/catalogues/*.jsonl -o "$work/train.jsonl" --requests 20000 --candidates 6
-fi
-h2ce train cross-encoder/mmarco-mMiniLMv2-L12-H384-v1 "$work/train.jsonl" "$work/starter" \
-    --format h2ce --lora-rank 12 --learning-rate 5e-4 --head-learning-rate 3e-3 --order-weight 2 \
-    --pairwise-epochs 0.6 --dropout 0 --mixed-precision --save-precision fp16
+draw() {
+    [ -e "$work/$1" ] || h2ce synthesize "$work"/catalogues/*.jsonl -o "$work/$1" "${@:2}"
+}
+train() {
+    [ -e "$work/$3" ] || torchrun --standalone --nproc-per-node 2 -m h2ce train \
+        "$1" "$work/$2" "$work/$3" "${@:4}" \
+        --lora-rank 16 --learning-rate 5e-4 --dropout 0 --mixed-precision --save-every 60
+}
+
+python "$(dirname "$0")/catalogues.py" "$places" "$work/catalogues"
+
+# For the same work, many small requests show more wordings than a few large ones.
+draw fours.jsonl --requests 40000 --candidates 4 --seed 1
+train cross-encoder/mmarco-mMiniLMv2-L12-H384-v1 fours.jsonl stage-1 --format h2ce \
+    --pairwise-epochs 0 --batch-size 8 --head-learning-rate 3e-3 --order-weight 3
+
+# A request of two always has an answer in it, so sixes teach the order among the rest.
+draw twos.jsonl --requests 70000 --candidates 2 --seed 2
+draw sixes.jsonl --requests 2000 --candidates 6 --seed 3
+cat "$work"/{twos,sixes}.jsonl >"$work/pairs.jsonl"
+train "$work/stage-1" pairs.jsonl starter \
+    --epochs 0 --batch-size 16 --head-learning-rate 2e-3 --save-precision fp16
