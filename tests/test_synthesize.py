@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 from itertools import chain, product
 from random import Random
 
@@ -92,8 +93,18 @@ def test_a_cuisine_alone_is_a_restaurant():
 
 
 def test_only_what_the_phrase_book_lacks_is_asked_for_by_label():
-    index = labelled(*2 * ["park", "car park", "planetarium"])
-    assert [group.kind.nouns for group in index.by_label] == [{"en": ["planetarium"]}]
+    index = labelled(*2 * ["park", "car park", "taxidermist"])
+    assert [group.kind.nouns for group in index.by_label] == [{"en": ["taxidermist"]}]
+    assert group_of("parking", index).members == [1, 4]
+
+
+def test_no_noun_or_need_asks_for_two_kinds():
+    asked = Counter(
+        text
+        for kind in KINDS
+        for text in {*map(str.lower, chain(*kind.nouns.values(), kind.needs))}
+    )
+    assert not [text for text, kinds in asked.items() if kinds > 1]
 
 
 def test_a_street_narrows_the_answers_and_a_town_does_not():
@@ -108,6 +119,15 @@ def test_a_street_narrows_the_answers_and_a_town_does_not():
         return {place.address.split()[1] for each in asking for place in each.answers}
 
     assert (streets("elm road"), streets("ayr")) == ({"Elm"}, {"Elm", "Oak"})
+
+
+def test_a_suite_is_not_taken_for_a_town():
+    kinds = 2 * ["bank", "cafe"]
+    places = [
+        Place(f"No. {i}", (kind,), "1 Elm Road, Suite 4, Ayr") for i, kind in enumerate(kinds)
+    ]
+    questions = Questions(places, Random(0))
+    assert not any("suite" in questions.draw(3).query.lower() for _ in range(300))
 
 
 def test_every_kind_has_nouns_in_every_language_and_every_wording_a_gap():

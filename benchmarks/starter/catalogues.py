@@ -17,7 +17,7 @@ from h2ce.synthesize.places import Place, read_places
 from h2ce.synthesize.wording import KINDS, LANGUAGES
 
 SOURCES = "porto.jsonl", "munich.jsonl", "boulder.parquet", "us_sample.parquet"
-INVENTED_OF_A_KIND = 30
+INVENTED_OF_A_KIND = 25
 
 
 def is_held_out(place: Place) -> bool:

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Train the starter on two cores: train.sh PLACES_FOLDER WORK_FOLDER. Run it again to resume.
+# Train a starter on two cores: train.sh PLACES_FOLDER WORK_FOLDER [MODEL]. Run it again to resume.
 set -euo pipefail
-places=$1 work=$2
+places=$1 work=$2 model=${3:-cross-encoder/mmarco-mMiniLMv2-L12-H384-v1}
 
 draw() {
     [ -e "$work/$1" ] || h2ce synthesize "$work"/catalogues/*.jsonl -o "$work/$1" "${@:2}"
@@ -16,11 +16,11 @@ python "$(dirname "$0")/catalogues.py" "$places" "$work/catalogues"
 
 # For the same work, many small requests show more wordings than a few large ones.
 draw fours.jsonl --requests 40000 --candidates 4 --seed 1
-train cross-encoder/mmarco-mMiniLMv2-L12-H384-v1 fours.jsonl stage-1 --format h2ce \
+train "$model" fours.jsonl stage-1 --format h2ce \
     --pairwise-epochs 0 --batch-size 8 --head-learning-rate 3e-3 --order-weight 3
 
 # A request of two always has an answer in it, so sixes teach the order among the rest.
-draw twos.jsonl --requests 70000 --candidates 2 --seed 2
+draw twos.jsonl --requests 90000 --candidates 2 --seed 2
 draw sixes.jsonl --requests 2000 --candidates 6 --seed 3
 cat "$work"/{twos,sixes}.jsonl >"$work/pairs.jsonl"
 train "$work/stage-1" pairs.jsonl starter \

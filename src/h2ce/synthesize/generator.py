@@ -14,6 +14,8 @@ from h2ce.synthesize.rules import RELATED_LABEL, label
 _NUMBERS = "distance_km", "rating", "review_count"
 _TRADE_OFF_SHARE = 0.4
 """Of requests in which better rated answers lie farther away, so that the intent must decide."""
+_DECOY_SHARE = 0.3
+"""Of requests whose wrong answers are all nearer than the right ones, so that the kind must."""
 
 
 class RequestGenerator:
@@ -41,10 +43,14 @@ class RequestGenerator:
             candidates.append(
                 fields | {"label": label(question.intent, *map(fields.get, _NUMBERS))}
             )
+        has_decoys = random.random() < _DECOY_SHARE
         for places, grade in ((question.related, RELATED_LABEL), (question.unrelated, 0)):
             for place in places:
-                fields = self._fields(self._rated(place), self._km_around(others_km, spread), given)
-                candidates.append(fields | {"label": grade})
+                if has_decoys:
+                    km = min(distances) * self._log_uniform(0.02, 1)
+                else:
+                    km = self._km_around(others_km, spread)
+                candidates.append(self._fields(self._rated(place), km, given) | {"label": grade})
         random.shuffle(candidates)
         return {
             "query": question.query,

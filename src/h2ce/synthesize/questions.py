@@ -13,7 +13,14 @@ from h2ce.errors import InvalidRequestError
 from h2ce.synthesize.index import Group, PlaceIndex, words_of
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.rules import Intent
-from h2ce.synthesize.wording import LANGUAGES, as_remembered, as_typed, word_query, wording
+from h2ce.synthesize.wording import (
+    LANGUAGES,
+    as_remembered,
+    as_spelt,
+    as_typed,
+    word_query,
+    wording,
+)
 
 _INTENT_SHARES = {Intent.NEAREST: 0.35, Intent.BEST: 0.35, Intent.PLAIN: 0.15, Intent.NAME: 0.15}
 _PHRASE_BOOK_SHARE = 0.82
@@ -48,7 +55,7 @@ class Questions:
         random, group = self._random, self._group()
         spoken = list(group.kind.nouns)
         language = random.choice([spoken[0], *spoken])  # English twice as often as another.
-        subject = random.choice(group.kind.nouns[language])
+        subject = as_spelt(random.choice(group.kind.nouns[language]), random)
         names_alone = bool(group.named) and random.random() < 0.08
         members = group.named if names_alone else group.members
         # Only two answers side by side show what the intent means, so they are in the majority.
@@ -62,7 +69,7 @@ class Questions:
         )
         hidden = {"categories"} if names_alone else self._maybe("address", 0.4)
         question = Question(subject, intent, language, answers, related, unrelated, hidden)
-        if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.5:
+        if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.75:
             need = as_typed(random.choice(group.kind.needs), random)
             return question._replace(query=need, language="any")
         return self._worded(question)
@@ -147,4 +154,6 @@ def _street(place: Place) -> str:
 
 
 def _town(place: Place) -> str:
-    return " ".join(_HOUSE_NUMBER.sub("", (place.address or "").partition(",")[2]).split())
+    """Known only for "street, town", since a further part may be a suite as well as a state."""
+    parts = (place.address or "").split(",")
+    return " ".join(_HOUSE_NUMBER.sub("", parts[1]).split()) if len(parts) == 2 else ""

@@ -32,7 +32,8 @@ class Kind(NamedTuple):
         columns = [column.split("/") for column in entry.split(" | ")]
         nouns = dict(zip(LANGUAGES, columns, strict=False))
         needs = [need for column in columns[len(LANGUAGES) :] for need in column]
-        return cls(re.compile(f"{pattern}|{re.escape(nouns['en'][0])}"), nouns, needs, family)
+        categories = re.compile("|".join([pattern, *map(re.escape, nouns["en"])]))
+        return cls(categories, nouns, needs, family)
 
     @classmethod
     def of_label(cls, label: str) -> Self:
@@ -72,13 +73,18 @@ def as_typed(query: str, random: Random) -> str:
 
 def as_remembered(name: str, random: Random) -> str:
     """Mostly the name itself, and now and then with a word or a letter missing."""
-    words, chance = name.split(), random.random()
-    if chance < 0.15 and len(words) > 2:
+    words = name.split()
+    if random.random() < 0.15 and len(words) > 2:
         del words[random.choice([0, -1])]
-    elif chance > 0.9 and len(name) > 7:
-        slip = random.randrange(2, len(name))
-        return name[:slip] + name[slip + 1 :]
-    return " ".join(words)
+    return as_spelt(" ".join(words), random)
+
+
+def as_spelt(text: str, random: Random) -> str:
+    """Now and then with a letter missing, if it is long enough to be recognised without."""
+    if random.random() < 0.08 and len(text) > 7:
+        slip = random.randrange(2, len(text))
+        return text[:slip] + text[slip + 1 :]
+    return text
 
 
 def _without_accents(text: str) -> str:
