@@ -7,6 +7,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from random import Random
 
@@ -27,10 +28,15 @@ def is_held_out(place: Place) -> bool:
 def invented(real: list[Place], random: Random) -> Iterator[Place]:
     """Places of every kind in the phrase book, since four regions have no airport or beach.
 
-    A word that only one real name has is mostly a proper name, which says nothing of the kind.
+    A word that only one real name has is mostly a proper name, which says nothing of the kind,
+    unless it is a compound such as "Rathaus-Apotheke".
     """
     counts = Counter(word for place in real for word in place.name.split())
-    rare = [word for word, count in counts.items() if count == 1 and word.istitle()]
+    nouns = {
+        noun.lower() for kind in KINDS for noun in chain(*kind.nouns.values()) if len(noun) > 4
+    }
+    once = (word for word, count in counts.items() if count == 1 and word.istitle())
+    rare = [word for word in once if not any(noun in word.lower() for noun in nouns)]
     for kind in KINDS:
         spellings = [*re.split(r"[|()]", kind.categories.pattern), kind.nouns["en"][0]]
         labels = [each for each in spellings if re.fullmatch("[a-z ]+", each)]

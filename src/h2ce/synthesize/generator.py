@@ -47,7 +47,7 @@ class RequestGenerator:
         for places, grade in ((question.related, RELATED_LABEL), (question.unrelated, 0)):
             for place in places:
                 if has_decoys:
-                    km = min(distances) * self._log_uniform(0.02, 1)
+                    km = min(distances) * self._log_uniform(0.05, 1)
                 else:
                     km = self._km_around(others_km, spread)
                 candidates.append(self._fields(self._rated(place), km, given) | {"label": grade})

@@ -93,7 +93,10 @@ class Questions:
         )
         intent = Intent.NEAREST if is_chain and random.random() < 0.5 else Intent.NAME
         hidden = self._maybe("categories", 0.2) | self._maybe("address", 0.4)
-        return self._worded(Question(name, intent, language, answers, related, unrelated, hidden))
+        subject = as_spelt(name, random)
+        return self._worded(
+            Question(subject, intent, language, answers, related, unrelated, hidden)
+        )
 
     def _worded(self, bare: Question) -> Question:
         """From a question whose query is only its subject: a noun, or a name."""

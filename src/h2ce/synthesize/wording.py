@@ -72,11 +72,11 @@ def as_typed(query: str, random: Random) -> str:
 
 
 def as_remembered(name: str, random: Random) -> str:
-    """Mostly the name itself, and now and then with a word or a letter missing."""
+    """Mostly the name itself, and now and then without its first or last word."""
     words = name.split()
     if random.random() < 0.15 and len(words) > 2:
         del words[random.choice([0, -1])]
-    return as_spelt(" ".join(words), random)
+    return " ".join(words)
 
 
 def as_spelt(text: str, random: Random) -> str:
