@@ -136,7 +136,7 @@ class Cases:
         return round(self.between(low, high))
 
 
-def main(catalogue: str, output: str, of_each_group: str = "70", seed: str = "0") -> None:
+def main(catalogue: str, output: str, of_each_group: str = "140", seed: str = "0") -> None:
     cases = Cases(read_places(Path(catalogue)), Random(int(seed)))
     drawn = [
         cases.draw(intent, setting, language)
