@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError
+from h2ce.synthesize.generator import RequestGenerator
 from h2ce.synthesize.index import PlaceIndex
 from h2ce.synthesize.places import Place, read_places
 from h2ce.synthesize.questions import Questions
 from h2ce.synthesize.rules import RELATED_LABEL, TOP_LABEL, Intent, label
 from h2ce.synthesize.run import synthesize
-from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, word_query, wording
+from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, as_spelt, word_query, wording
 from tests.places import invented_places
 from tests.support import data_file, write_lines
 
@@ -128,6 +129,26 @@ def test_a_suite_is_not_taken_for_a_town():
     ]
     questions = Questions(places, Random(0))
     assert not any("suite" in questions.draw(3).query.lower() for _ in range(300))
+
+
+def test_a_near_place_is_often_a_wrong_one():
+    kinds = 10 * ["bank", "cafe", "zoo"]
+    generator = RequestGenerator([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
+
+    def wrong_ones_are_nearest(candidates):
+        by_distance = sorted(candidates, key=lambda each: each.get("distance_km", 0))
+        is_right = [each["label"] > RELATED_LABEL for each in by_distance]
+        return is_right == sorted(is_right)
+
+    drawn = [generator.request(10)["candidates"] for _ in range(400)]
+    assert sum(map(wrong_ones_are_nearest, drawn)) > 0.25 * len(drawn)
+
+
+def test_only_a_long_word_loses_a_letter_and_never_its_first_two():
+    random = Random(0)
+    assert {as_spelt("bakery", random) for _ in range(300)} == {"bakery"}
+    spelt = {as_spelt("pharmacy", random) for _ in range(300)}
+    assert {(text[:2], len(text)) for text in spelt} == {("ph", 7), ("ph", 8)}
 
 
 def test_every_kind_has_nouns_in_every_language_and_every_wording_a_gap():
