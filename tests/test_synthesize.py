@@ -3,6 +3,7 @@ import re
 from collections import Counter
 from itertools import chain, product
 from random import Random
+from statistics import fmean
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from h2ce import InvalidRequestError
 from h2ce.synthesize.generator import RequestGenerator
 from h2ce.synthesize.index import PlaceIndex
+from h2ce.synthesize.lookalikes import Lookalikes
 from h2ce.synthesize.places import Place, read_places
 from h2ce.synthesize.questions import Questions
 from h2ce.synthesize.rules import RELATED_LABEL, TOP_LABEL, Intent, label
@@ -142,6 +144,51 @@ def test_a_near_place_is_often_a_wrong_one():
 
     drawn = [generator.request(10)["candidates"] for _ in range(400)]
     assert sum(map(wrong_ones_are_nearest, drawn)) > 0.25 * len(drawn)
+
+
+def test_a_wrong_answer_is_often_the_better_rated():
+    kinds = 10 * ["bank", "cafe", "zoo"]
+    generator = RequestGenerator([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
+    rated = [c for _ in range(400) for c in generator.request(10)["candidates"] if "rating" in c]
+    right = fmean(each["rating"] for each in rated if each["label"] > RELATED_LABEL)
+    wrong = fmean(each["rating"] for each in rated if each["label"] <= RELATED_LABEL)
+    assert wrong > right + 0.1
+
+
+def test_a_name_that_repeats_the_noun_is_an_answer_beside_one_that_does_not():
+    kinds = 10 * ["taxidermist", "cooper"]
+    questions = Questions([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
+    drawn = [questions.draw(4) for _ in range(300)]
+    echoing = [each for each in drawn if any("Cooper No." in p.name for p in each.answers)]
+    assert echoing
+    assert not any("taxidermist" in each.query.lower() for each in echoing)
+    assert not any("Cooper" in p.name for each in drawn for p in each.related + each.unrelated)
+
+
+NAMES = ["Hotel Adler", "Hotel Krone", "Hotel Sonne", "Adler Bar", "Joe Grill", "Joes Bar", "A 1"]
+
+
+def lookalikes_of(name, asked_as):
+    lookalikes = Lookalikes(NAMES, Random(0))
+    return {lookalikes.of(name, asked_as) for _ in range(200)} - {None}
+
+
+def test_a_lookalike_differs_in_the_rarest_word_that_was_asked_for():
+    assert {name.split()[0] for name in lookalikes_of("Hotel Krone", "Hotel Krone")} == {"Hotel"}
+    assert {name.split()[1] for name in lookalikes_of("Hotel Krone", "Hotel")} == {"Krone"}
+
+
+def test_a_lookalike_is_never_the_same_place():
+    assert not lookalikes_of("Joe Grill", "Joe") & {"Joe Grill", "Joes Grill", "Grill Grill"}
+    assert not lookalikes_of("A 1", "A 1")
+
+
+def test_a_lookalike_is_a_near_miss_of_the_same_kind():
+    questions = Questions([Place(n, (n.split()[0],)) for n in NAMES], Random(0))
+    by_name = [each for _ in range(300) if (each := questions.draw(4)).intent is Intent.NAME]
+    invented = [(each, p) for each in by_name for p in each.related if p.name not in NAMES]
+    assert invented
+    assert all(p.categories == each.answers[0].categories for each, p in invented)
 
 
 def test_only_a_long_word_loses_a_letter_and_never_its_first_two():

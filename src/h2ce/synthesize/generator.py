@@ -9,13 +9,14 @@ from msgspec.structs import asdict, replace
 
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.questions import Questions
-from h2ce.synthesize.rules import RELATED_LABEL, label
+from h2ce.synthesize.rules import RELATED_LABEL, Intent, label
 
 _NUMBERS = "distance_km", "rating", "review_count"
 _TRADE_OFF_SHARE = 0.4
 """Of requests in which better rated answers lie farther away, so that the intent must decide."""
-_DECOY_SHARE = 0.3
-"""Of requests whose wrong answers are all nearer than the right ones, so that the kind must."""
+_DECOY_SHARE = 0.4
+"""Of requests whose wrong answers are nearer and mostly better rated, so that the kind must."""
+_DECOY_RATING_DRAWS = 5
 
 
 class RequestGenerator:
@@ -47,10 +48,10 @@ class RequestGenerator:
         for places, grade in ((question.related, RELATED_LABEL), (question.unrelated, 0)):
             for place in places:
                 if has_decoys:
-                    km = min(distances) * self._log_uniform(0.05, 1)
+                    rated, km = self._well_rated(place), min(distances) * self._log_uniform(0.05, 1)
                 else:
-                    km = self._km_around(others_km, spread)
-                candidates.append(self._fields(self._rated(place), km, given) | {"label": grade})
+                    rated, km = self._rated(place), self._km_around(others_km, spread)
+                candidates.append(self._fields(rated, km, given) | {"label": grade})
         random.shuffle(candidates)
         return {
             "query": question.query,
@@ -82,6 +83,10 @@ class RequestGenerator:
 
     def _log_uniform(self, low: float, high: float) -> float:
         return math.exp(self._random.uniform(math.log(low), math.log(high)))
+
+    def _well_rated(self, place: Place) -> Place:
+        draws = (self._rated(place) for _ in range(_DECOY_RATING_DRAWS))
+        return max(draws, key=lambda each: label(Intent.BEST, None, each.rating, each.review_count))
 
     def _rated(self, place: Place) -> Place:
         """With a simulated rating and review count, unless most of the catalogue has its own."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from h2ce.errors import InvalidRequestError
 from h2ce.synthesize.index import Group, PlaceIndex, words_of
+from h2ce.synthesize.lookalikes import Lookalikes
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.rules import Intent
 from h2ce.synthesize.wording import (
@@ -22,9 +23,12 @@ from h2ce.synthesize.wording import (
     wording,
 )
 
-_INTENT_SHARES = {Intent.NEAREST: 0.35, Intent.BEST: 0.35, Intent.PLAIN: 0.15, Intent.NAME: 0.15}
+_INTENT_SHARES = {Intent.NEAREST: 0.3, Intent.BEST: 0.37, Intent.PLAIN: 0.15, Intent.NAME: 0.18}
 _PHRASE_BOOK_SHARE = 0.82
 _RELATED_SHARE = 0.5
+_LOOKALIKE_SHARE = 0.5
+_ECHO_SHARE = 0.25
+"""Of requests in which one answer's name repeats the query's noun, which makes it no better."""
 _HOUSE_NUMBER = re.compile(r"\S*\d\S*")
 
 
@@ -44,6 +48,7 @@ class Questions:
 
     def __init__(self, places: Sequence[Place], random: Random) -> None:
         self._index, self._places, self._random = PlaceIndex(places), places, random
+        self._lookalikes = Lookalikes((place.name for place in places), random)
         if not self._index.in_phrase_book and not self._index.by_label:
             raise InvalidRequestError("it needs a category that two places share and a third lacks")
 
@@ -55,12 +60,14 @@ class Questions:
         random, group = self._random, self._group()
         spoken = list(group.kind.nouns)
         language = random.choice([spoken[0], *spoken])  # English twice as often as another.
-        subject = as_spelt(random.choice(group.kind.nouns[language]), random)
+        noun = random.choice(group.kind.nouns[language])
         names_alone = bool(group.named) and random.random() < 0.08
         members = group.named if names_alone else group.members
         # Only two answers side by side show what the intent means, so they are in the majority.
         wanted = random.randint(math.ceil(0.4 * size), math.ceil(0.7 * size))
         answers = self._some(members, wanted)
+        if len(answers) > 1 and random.random() < _ECHO_SHARE:
+            answers[0] = _named_after(noun, answers[0])
         is_lured = group.lures and not names_alone and random.random() < 0.2
         related, unrelated = self._others(
             group.lures if is_lured else group.related,
@@ -68,6 +75,7 @@ class Questions:
             size - len(answers),
         )
         hidden = {"categories"} if names_alone else self._maybe("address", 0.4)
+        subject = as_spelt(noun, random)
         question = Question(subject, intent, language, answers, related, unrelated, hidden)
         if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.75:
             need = as_typed(random.choice(group.kind.needs), random)
@@ -91,12 +99,20 @@ class Questions:
         related, unrelated = self._others(
             close, namesakes | {*alike, *sharing}, size - len(answers), related_share=0.65
         )
+        related = [self._maybe_disguised(other, place, name) for other in related]
         intent = Intent.NEAREST if is_chain and random.random() < 0.5 else Intent.NAME
         hidden = self._maybe("categories", 0.2) | self._maybe("address", 0.4)
         subject = as_spelt(name, random)
         return self._worded(
             Question(subject, intent, language, answers, related, unrelated, hidden)
         )
+
+    def _maybe_disguised(self, other: Place, wanted: Place, asked_as: str) -> Place:
+        """The other place, or a lookalike of the wanted one at its address."""
+        name = self._lookalikes.of(wanted.name, asked_as)
+        if name and self._random.random() < _LOOKALIKE_SHARE:
+            return replace(other, name=name, categories=wanted.categories)
+        return other
 
     def _worded(self, bare: Question) -> Question:
         """From a question whose query is only its subject: a noun, or a name."""
@@ -150,6 +166,12 @@ class Questions:
         wanted = sum(self._random.random() < related_share for _ in range(count))
         close = self._some(related, max(wanted, count - len(rest)))
         return close, [self._places[index] for index in rest[: count - len(close)]]
+
+
+def _named_after(noun: str, place: Place) -> Place:
+    if noun.lower() in place.name.lower():
+        return place
+    return replace(place, name=f"{noun.capitalize()} {place.name}")
 
 
 def _street(place: Place) -> str:
