@@ -66,6 +66,19 @@ class Cases:
                 fields = {"query": query, "language": language}
                 yield fields | self.labelled("need", "known category", *self.places_for(group))
 
+    def lookalikes(self) -> Iterator[dict[str, Any]]:
+        random = self.random
+        for language, names_of_category in HELD_OUT["lookalikes"].items():
+            for category, names in names_of_category.items():
+                real = random.sample(self.places, CANDIDATES)
+                alike = [
+                    Place(name, (category,), place.address)
+                    for name, place in zip(random.sample(names, len(names)), real, strict=False)
+                ]
+                query = random.choice(HELD_OUT["queries"][language]["name"]).format(alike[0].name)
+                fields = {"query": query, "language": language}
+                yield fields | self.labelled("name", "lookalikes", alike, real[len(alike) :])
+
     def places_for(self, group: Group) -> tuple[list[Place], list[Place]]:
         random = self.random
         by_name = {self.places[i].name: self.places[i] for i in group.members}
@@ -143,7 +156,8 @@ def main(catalogue: str, output: str, of_each_group: str = "140", seed: str = "0
         for intent, setting in GROUPS
         for language in islice(cycle(LANGUAGES), int(of_each_group))
     ]
-    Path(output).write_bytes(msgspec.json.Encoder().encode_lines([*drawn, *cases.needs()]))
+    drawn += [*cases.needs(), *cases.lookalikes()]
+    Path(output).write_bytes(msgspec.json.Encoder().encode_lines(drawn))
 
 
 if __name__ == "__main__":
