@@ -158,37 +158,54 @@ def test_a_wrong_answer_is_often_the_better_rated():
 def test_a_name_that_repeats_the_noun_is_an_answer_beside_one_that_does_not():
     kinds = 10 * ["taxidermist", "cooper"]
     questions = Questions([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
-    drawn = [questions.draw(4) for _ in range(300)]
+    drawn = [questions.draw(2) for _ in range(600)]
     echoing = [each for each in drawn if any("Cooper No." in p.name for p in each.answers)]
     assert echoing
+    assert all(any(p.name.startswith("No.") for p in each.answers) for each in echoing)
     assert not any("taxidermist" in each.query.lower() for each in echoing)
-    assert not any("Cooper" in p.name for each in drawn for p in each.related + each.unrelated)
 
 
-NAMES = ["Hotel Adler", "Hotel Krone", "Hotel Sonne", "Adler Bar", "Joe Grill", "Joes Bar", "A 1"]
+NAMES = ["Hotel Adler", "Hotel Krone", "Hotel Sonne", "Adler Bar", "Joe Grill", "Joes Bar"]
 
 
-def lookalikes_of(name, asked_as):
-    lookalikes = Lookalikes(NAMES, Random(0))
-    return {lookalikes.of(name, asked_as) for _ in range(200)} - {None}
+def lookalikes_of(name, asked_as, *other_names):
+    lookalikes = Lookalikes([*NAMES, name, *other_names], Random(0))
+    return {lookalikes.of(name, asked_as) for _ in range(300)} - {None}
 
 
-def test_a_lookalike_differs_in_the_rarest_word_that_was_asked_for():
-    assert {name.split()[0] for name in lookalikes_of("Hotel Krone", "Hotel Krone")} == {"Hotel"}
-    assert {name.split()[1] for name in lookalikes_of("Hotel Krone", "Hotel")} == {"Krone"}
+@pytest.mark.parametrize(
+    ("name", "asked_as", "lookalike"),
+    [
+        ("Hotel Krone", "Hotel Krone", r"Hotel \S+"),
+        ("Hotel Krone", "Hotel", r"\S+ Krone"),
+        ("Hotel No. 3", "Hotel No. 3", r"Hotel No\. [^3]"),
+        ("The Ritz", "The Ritz", r"The \S+"),
+        ("Hotel ताजमहल", "Hotel ताजमहल", r"Hotel [A-Za-z]+"),
+    ],
+)
+def test_a_lookalike_differs_in_the_rarest_word_that_was_asked_for(name, asked_as, lookalike):
+    drawn = lookalikes_of(name, asked_as)
+    assert drawn
+    assert all(re.fullmatch(lookalike, each) for each in drawn)
 
 
-def test_a_lookalike_is_never_the_same_place():
-    assert not lookalikes_of("Joe Grill", "Joe") & {"Joe Grill", "Joes Grill", "Grill Grill"}
-    assert not lookalikes_of("A 1", "A 1")
+@pytest.mark.parametrize(
+    ("name", "same"), [("Joe", "Joes"), ("Müller", "Muller"), ("WEISSES", "Weißes")]
+)
+def test_a_lookalike_is_never_another_spelling(name, same):
+    assert not lookalikes_of(name, name, same) & {name, same}
 
 
-def test_a_lookalike_is_a_near_miss_of_the_same_kind():
-    questions = Questions([Place(n, (n.split()[0],)) for n in NAMES], Random(0))
-    by_name = [each for _ in range(300) if (each := questions.draw(4)).intent is Intent.NAME]
-    invented = [(each, p) for each in by_name for p in each.related if p.name not in NAMES]
+def test_a_lookalike_is_of_the_same_kind_and_lacks_a_word_of_the_query():
+    names = ["Alte Post Krone", "Alte Post Sonne", "Alte Post Adler", "Joes"]
+    places = [Place(name, (kind,)) for name, kind in zip(names, 2 * ["bar", "zoo"], strict=True)]
+    questions = Questions(places, Random(0))
+    by_name = [each for _ in range(3000) if (each := questions.draw(3)).intent is Intent.NAME]
+    invented = [(each, p) for each in by_name for p in each.related if p.name not in names]
     assert invented
-    assert all(p.categories == each.answers[0].categories for each, p in invented)
+    for question, place in invented:
+        assert place.categories == question.answers[0].categories
+        assert not place.name.lower().startswith(f"{question.query.lower()} ")
 
 
 def test_only_a_long_word_loses_a_letter_and_never_its_first_two():

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Train a starter on two cores: train.sh PLACES_FOLDER WORK_FOLDER [MODEL]. Run it again to resume.
+# Train the starter a further round, on two cores: train.sh PLACES_FOLDER WORK_FOLDER [MODEL].
+# Run it again to resume.
 set -euo pipefail
-places=$1 work=$2 model=${3:-cross-encoder/mmarco-mMiniLMv2-L12-H384-v1}
+places=$1 work=$2 model=${3:-starter}
 
 draw() {
     [ -e "$work/$1" ] || h2ce synthesize "$work"/catalogues/*.jsonl -o "$work/$1" "${@:2}"

@@ -15,8 +15,7 @@ _NUMBERS = "distance_km", "rating", "review_count"
 _TRADE_OFF_SHARE = 0.4
 """Of requests in which better rated answers lie farther away, so that the intent must decide."""
 _DECOY_SHARE = 0.4
-"""Of requests whose wrong answers are nearer and mostly better rated, so that the kind must."""
-_DECOY_RATING_DRAWS = 5
+"""Of requests whose wrong answers are all nearer, and well rated, so that the kind must."""
 
 
 class RequestGenerator:
@@ -85,7 +84,8 @@ class RequestGenerator:
         return math.exp(self._random.uniform(math.log(low), math.log(high)))
 
     def _well_rated(self, place: Place) -> Place:
-        draws = (self._rated(place) for _ in range(_DECOY_RATING_DRAWS))
+        """With the best of five simulated ratings. A catalogue's own rating stays as it is."""
+        draws = (self._rated(place) for _ in range(5))
         return max(draws, key=lambda each: label(Intent.BEST, None, each.rating, each.review_count))
 
     def _rated(self, place: Place) -> Place:

@@ -6,35 +6,46 @@ from collections import Counter
 from collections.abc import Iterable
 from random import Random
 
-_WORD = re.compile(r"[^\W\d_]{3,}")
-_ALPHABETICAL_REACH = 8
-_ALPHABETICAL_SHARE = 0.4
+from h2ce.synthesize.wording import without_accents
+
+# Not `\w`, which would cut Hindi and Thai words at their vowel signs.
+_WORD_OR_NUMBER = re.compile(r"\d+|[^\s\d!-/:-@\u2010-\u201f]{3,}")
+_ALPHABETICAL_SHARE, _ALPHABETICAL_REACH = 0.4, 8
+"""Of new words that are the old one's neighbours in the alphabet, and so begin as it does."""
 
 
 class Lookalikes:
     """A catalogue has too few of its own to teach that one word makes another place."""
 
     def __init__(self, names: Iterable[str], random: Random) -> None:
-        self._uses = Counter(word.lower() for name in names for word in _WORD.findall(name))
-        self._words, self._random = sorted(self._uses), random
+        # A chain counts once, or its brand would pass for a common word.
+        words = [word for name in set(names) for word in _WORD_OR_NUMBER.findall(name)]
+        self._uses = Counter(map(_folded, words))
+        self._words = sorted({word for word in words if not word.isdecimal()})
+        self._random = random
 
     def of(self, name: str, asked_as: str) -> str | None:
         """The name with its rarest word changed, among those that the query gives, if it can be."""
-        words = _WORD.findall(asked_as)
-        if not words:
+        words = _WORD_OR_NUMBER.findall(asked_as)
+        if not words or not self._words:
             return None
-        telling = min(words, key=lambda word: self._uses[word.lower()])
-        other = self._in_place_of(telling.lower())
-        # "Joes" for "Joe", or a word that the name has anyway, may still mean the same place.
-        if other in name.lower() or telling.lower() in other:
+        telling = min(words, key=lambda word: (self._uses[_folded(word)], -len(word)))
+        other = self._in_place_of(telling)
+        # "Joes" for "Joe", or "Muller" for "Müller", may still mean the same place.
+        if _folded(other) in _folded(name) or _folded(telling) in _folded(other):
             return None
-        spelt = other.upper() if telling.isupper() else other.title()
-        return _WORD.sub(lambda word: spelt if word[0] == telling else word[0], name)
+        return _WORD_OR_NUMBER.sub(lambda word: other if word[0] == telling else word[0], name)
 
     def _in_place_of(self, word: str) -> str:
+        if word.isdecimal():
+            return "".join(self._random.choices("123456789", k=len(word)))
         if self._random.random() >= _ALPHABETICAL_SHARE:
             return self._random.choice(self._words)
         at = bisect_left(self._words, word)
         return self._random.choice(
             self._words[max(0, at - _ALPHABETICAL_REACH) : at + _ALPHABETICAL_REACH]
         )
+
+
+def _folded(text: str) -> str:
+    return without_accents(text).casefold()

@@ -27,6 +27,7 @@ _INTENT_SHARES = {Intent.NEAREST: 0.3, Intent.BEST: 0.37, Intent.PLAIN: 0.15, In
 _PHRASE_BOOK_SHARE = 0.82
 _RELATED_SHARE = 0.5
 _LOOKALIKE_SHARE = 0.5
+"""Of a named place's near misses."""
 _ECHO_SHARE = 0.25
 """Of requests in which one answer's name repeats the query's noun, which makes it no better."""
 _HOUSE_NUMBER = re.compile(r"\S*\d\S*")
@@ -66,8 +67,6 @@ class Questions:
         # Only two answers side by side show what the intent means, so they are in the majority.
         wanted = random.randint(math.ceil(0.4 * size), math.ceil(0.7 * size))
         answers = self._some(members, wanted)
-        if len(answers) > 1 and random.random() < _ECHO_SHARE:
-            answers[0] = _named_after(noun, answers[0])
         is_lured = group.lures and not names_alone and random.random() < 0.2
         related, unrelated = self._others(
             group.lures if is_lured else group.related,
@@ -80,6 +79,9 @@ class Questions:
         if intent is Intent.PLAIN and group.kind.needs and random.random() < 0.75:
             need = as_typed(random.choice(group.kind.needs), random)
             return question._replace(query=need, language="any")
+        if len(answers) > 1 and random.random() < _ECHO_SHARE:
+            # Not the first, whose street may narrow the answers to it alone.
+            question = question._replace(answers=[*answers[:-1], _named_after(noun, answers[-1])])
         return self._worded(question)
 
     def _by_name(self, size: int) -> Question:
@@ -109,8 +111,8 @@ class Questions:
 
     def _maybe_disguised(self, other: Place, wanted: Place, asked_as: str) -> Place:
         """The other place, or a lookalike of the wanted one at its address."""
-        name = self._lookalikes.of(wanted.name, asked_as)
-        if name and self._random.random() < _LOOKALIKE_SHARE:
+        is_disguised = self._random.random() < _LOOKALIKE_SHARE
+        if is_disguised and (name := self._lookalikes.of(wanted.name, asked_as)):
             return replace(other, name=name, categories=wanted.categories)
         return other
 

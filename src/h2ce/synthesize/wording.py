@@ -66,7 +66,7 @@ def wording(language: str, purpose: str, random: Random) -> str:
 
 
 def as_typed(query: str, random: Random) -> str:
-    ways = str, str.lower, _without_accents, lambda text: text[0].upper() + text[1:]
+    ways = str, str.lower, without_accents, lambda text: text[0].upper() + text[1:]
     [way] = random.choices(ways, [10, 5, 2, 3])
     return way(query)
 
@@ -87,6 +87,6 @@ def as_spelt(text: str, random: Random) -> str:
     return text
 
 
-def _without_accents(text: str) -> str:
+def without_accents(text: str) -> str:
     letters = unicodedata.normalize("NFD", text.lower())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
