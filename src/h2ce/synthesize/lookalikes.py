@@ -21,7 +21,7 @@ class Lookalikes:
         # A chain counts once, or its brand would pass for a common word.
         words = [word for name in set(names) for word in _WORD_OR_NUMBER.findall(name)]
         self._uses = Counter(map(_folded, words))
-        self._words = sorted({word for word in words if not word.isdecimal()})
+        self._words: list[str] = sorted({word for word in words if not word.isdecimal()})
         self._random = random
 
     def of(self, name: str, asked_as: str) -> str | None:
