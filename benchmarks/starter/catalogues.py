@@ -6,7 +6,7 @@ python benchmarks/starter/catalogues.py PLACES_FOLDER OUTPUT_FOLDER
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from random import Random
@@ -15,7 +15,7 @@ import msgspec
 from cases import HELD_OUT_KINDS
 
 from h2ce.synthesize.places import Place, read_places
-from h2ce.synthesize.wording import KINDS, LANGUAGES
+from h2ce.synthesize.wording import KINDS, Kind
 
 SOURCES = "porto.jsonl", "munich.jsonl", "boulder.parquet", "us_sample.parquet"
 INVENTED_OF_A_KIND = 25
@@ -25,8 +25,17 @@ def is_held_out(place: Place) -> bool:
     return any(k.categories.fullmatch(label) for k in HELD_OUT_KINDS for label in place.labels)
 
 
-def invented(real: list[Place], random: Random) -> Iterator[Place]:
-    """Places of every kind in the phrase book, since four regions have no airport or beach.
+def real_catalogues(folder: Path) -> dict[str, list[Place]]:
+    return {
+        Path(name).stem: [place for place in read_places(folder / name) if not is_held_out(place)]
+        for name in SOURCES
+    }
+
+
+def invented(
+    kinds: Sequence[Kind], of_each: int, real: list[Place], random: Random
+) -> Iterator[Place]:
+    """Places of every kind, since four regions have no airport or beach.
 
     A word that only one real name has is mostly a proper name, which says nothing of the kind,
     unless it is a compound such as "Rathaus-Apotheke".
@@ -37,12 +46,12 @@ def invented(real: list[Place], random: Random) -> Iterator[Place]:
     }
     once = (word for word, count in counts.items() if count == 1 and word.istitle())
     rare = [word for word in once if not any(noun in word.lower() for noun in nouns)]
-    for kind in KINDS:
+    for kind in kinds:
         spellings = [*re.split(r"[|()]", kind.categories.pattern), kind.nouns["en"][0]]
         labels = [each for each in spellings if re.fullmatch("[a-z ]+", each)]
         labels = list(filter(kind.categories.fullmatch, labels))
-        for _ in range(INVENTED_OF_A_KIND):
-            noun = random.choice(kind.nouns[random.choice(LANGUAGES)]).title()
+        for _ in range(of_each):
+            noun = random.choice(random.choice(list(kind.nouns.values()))).title()
             one, other = random.sample(rare, 2)
             name = random.choice([f"{noun} {one}", f"{one} {noun}", f"{one} {other}", one])
             category = random.choice(labels).replace(" ", "_")
@@ -50,12 +59,9 @@ def invented(real: list[Place], random: Random) -> Iterator[Place]:
 
 
 def main(source: str, output: str) -> None:
-    catalogues = {
-        Path(name).stem: [p for p in read_places(Path(source, name)) if not is_held_out(p)]
-        for name in SOURCES
-    }
-    real = [place for places in catalogues.values() for place in places]
-    catalogues["invented"] = list(invented(real, Random(0)))
+    catalogues = real_catalogues(Path(source))
+    real = list(chain(*catalogues.values()))
+    catalogues["invented"] = list(invented(KINDS, INVENTED_OF_A_KIND, real, Random(0)))
     Path(output).mkdir(parents=True, exist_ok=True)
     for name, places in catalogues.items():
         Path(output, f"{name}.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(places))

@@ -9,7 +9,8 @@ from msgspec.structs import asdict, replace
 
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.questions import Questions
-from h2ce.synthesize.rules import RELATED_LABEL, Intent, label
+from h2ce.synthesize.rules import PARTIAL_LABEL, RELATED_LABEL, Intent, label
+from h2ce.synthesize.wording import KINDS, Kind
 
 _NUMBERS = "distance_km", "rating", "review_count"
 _TRADE_OFF_SHARE = 0.4
@@ -19,8 +20,10 @@ _DECOY_SHARE = 0.4
 
 
 class RequestGenerator:
-    def __init__(self, places: Sequence[Place], random: Random) -> None:
-        self._questions, self._random = Questions(places, random), random
+    def __init__(
+        self, places: Sequence[Place], random: Random, kinds: Sequence[Kind] = KINDS
+    ) -> None:
+        self._questions, self._random = Questions(places, random, kinds), random
         self.has_ratings = 2 * sum(place.rating is not None for place in places) >= len(places)
 
     def request(self, size: int) -> dict[str, Any]:
@@ -44,7 +47,12 @@ class RequestGenerator:
                 fields | {"label": label(question.intent, *map(fields.get, _NUMBERS))}
             )
         has_decoys = random.random() < _DECOY_SHARE
-        for places, grade in ((question.related, RELATED_LABEL), (question.unrelated, 0)):
+        wrong = {
+            PARTIAL_LABEL: question.partial_matches,
+            RELATED_LABEL: question.related,
+            0: question.unrelated,
+        }
+        for grade, places in wrong.items():
             for place in places:
                 if has_decoys:
                     rated, km = self._well_rated(place), min(distances) * self._log_uniform(0.05, 1)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from h2ce.synthesize.places import Place
@@ -27,7 +28,7 @@ class Group(NamedTuple):
 
 
 class PlaceIndex:
-    def __init__(self, places: Sequence[Place]) -> None:
+    def __init__(self, places: Sequence[Place], kinds: Sequence[Kind] = KINDS) -> None:
         self.places = places
         self._with_label: dict[str, list[int]] = defaultdict(list)
         self._with_word: dict[str, list[int]] = defaultdict(list)
@@ -37,16 +38,18 @@ class PlaceIndex:
             for word in words_of(place.name):
                 self._with_word[word].append(index)
         self._labels_of_family: dict[str | None, set[str]] = defaultdict(set)
-        for kind in KINDS:
+        for kind in kinds:
             self._labels_of_family[kind.family] |= self._labels_of(kind)
         self._known_labels: set[str] = set().union(*self._labels_of_family.values())
         self._unknown_labels = sorted(self._with_label.keys() - self._known_labels)
-        self.in_phrase_book = self.groups(KINDS)
+        self.in_phrase_book = self.groups(kinds)
         # A noun of the phrase book is never asked for as a label too, or answers could disagree.
-        nouns = {noun for kind in KINDS for noun in kind.nouns["en"]}
+        nouns = {noun for kind in kinds for noun in kind.nouns["en"]}
         self.by_label = self.groups(
             Kind.of_label(label) for label in self._with_label if label not in nouns
         )
+        in_any_language = chain.from_iterable(chain(*kind.nouns.values()) for kind in kinds)
+        self.kind_words = words_of(" ".join([*in_any_language, *self._with_label]))
 
     def groups(self, kinds: Iterable[Kind]) -> list[Group]:
         groups = map(self._group, kinds)

@@ -1,5 +1,6 @@
 """What the generator needs of a catalogue's places."""
 
+import re
 from pathlib import Path
 
 import msgspec
@@ -7,6 +8,8 @@ import msgspec
 from h2ce.errors import InvalidRequestError
 from h2ce.files.catalogue import read_catalogue
 from h2ce.progress import console
+
+_HOUSE_NUMBER = re.compile(r"\S*\d\S*")
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -21,6 +24,20 @@ class Place(msgspec.Struct, frozen=True):
         """The categories as lower-case words, however the catalogue spells them."""
         spelt = (" ".join(label.lower().replace("_", " ").split()) for label in self.categories)
         return tuple(filter(None, spelt))
+
+    @property
+    def street(self) -> str:
+        return _without_numbers((self.address or "").split(",")[0])
+
+    @property
+    def town(self) -> str:
+        """Known only for "street, town", since a further part may be a suite as well as a state."""
+        parts = (self.address or "").split(",")
+        return _without_numbers(parts[1]) if len(parts) == 2 else ""
+
+
+def _without_numbers(text: str) -> str:
+    return " ".join(_HOUSE_NUMBER.sub("", text).split())
 
 
 def read_places(path: Path) -> list[Place]:

@@ -1,7 +1,6 @@
 """Draw a query, with places that answer it, that come close, and that are unrelated."""
 
 import math
-import re
 from collections.abc import Container, Sequence
 from itertools import chain, islice
 from random import Random
@@ -11,11 +10,14 @@ from msgspec.structs import replace
 
 from h2ce.errors import InvalidRequestError
 from h2ce.synthesize.index import Group, PlaceIndex, words_of
+from h2ce.synthesize.keywords import KeywordIndex, Keywords
 from h2ce.synthesize.lookalikes import Lookalikes
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.rules import Intent
 from h2ce.synthesize.wording import (
+    KINDS,
     LANGUAGES,
+    Kind,
     as_remembered,
     as_spelt,
     as_typed,
@@ -23,14 +25,15 @@ from h2ce.synthesize.wording import (
     wording,
 )
 
-_INTENT_SHARES = {Intent.NEAREST: 0.3, Intent.BEST: 0.37, Intent.PLAIN: 0.15, Intent.NAME: 0.18}
+_INTENT_SHARES = {Intent.NEAREST: 0.29, Intent.BEST: 0.34, Intent.PLAIN: 0.13, Intent.NAME: 0.24}
+_KEYWORD_SHARE = 0.45
+"""Of requests by name."""
 _PHRASE_BOOK_SHARE = 0.82
 _RELATED_SHARE = 0.5
 _LOOKALIKE_SHARE = 0.5
 """Of a named place's near misses."""
 _ECHO_SHARE = 0.25
 """Of requests in which one answer's name repeats the query's noun, which makes it no better."""
-_HOUSE_NUMBER = re.compile(r"\S*\d\S*")
 
 
 class Question(NamedTuple):
@@ -42,20 +45,30 @@ class Question(NamedTuple):
     unrelated: list[Place]
     hidden: set[str]
     """Fields to leave out, as some catalogues do."""
+    partial_matches: Sequence[Place] = ()
 
 
 class Questions:
     """Draws from one catalogue, so that a request's addresses all belong to one region."""
 
-    def __init__(self, places: Sequence[Place], random: Random) -> None:
-        self._index, self._places, self._random = PlaceIndex(places), places, random
+    def __init__(
+        self, places: Sequence[Place], random: Random, kinds: Sequence[Kind] = KINDS
+    ) -> None:
+        self._index, self._places, self._random = PlaceIndex(places, kinds), places, random
+        self._keywords = KeywordIndex(places, self._index.kind_words, random)
         self._lookalikes = Lookalikes((place.name for place in places), random)
         if not self._index.in_phrase_book and not self._index.by_label:
             raise InvalidRequestError("it needs a category that two places share and a third lacks")
 
     def draw(self, size: int) -> Question:
-        [intent] = self._random.choices(list(_INTENT_SHARES), list(_INTENT_SHARES.values()))
-        return self._by_name(size) if intent is Intent.NAME else self._by_kind(intent, size)
+        random = self._random
+        [intent] = random.choices(list(_INTENT_SHARES), list(_INTENT_SHARES.values()))
+        if intent is not Intent.NAME:
+            return self._by_kind(intent, size)
+        wanted = random.randrange(len(self._places))
+        if random.random() < _KEYWORD_SHARE and (keywords := self._keywords.of(wanted)):
+            return self._by_keywords(keywords, size)
+        return self._by_name(self._places[wanted], size)
 
     def _by_kind(self, intent: Intent, size: int) -> Question:
         random, group = self._random, self._group()
@@ -84,8 +97,21 @@ class Questions:
             question = question._replace(answers=[*answers[:-1], _named_after(noun, answers[-1])])
         return self._worded(question)
 
-    def _by_name(self, size: int) -> Question:
-        random, place = self._random, self._random.choice(self._places)
+    def _by_keywords(self, keywords: Keywords, size: int) -> Question:
+        random, query = self._random, keywords.text
+        barred = {*keywords.matches, *keywords.partial_matches}
+        if random.random() < 0.35:
+            query, also_asked_for = self._keywords.misremembered(keywords)
+            barred |= also_asked_for
+        answers = self._some(keywords.matches, random.randint(1, size // 2))
+        partial = self._some(keywords.partial_matches, random.randint(0, size // 2))
+        alike = [i for i in self._index.like(answers[0]) if i not in barred]
+        related, unrelated = self._others(alike, barred, size - len(answers) - len(partial))
+        query, hidden = as_typed(as_spelt(query, random), random), self._maybe("categories", 0.3)
+        return Question(query, Intent.NAME, "any", answers, related, unrelated, hidden, partial)
+
+    def _by_name(self, place: Place, size: int) -> Question:
+        random = self._random
         language = random.choice([LANGUAGES[0], *LANGUAGES])
         name = as_remembered(place.name, random)
         alike = self._index.like(place)
@@ -102,11 +128,13 @@ class Questions:
             close, namesakes | {*alike, *sharing}, size - len(answers), related_share=0.65
         )
         related = [self._maybe_disguised(other, place, name) for other in related]
+        partial = [other for other in related if _has_half_of(name, other)]
+        related = [other for other in related if other not in partial]
         intent = Intent.NEAREST if is_chain and random.random() < 0.5 else Intent.NAME
         hidden = self._maybe("categories", 0.2) | self._maybe("address", 0.4)
         subject = as_spelt(name, random)
         return self._worded(
-            Question(subject, intent, language, answers, related, unrelated, hidden)
+            Question(subject, intent, language, answers, related, unrelated, hidden, partial)
         )
 
     def _maybe_disguised(self, other: Place, wanted: Place, asked_as: str) -> Place:
@@ -125,14 +153,14 @@ class Questions:
     def _located(self, question: Question) -> Question:
         """Now and then with a street, which narrows the answers, or with the town of them all."""
         random, answers = self._random, question.answers
-        street, towns = _street(answers[0]), {_town(place) for place in answers} - {""}
+        street, towns = answers[0].street, {place.town for place in answers} - {""}
         if street and random.random() < 0.06:
             return question._replace(
                 query=wording(question.language, "on_street", random).format(
                     question.query, street
                 ),
-                answers=[place for place in answers if _street(place) == street],
-                related=question.related + [place for place in answers if _street(place) != street],
+                answers=[place for place in answers if place.street == street],
+                related=question.related + [place for place in answers if place.street != street],
                 hidden=question.hidden - {"address"},
             )
         if len(towns) == 1 and random.random() < 0.1:
@@ -170,17 +198,12 @@ class Questions:
         return close, [self._places[index] for index in rest[: count - len(close)]]
 
 
+def _has_half_of(name: str, place: Place) -> bool:
+    asked = words_of(name)
+    return bool(asked) and 2 * len(asked & words_of(place.name)) >= len(asked)
+
+
 def _named_after(noun: str, place: Place) -> Place:
     if noun.lower() in place.name.lower():
         return place
     return replace(place, name=f"{noun.capitalize()} {place.name}")
-
-
-def _street(place: Place) -> str:
-    return " ".join(_HOUSE_NUMBER.sub("", (place.address or "").split(",")[0]).split())
-
-
-def _town(place: Place) -> str:
-    """Known only for "street, town", since a further part may be a suite as well as a state."""
-    parts = (place.address or "").split(",")
-    return " ".join(_HOUSE_NUMBER.sub("", parts[1]).split()) if len(parts) == 2 else ""

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 RELATED_LABEL = 8
 """Not what was asked for, though close to it. Without this grade a model unlearns degrees."""
+PARTIAL_LABEL = 18
+"""Has part of the name that was asked for, so is the best guess if none has all of it."""
 LOWEST_RELEVANT_LABEL, TOP_LABEL = 30, 100
 
 _HERE_KM, _FARTHEST_KM = 0.01, 1000
