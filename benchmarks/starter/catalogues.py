@@ -22,7 +22,8 @@ INVENTED_OF_A_KIND = 25
 
 
 def is_held_out(place: Place) -> bool:
-    return any(k.categories.fullmatch(label) for k in HELD_OUT_KINDS for label in place.labels)
+    labels = ", ".join(place.labels)
+    return any(re.search(rf"\b({kind.categories.pattern})\b", labels) for kind in HELD_OUT_KINDS)
 
 
 def real_catalogues(folder: Path) -> dict[str, list[Place]]:

@@ -33,6 +33,7 @@ NEAR_HELD_OUT = (
     "|bookmaker|spring|drinking|water.well|fire|feuerwehr|pomp[ie]|bombe|brandweer|driver|driving"
     "|insur|as+[ei][cg]ur|assur|government|civic|city hall|public.building"
 )
+"""Parts of words for kinds close to a held-out one. Matching too much only loses a few presets."""
 HELD_OUT_NOUNS = {noun for kind in HELD_OUT_KINDS for noun in chain(*kind.nouns.values())}
 HELD_OUT_TEXT = re.compile("|".join([NEAR_HELD_OUT, *map(without_accents, HELD_OUT_NOUNS)]))
 TERMS_AS_NOUNS, INVENTED_OF_A_KIND = 2, 8
@@ -73,7 +74,9 @@ def kinds(translations: dict[str, Translation]) -> Iterator[Kind]:
         for preset in translation.values()
         for text in {*map(str.lower, names_of(preset) + terms_of(preset))}
     )
-    for tag in filter(None, map(PLACE_TAG.fullmatch, translations["en"])):
+    tags = [tag for tag in map(PLACE_TAG.fullmatch, translations["en"]) if tag]
+    values = Counter(tag[2] for tag in tags)
+    for tag in tags:
         presets = {language: each.get(tag[0], {}) for language, each in translations.items()}
         names = {language: names_of(preset) for language, preset in presets.items()}
         if not names["en"] or any(map(is_held_out, chain([tag[0]], *names.values()))):
@@ -84,7 +87,9 @@ def kinds(translations: dict[str, Translation]) -> Iterator[Kind]:
             for language, preset in presets.items()
         }
         nouns = {each: own + terms[each][:TERMS_AS_NOUNS] for each, own in names.items() if own}
-        labels = tag[2].replace("_", " "), re.sub("[^a-z]+", " ", names["en"][0].lower()).strip()
+        labels = [re.sub("[^a-z]+", " ", names["en"][0].lower()).strip()]
+        if values[tag[2]] == 1:  # "farm" is a shop, a building and a use of land.
+            labels.append(tag[2].replace("_", " "))
         yield Kind(re.compile("|".join(labels)), nouns, list(chain(*terms.values())), tag[1])
 
 

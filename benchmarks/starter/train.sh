@@ -7,10 +7,13 @@ here=$(dirname "$0")
 
 # draw NAME REQUESTS CANDIDATES SEED. A quarter of the requests are in the map editor's words.
 draw() {
-    [ -e "$work/$1.book" ] || h2ce synthesize "$work"/catalogues/*.jsonl -o "$work/$1.book" \
+    [ -e "$work/$1.jsonl" ] && return
+    local draft=$work/draft.jsonl
+    rm -f "$draft"
+    h2ce synthesize "$work"/catalogues/*.jsonl -o "$draft" \
         --requests $(($2 * 3 / 4)) --candidates "$3" --seed "$4"
-    python "$here/presets.py" "$work/$schema" "$places" $(($2 / 4)) "$3" "$4" |
-        cat "$work/$1.book" - >"$work/$1.jsonl"
+    python "$here/presets.py" "$work/$schema" "$places" $(($2 / 4)) "$3" "$4" >>"$draft"
+    mv "$draft" "$work/$1.jsonl"
 }
 train() {
     [ -e "$work/$3" ] || torchrun --standalone --nproc-per-node 2 -m h2ce train \

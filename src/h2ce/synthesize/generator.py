@@ -47,12 +47,11 @@ class RequestGenerator:
                 fields | {"label": label(question.intent, *map(fields.get, _NUMBERS))}
             )
         has_decoys = random.random() < _DECOY_SHARE
-        wrong = {
-            PARTIAL_LABEL: question.partial_matches,
-            RELATED_LABEL: question.related,
-            0: question.unrelated,
-        }
-        for grade, places in wrong.items():
+        for places, grade in (
+            (question.partial_matches, PARTIAL_LABEL),
+            (question.related, RELATED_LABEL),
+            (question.unrelated, 0),
+        ):
             for place in places:
                 if has_decoys:
                     rated, km = self._well_rated(place), min(distances) * self._log_uniform(0.05, 1)

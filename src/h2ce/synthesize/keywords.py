@@ -10,7 +10,7 @@ from h2ce.synthesize.places import Place
 
 _MOST_HOLDERS = 20
 """A word that more places have, such as "Street" or "Saint", does not pick any out."""
-_SHORTEST_PREFIX = 5
+_PREFIX_SHARE, _SHORTEST_PREFIX = 0.25, 5
 
 
 class Keywords(NamedTuple):
@@ -19,12 +19,12 @@ class Keywords(NamedTuple):
     text: str
     matches: list[int]
     partial_matches: list[int]
-    """They have some of the words, and not all."""
+    """They have only some of the words, or have in their street what a match has in its name."""
 
 
 class KeywordIndex:
     def __init__(self, places: Sequence[Place], kind_words: Container[str], random: Random) -> None:
-        self._random = random
+        self._places, self._random = places, random
         self._holders: dict[str, set[int]] = defaultdict(set)
         words = [words_of(f"{place.name} {place.street}") for place in places]
         for index, own in enumerate(words):
@@ -46,11 +46,13 @@ class KeywordIndex:
             return None
         words = random.sample(own, min(len(own), random.choice([1, 1, 2])))
         holders = [self._holders[word] for word in words]
-        if len(words[-1]) > _SHORTEST_PREFIX and random.random() < 0.25:
+        if len(words[-1]) > _SHORTEST_PREFIX and random.random() < _PREFIX_SHARE:
             words[-1] = prefix = words[-1][: random.randrange(_SHORTEST_PREFIX, len(words[-1]))]
             holders[-1] = self._holders_of_prefix(prefix)
-        matches, partial_matches = set.intersection(*holders), set.union(*holders)
-        return Keywords(" ".join(words), sorted(matches), sorted(partial_matches - matches))
+        with_all = set.intersection(*holders)
+        named = {i for i in with_all if all(w in self._places[i].name.casefold() for w in words)}
+        matches = named or with_all
+        return Keywords(" ".join(words), sorted(matches), sorted(set.union(*holders) - matches))
 
     def misremembered(self, keywords: Keywords) -> tuple[str, set[int]]:
         """The text with a word too many, and the places which that word would ask for."""

@@ -9,7 +9,9 @@ from h2ce.errors import InvalidRequestError
 from h2ce.files.catalogue import read_catalogue
 from h2ce.progress import console
 
-_HOUSE_NUMBER = re.compile(r"\S*\d\S*")
+_HOUSE_NUMBER = re.compile(r"(?<!\S)(?!\d+(?:st|nd|rd|th)\b)\S*\d\S*", re.IGNORECASE)
+"""A word with a digit, other than the "5th" of "5th Avenue"."""
+_UNIT = re.compile(r"\s*(suite|ste|unit|apt|floor)\b", re.IGNORECASE)
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -33,7 +35,8 @@ class Place(msgspec.Struct, frozen=True):
     def town(self) -> str:
         """Known only for "street, town", since a further part may be a suite as well as a state."""
         parts = (self.address or "").split(",")
-        return _without_numbers(parts[1]) if len(parts) == 2 else ""
+        is_town = len(parts) == 2 and self.street and not _UNIT.match(parts[1])
+        return _without_numbers(parts[1]) if is_town else ""
 
 
 def _without_numbers(text: str) -> str:

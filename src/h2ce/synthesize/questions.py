@@ -28,6 +28,8 @@ from h2ce.synthesize.wording import (
 _INTENT_SHARES = {Intent.NEAREST: 0.29, Intent.BEST: 0.34, Intent.PLAIN: 0.13, Intent.NAME: 0.24}
 _KEYWORD_SHARE = 0.45
 """Of requests by name."""
+_SURPLUS_WORD_SHARE = 0.35
+"""Of requests by keywords. With no place that has every word, the one with most must win."""
 _PHRASE_BOOK_SHARE = 0.82
 _RELATED_SHARE = 0.5
 _LOOKALIKE_SHARE = 0.5
@@ -67,8 +69,12 @@ class Questions:
             return self._by_kind(intent, size)
         wanted = random.randrange(len(self._places))
         if random.random() < _KEYWORD_SHARE and (keywords := self._keywords.of(wanted)):
-            return self._by_keywords(keywords, size)
-        return self._by_name(self._places[wanted], size)
+            question = self._by_keywords(keywords, size)
+        else:
+            question = self._by_name(self._places[wanted], size)
+        # Where every place has that name, as in one chain's catalogue, none is a wrong answer.
+        is_telling = question.partial_matches or question.related or question.unrelated
+        return question if is_telling else self._by_kind(Intent.PLAIN, size)
 
     def _by_kind(self, intent: Intent, size: int) -> Question:
         random, group = self._random, self._group()
@@ -100,7 +106,7 @@ class Questions:
     def _by_keywords(self, keywords: Keywords, size: int) -> Question:
         random, query = self._random, keywords.text
         barred = {*keywords.matches, *keywords.partial_matches}
-        if random.random() < 0.35:
+        if random.random() < _SURPLUS_WORD_SHARE:
             query, also_asked_for = self._keywords.misremembered(keywords)
             barred |= also_asked_for
         answers = self._some(keywords.matches, random.randint(1, size // 2))
