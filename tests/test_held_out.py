@@ -1,5 +1,6 @@
 """What the starter is measured on cannot be drawn from the phrase book that it is trained on."""
 
+import importlib
 import json
 import re
 import subprocess
@@ -57,6 +58,24 @@ def test_no_new_category_is_in_the_phrase_book():
     for pattern, nouns in HELD_OUT["kinds"].items():
         assert not known & set(nouns.split(" | "))
         assert not any(re.fullmatch(pattern, kind.nouns["en"][0]) for kind in KINDS)
+
+
+def test_no_new_category_and_no_shared_word_comes_from_the_map_editor(monkeypatch):
+    monkeypatch.syspath_prepend(PROJECT / "benchmarks/starter")
+    english = {
+        "shop/farm": {"name": "Farm Stand (Roadside)", "terms": "eggs,produce,market stall"},
+        "landuse/farm": {"name": "Farmland", "terms": "produce"},
+        "shop/hifi": {"name": "Hifi Store"},
+        "amenity/casino": {"name": "Gaming House"},
+        "office/municipal": {"name": "Municipal Office"},
+    }
+    german = {"shop/hifi": {"name": "HiFi-Laden"}, "office/municipal": {"name": "Rathaus"}}
+    kinds = importlib.import_module("presets").kinds({"en": english, "de": german})
+    assert {kind.categories.pattern: kind.nouns for kind in kinds} == {
+        "farm stand": {"en": ["Farm Stand", "eggs"]},
+        "farmland": {"en": ["Farmland"]},
+        "hifi store|hifi": {"en": ["Hifi Store"], "de": ["HiFi-Laden"]},
+    }
 
 
 def test_every_case_has_a_right_and_a_wrong_answer(tmp_path):

@@ -201,7 +201,8 @@ def test_a_lookalike_is_of_the_same_kind_and_lacks_a_word_of_the_query():
     places = [Place(name, (kind,)) for name, kind in zip(names, 2 * ["bar", "zoo"], strict=True)]
     questions = Questions(places, Random(0))
     by_name = [each for _ in range(3000) if (each := questions.draw(3)).intent is Intent.NAME]
-    invented = [(each, p) for each in by_name for p in each.related if p.name not in names]
+    wrong = [(each, p) for each in by_name for p in [*each.partial_matches, *each.related]]
+    invented = [(question, place) for question, place in wrong if place.name not in names]
     assert invented
     for question, place in invented:
         assert place.categories == question.answers[0].categories

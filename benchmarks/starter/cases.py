@@ -36,6 +36,8 @@ GROUPS = [
     ("nearest", "no distances"),
     ("best", "no ratings"),
 ]
+TIMES_AS_MANY = {"new category": 3}
+"""These rows are nearest to the target, so they need the narrowest interval."""
 ANY_OF_THE_KIND_IS_RIGHT = {
     ("nearest", "no distances"),
     ("best", "no ratings"),
@@ -154,7 +156,7 @@ def main(catalogue: str, output: str, of_each_group: str = "140", seed: str = "0
     drawn = [
         cases.draw(intent, setting, language)
         for intent, setting in GROUPS
-        for language in islice(cycle(LANGUAGES), int(of_each_group))
+        for language in islice(cycle(LANGUAGES), int(of_each_group) * TIMES_AS_MANY.get(setting, 1))
     ]
     drawn += [*cases.needs(), *cases.lookalikes()]
     Path(output).write_bytes(msgspec.json.Encoder().encode_lines(drawn))
