@@ -15,7 +15,7 @@ from h2ce.synthesize.index import PlaceIndex
 from h2ce.synthesize.lookalikes import Lookalikes
 from h2ce.synthesize.places import Place, read_places
 from h2ce.synthesize.questions import Questions
-from h2ce.synthesize.rules import RELATED_LABEL, TOP_LABEL, Intent, label
+from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, RELATED_LABEL, TOP_LABEL, Intent, label
 from h2ce.synthesize.run import synthesize
 from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, as_spelt, word_query, wording
 from tests.places import invented_places
@@ -60,7 +60,7 @@ def test_requests_are_seeded_and_cover_every_intent_and_language(tiny_reranker, 
     for request in requests:
         assert 1 < len(tiny_reranker.rerank(request["query"], request["candidates"], top_k=0)) <= 6
         labels = [each["label"] for each in request["candidates"]]
-        assert min(labels) <= RELATED_LABEL < max(labels)
+        assert min(labels) < LOWEST_RELEVANT_LABEL <= max(labels)
     with pytest.raises(InvalidRequestError, match="already exists"):
         synthesize([catalogue], tmp_path / "a", requests=1, candidates=6, seed=0)
 

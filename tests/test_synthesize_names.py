@@ -1,11 +1,11 @@
 """Requests for a place by its name, or by part of its name or street."""
 
-from collections import Counter
 from random import Random
 
 import pytest
 
 from h2ce.synthesize.generator import RequestGenerator
+from h2ce.synthesize.index import words_of
 from h2ce.synthesize.keywords import KeywordIndex
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, PARTIAL_LABEL
@@ -32,6 +32,11 @@ def test_a_name_beats_a_street_and_a_street_answers_alone():
     assert keywords["tambosi odeon"] == ([0], [1, 2])
 
 
+def test_a_keyword_inside_a_longer_word_is_not_in_the_name():
+    places = [Place("Ford", ("garage",)), Place("Ashford", ("dentist",), "1 Ford Street")]
+    assert KeywordIndex(places, (), Random(0)).of(0) == ("ford", [0], [1])
+
+
 def test_an_unfinished_word_asks_for_every_word_that_it_begins():
     keywords = keywords_of(0)
     assert keywords["tambo"] == ([0, 1], [])
@@ -44,7 +49,7 @@ def test_a_word_for_a_kind_is_no_keyword():
 
 
 def test_a_word_that_many_places_have_is_no_keyword():
-    chain = [Place("Saint Arnold", ("bar",)), *30 * [Place("Saint", ("bar",))]]
+    chain = [Place("Saint Arnold", ("bar",)), *5 * [Place("Saint", ("bar",))]]
     index = KeywordIndex(chain, (), Random(0))
     assert {index.of(0).text for _ in range(50)} <= {"arnold", "arnol"}
 
@@ -54,9 +59,10 @@ def test_a_surplus_word_comes_with_the_places_that_have_it():
     keywords = index.of(4)
     for _ in range(50):
         text, holders = index.misremembered(keywords)
-        [surplus] = Counter(text.split()) - Counter(keywords.text.split())
-        assert holders
-        assert all(surplus in f"{PLACES[i].name} {PLACES[i].street}".lower() for i in holders)
+        surplus = set(text.split()) - set(keywords.text.split())
+        assert len(text.split()) == len(keywords.text.split()) + len(surplus)
+        words = [words_of(f"{place.name} {place.street}") for place in PLACES]
+        assert holders == {i for i, own in enumerate(words) if own & surplus}
 
 
 def test_part_of_the_name_ranks_between_the_name_and_any_other():
@@ -81,7 +87,11 @@ def test_one_chains_catalogue_still_gives_an_order_to_learn():
         ("Kohlstraße 3a, 80469 München", "Kohlstraße", "München"),
         ("100 5th Ave, Boulder", "5th Ave", "Boulder"),
         ("5 Main St, Suite 4", "Main St", ""),
-        ("12, Rue Grimaldi", "", ""),
+        ("12, Rue Grimaldi", "Rue Grimaldi", ""),
+        ("Flat 2, 52 Mill Street, Ludlow", "Mill Street", "Ludlow"),
+        ("Damrak 1, 1012 LG Amsterdam", "Damrak", "Amsterdam"),
+        ("Calle Mayor, s/n", "Calle Mayor", ""),
+        ("1 Elm Road, Ayr, Scotland", "Elm Road", ""),
         (None, "", ""),
     ],
 )

@@ -34,8 +34,10 @@ NEAR_HELD_OUT = (
     "|insur|as+[ei][cg]ur|assur|government|civic|city hall|public.building"
 )
 """Parts of words for kinds close to a held-out one. Matching too much only loses a few presets."""
-HELD_OUT_NOUNS = {noun for kind in HELD_OUT_KINDS for noun in chain(*kind.nouns.values())}
-HELD_OUT_TEXT = re.compile("|".join([NEAR_HELD_OUT, *map(without_accents, HELD_OUT_NOUNS)]))
+HELD_OUT_NOUNS = [
+    without_accents(n) for kind in HELD_OUT_KINDS for n in chain(*kind.nouns.values())
+]
+HELD_OUT_TEXT = re.compile("|".join([NEAR_HELD_OUT, *map(re.escape, HELD_OUT_NOUNS)]))
 TERMS_AS_NOUNS, INVENTED_OF_A_KIND = 2, 8
 
 Translation = dict[str, dict[str, str]]

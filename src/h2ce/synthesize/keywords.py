@@ -8,8 +8,6 @@ from typing import NamedTuple
 from h2ce.synthesize.index import words_of
 from h2ce.synthesize.places import Place
 
-_MOST_HOLDERS = 20
-"""A word that more places have, such as "Street" or "Saint", does not pick any out."""
 _PREFIX_SHARE, _SHORTEST_PREFIX = 0.25, 5
 
 
@@ -30,11 +28,13 @@ class KeywordIndex:
         for index, own in enumerate(words):
             for word in own:
                 self._holders[word].add(index)
+        # A word that many places have, such as "Street" or "Saint", does not pick any out.
+        most_holders = min(20, max(3, len(places) // 100))
         # A word for a kind asks for the kind, whatever its places are called.
         self._telling = sorted(
             word
             for word, holders in self._holders.items()
-            if word.isalpha() and len(holders) <= _MOST_HOLDERS and word not in kind_words
+            if word.isalpha() and len(holders) <= most_holders and word not in kind_words
         )
         telling = set(self._telling)
         self._telling_of = [sorted(own & telling) for own in words]
@@ -50,14 +50,19 @@ class KeywordIndex:
             words[-1] = prefix = words[-1][: random.randrange(_SHORTEST_PREFIX, len(words[-1]))]
             holders[-1] = self._holders_of_prefix(prefix)
         with_all = set.intersection(*holders)
-        named = {i for i in with_all if all(w in self._places[i].name.casefold() for w in words)}
-        matches = named or with_all
+        matches = {i for i in with_all if _is_named(self._places[i], words)} or with_all
         return Keywords(" ".join(words), sorted(matches), sorted(set.union(*holders) - matches))
 
     def misremembered(self, keywords: Keywords) -> tuple[str, set[int]]:
         """The text with a word too many, and the places which that word would ask for."""
         surplus = self._random.choice(self._telling)
+        if surplus in keywords.text.split():
+            return keywords.text, set()
         return " ".join(self._random.sample([keywords.text, surplus], 2)), self._holders[surplus]
 
     def _holders_of_prefix(self, prefix: str) -> set[int]:
         return {i for word, own in self._holders.items() if word.startswith(prefix) for i in own}
+
+
+def _is_named(place: Place, words: Sequence[str]) -> bool:
+    return all(any(own.startswith(word) for own in words_of(place.name)) for word in words)

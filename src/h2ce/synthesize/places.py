@@ -9,9 +9,9 @@ from h2ce.errors import InvalidRequestError
 from h2ce.files.catalogue import read_catalogue
 from h2ce.progress import console
 
-_HOUSE_NUMBER = re.compile(r"(?<!\S)(?!\d+(?:st|nd|rd|th)\b)\S*\d\S*", re.IGNORECASE)
-"""A word with a digit, other than the "5th" of "5th Avenue"."""
-_UNIT = re.compile(r"\s*(suite|ste|unit|apt|floor)\b", re.IGNORECASE)
+_NUMBER = re.compile(r"\b\d{4} [A-Z]{2}\b|(?<!\S)(?!\d+(?i:st|nd|rd|th)\b)\S*\d\S*")
+"""A Dutch postcode, or any word with a digit other than the "5th" of "5th Avenue"."""
+_UNIT = re.compile(r"\s*(suite|ste|unit|apt|flat|floor)\b", re.IGNORECASE)
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -29,18 +29,19 @@ class Place(msgspec.Struct, frozen=True):
 
     @property
     def street(self) -> str:
-        return _without_numbers((self.address or "").split(",")[0])
+        return next(iter(self._address_parts), "")
 
     @property
     def town(self) -> str:
-        """Known only for "street, town", since a further part may be a suite as well as a state."""
-        parts = (self.address or "").split(",")
-        is_town = len(parts) == 2 and self.street and not _UNIT.match(parts[1])
-        return _without_numbers(parts[1]) if is_town else ""
+        """Known only for "street, town", since a further part may be a district or a state."""
+        parts = self._address_parts
+        return parts[1] if len(parts) == 2 and parts[1][0].isupper() else ""
 
-
-def _without_numbers(text: str) -> str:
-    return " ".join(_HOUSE_NUMBER.sub("", text).split())
+    @property
+    def _address_parts(self) -> list[str]:
+        """Without house numbers, postcodes and units."""
+        parts = (part for part in (self.address or "").split(",") if not _UNIT.match(part))
+        return [words for part in parts if (words := " ".join(_NUMBER.sub("", part).split()))]
 
 
 def read_places(path: Path) -> list[Place]:
