@@ -23,10 +23,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 from gpu_contenders import Loader, installed_engines, padded_transformers
 from gpu_workload import LARGE, LAYOUT, TINY, flops_for_a_token, random_request, random_scorer
 
+from h2ce.api.errors import H2ceError
+from h2ce.api.target import Device
 from h2ce.arrays import Floats
 from h2ce.engines.base import Engine
 from h2ce.engines.torch import TorchEngine, torch_device
-from h2ce.errors import H2ceError
 from h2ce.model.scorer import Scorer
 from h2ce.parity import Reference
 from h2ce.pipeline import Pipeline
@@ -34,7 +35,6 @@ from h2ce.stages.layout import Stage
 from h2ce.stages.pack import Rows, pack
 from h2ce.stages.probe import probe_sequences
 from h2ce.stages.sequences import Sequences
-from h2ce.target import Device
 
 Report = dict[str, Any]
 

@@ -17,9 +17,9 @@ from h2ce import (
     Reranker,
     UnavailableError,
 )
+from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
+from h2ce.api.request import EncodedRequest
 from h2ce.checkpoints.checkpoint import load_model
-from h2ce.limits import MAX_CANDIDATES, MAX_TOP_K
-from h2ce.request import EncodedRequest
 from h2ce.triton.address import Address
 from tests.places import invented_places
 from tests.support import SAME, assert_same_ranking, at_once, bare_infer, logits_of, metrics_of

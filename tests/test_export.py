@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from h2ce import ModelError, Reranker
+from h2ce.api.target import Target
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export import run
 from h2ce.stages.layout import Stage
-from h2ce.target import Target
 from tests.places import invented_places
 from tests.support import PROJECT, assert_same_ranking, served
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError, ModelError
+from h2ce.api.limits import FEATURE_BOUND
+from h2ce.api.request import EncodedRequest
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.formats.render import Renderer
 from h2ce.formats.schema import load_format
-from h2ce.limits import FEATURE_BOUND
-from h2ce.request import EncodedRequest
 from h2ce.stages.tokenize import RequestTokenizer
 from h2ce.stages.vocabulary import Vocabulary
 from tests import reference

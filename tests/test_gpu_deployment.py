@@ -17,10 +17,10 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig, ModelInstanceGroup
 
 from h2ce import Client, ModelError, Reranker, ServerError
+from h2ce.api.target import Target
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export.run import export
 from h2ce.stages.layout import Stage
-from h2ce.target import Target
 from h2ce.triton.runtime import prepare_runtime
 from tests.places import invented_places
 from tests.support import (

@@ -9,7 +9,7 @@ import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
 from h2ce import Client, DeadlineExceededError, InvalidRequestError, OverloadedError
-from h2ce.limits import MAX_QUEUED_REQUESTS, MAX_TOP_K
+from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_TOP_K
 from h2ce.triton.address import Address
 from h2ce.triton.backlog import LAPSE_SECONDS, Capacity
 from h2ce.triton.server import running_server

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from h2ce.api.geo import Origin
 from h2ce.explain.page import write_page
 from h2ce.files.requests import Request
-from h2ce.geo import Origin
 from tests.support import SAMPLE_REQUEST, h2ce, write_lines
 
 REQUEST = json.loads(SAMPLE_REQUEST.read_text(encoding="utf-8"))

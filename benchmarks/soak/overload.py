@@ -13,8 +13,8 @@ import numpy as np
 from rig import ANSWERED, USUAL, bare_call, largest_change, require, served, timed
 
 from h2ce import AsyncClient
+from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
 from h2ce.bench.load import closed_loop, open_loop
-from h2ce.limits import MAX_CANDIDATES, MAX_TOP_K
 
 BURST, DEADLINE_SECONDS, SECONDS_TO_RECOVER = 200, 10, 10
 OVERLOAD, OVERLOADED_SECONDS = 3, 45

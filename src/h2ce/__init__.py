@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from h2ce.errors import (
+from h2ce.api.errors import (
     DeadlineExceededError,
     H2ceError,
     InvalidRequestError,
@@ -12,11 +12,11 @@ from h2ce.errors import (
     ServerError,
     UnavailableError,
 )
-from h2ce.result import Ranking, Result
+from h2ce.api.result import Ranking, Result
 
 if TYPE_CHECKING:
+    from h2ce.api.request import Position
     from h2ce.client import AsyncClient, Client, Tls
-    from h2ce.request import Position
     from h2ce.reranker import Reranker
 
 __all__ = [
@@ -40,7 +40,7 @@ __all__ = [
 _MODULE_OF = {
     "AsyncClient": "h2ce.client",
     "Client": "h2ce.client",
-    "Position": "h2ce.request",
+    "Position": "h2ce.api.request",
     "Reranker": "h2ce.reranker",
     "Tls": "h2ce.client",
 }

@@ -11,14 +11,14 @@ from typing import Any, ClassVar, Self
 import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 
-from h2ce.errors import (
+from h2ce.api.errors import (
     InvalidRequestError,
     ServerError,
 )
-from h2ce.limits import DEFAULT_TIMEOUT_SECONDS
-from h2ce.model_info import ModelInfo
-from h2ce.request import Candidate, EncodedRequest, PositionLike
-from h2ce.result import Ranking
+from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS
+from h2ce.api.model_info import ModelInfo
+from h2ce.api.request import Candidate, EncodedRequest, PositionLike
+from h2ce.api.result import Ranking
 from h2ce.retries import Failures, Rotation
 from h2ce.triton.calls import (
     Send,

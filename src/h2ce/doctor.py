@@ -9,8 +9,8 @@ from importlib.metadata import version
 from itertools import starmap
 from typing import NamedTuple
 
-from h2ce.errors import H2ceError, ModelError
-from h2ce.target import Device
+from h2ce.api.errors import H2ceError, ModelError
+from h2ce.api.target import Device
 
 
 class Finding(NamedTuple):

@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from h2ce.api.errors import ModelError
+from h2ce.api.target import TOLERANCE, Precision
 from h2ce.arrays import Floats, Ints, as_tensors, from_tensors
 from h2ce.engines.base import Engine
-from h2ce.errors import ModelError
 from h2ce.stages.pack import Rows
-from h2ce.target import TOLERANCE, Precision
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from h2ce.errors import DeadlineExceededError, OverloadedError, UnavailableError
+from h2ce.api.errors import DeadlineExceededError, OverloadedError, UnavailableError
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from h2ce.errors import ModelError
+from h2ce.api.errors import ModelError
 
 Document = TypeVar("Document", bound=msgspec.Struct)
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from h2ce.errors import InvalidRequestError
-from h2ce.limits import MAX_CANDIDATES
+from h2ce.api.errors import InvalidRequestError
+from h2ce.api.limits import MAX_CANDIDATES
+from h2ce.api.request import Candidate
+from h2ce.api.result import Ranking, Result
 from h2ce.progress import progress_bar
-from h2ce.request import Candidate
-from h2ce.result import Ranking, Result
 from h2ce.stages.copeland import falling_scores
 
 _AT_ONCE = 256

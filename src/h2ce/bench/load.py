@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from h2ce.errors import H2ceError
+from h2ce.api.errors import H2ceError
 
 Send = Callable[[int], Awaitable[object]]
 """Sends the workload's nth request, and raises an H2ceError if it fails."""

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from h2ce.errors import H2ceError
-from h2ce.request import EncodedRequest
+from h2ce.api.errors import H2ceError
+from h2ce.api.request import EncodedRequest
 from h2ce.triton.contract import ENSEMBLE
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import partial
 from random import Random
 
+from h2ce.api.errors import InvalidRequestError, ServerError
 from h2ce.bench.load import (
     MISS_SHARE,
     Sample,
@@ -19,7 +20,6 @@ from h2ce.bench.results import REPORT_VERSION, Capacity, Report, Run, Tokens, th
 from h2ce.bench.server_view import ServerView
 from h2ce.bench.settings import Mode, Settings
 from h2ce.client import AsyncClient
-from h2ce.errors import InvalidRequestError, ServerError
 from h2ce.files.requests import Request
 from h2ce.progress import progress_bar
 

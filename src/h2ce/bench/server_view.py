@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tritonclient.grpc as triton
 
+from h2ce.api.request import EncodedRequest
 from h2ce.arrays import Tensors, from_tensors
-from h2ce.request import EncodedRequest
 from h2ce.stages.layout import Stage
 from h2ce.stages.pack import Rows, unpack
 from h2ce.triton.calls import triton_inputs, typed_errors

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from h2ce.limits import DEFAULT_TOP_K
+from h2ce.api.limits import DEFAULT_TOP_K
 
 
 class Mode(StrEnum):

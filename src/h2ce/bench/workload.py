@@ -4,9 +4,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
+from h2ce.api.request import Position
 from h2ce.files.requests import Request, read_requests
-from h2ce.request import Position
 
 _QUERIES = ["best {} near me", "nearest {}", "{} open late", "cheap {} with a terrace"]
 _KINDS = ["cafe", "bar", "pharmacy", "bakery", "sushi_restaurant", "book_store", "hotel", "museum"]

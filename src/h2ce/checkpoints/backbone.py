@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from h2ce.errors import ModelError, OtherArchitectureError
+from h2ce.api.errors import ModelError, OtherArchitectureError
 from h2ce.model.encoder import EncoderShape
 from h2ce.model.weights import Weights, read_weights
 from h2ce.stages.sequences import TOKEN_TYPES

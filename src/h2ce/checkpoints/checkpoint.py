@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 import torch
 
+from h2ce.api.errors import ModelError
 from h2ce.checkpoints.backbone import read_backbone, weights_digest
 from h2ce.checkpoints.hub import Located, locate
-from h2ce.errors import ModelError
 from h2ce.formats.schema import BUILT_IN, Format, load_format
 from h2ce.model.encoder import EncoderShape
 from h2ce.model.head import with_number_channels

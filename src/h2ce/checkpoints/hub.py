@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from h2ce.errors import ModelError
+from h2ce.api.errors import ModelError
 
 STARTER = "starter"
 _STARTER_FOLDER = Path(__file__).parents[1] / STARTER

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from h2ce.api.errors import H2ceError
 from h2ce.cli.bench import bench, perf_analyzer
 from h2ce.cli.doctor import doctor
 from h2ce.cli.evaluate import evaluate
@@ -17,7 +18,6 @@ from h2ce.cli.rest import rest
 from h2ce.cli.serve import serve
 from h2ce.cli.synthesize import synthesize
 from h2ce.cli.train import train
-from h2ce.errors import H2ceError
 
 _COMMANDS = (
     rerank,

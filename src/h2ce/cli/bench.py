@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
+from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.bench.settings import Mode, Settings
 from h2ce.cli import options
-from h2ce.limits import DEFAULT_TOP_K
 
 Workload = Annotated[
     Path | None,

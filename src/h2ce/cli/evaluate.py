@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS, MAX_CANDIDATES, MAX_TOP_K
 from h2ce.cli import options
 from h2ce.cli.source import Source
-from h2ce.limits import DEFAULT_TIMEOUT_SECONDS, MAX_CANDIDATES, MAX_TOP_K
 
 
 def evaluate(

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from h2ce.api.errors import OtherArchitectureError
+from h2ce.api.target import Device, DeviceKind, EngineName, Precision, Target
 from h2ce.cli import options
-from h2ce.errors import OtherArchitectureError
-from h2ce.target import Device, DeviceKind, EngineName, Precision, Target
 
 if TYPE_CHECKING:
     from h2ce.repository import Manifest

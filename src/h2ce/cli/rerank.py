@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from h2ce.cli import options
-from h2ce.cli.source import Source
-from h2ce.errors import InvalidRequestError
-from h2ce.geo import POSITION_MARK, LatLon, checked_point
-from h2ce.limits import (
+from h2ce.api.errors import InvalidRequestError
+from h2ce.api.geo import POSITION_MARK, LatLon, checked_point
+from h2ce.api.limits import (
     DEFAULT_TIMEOUT_SECONDS,
     DEFAULT_TOP_K,
     MAX_CATALOGUE_PLACES,
     MAX_EXPLAINED_REQUESTS,
 )
+from h2ce.cli import options
+from h2ce.cli.source import Source
 
 if TYPE_CHECKING:
     from h2ce.files.requests import Request

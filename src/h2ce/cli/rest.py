@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOP_K, MAX_BODY_BYTES
 from h2ce.cli import options
-from h2ce.limits import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOP_K, MAX_BODY_BYTES
 
 
 def rest(

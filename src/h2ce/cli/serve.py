@@ -5,16 +5,16 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from h2ce.cli import options
-from h2ce.errors import ServerError
-from h2ce.limits import (
+from h2ce.api.errors import ServerError
+from h2ce.api.limits import (
     DEFAULT_TIMEOUT_SECONDS,
     DEFAULT_TOP_K,
     MAX_BODY_BYTES,
     MAX_QUEUED_REQUESTS,
     MAX_QUEUED_TOKENS,
 )
-from h2ce.target import DeviceKind
+from h2ce.api.target import DeviceKind
+from h2ce.cli import options
 
 
 def serve(

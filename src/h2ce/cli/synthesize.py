@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from h2ce.limits import MAX_CANDIDATES
+from h2ce.api.limits import MAX_CANDIDATES
 
 
 def synthesize(

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from cuda.bindings import runtime
 from numpy.typing import NDArray
 
-from h2ce.errors import ModelError
-from h2ce.target import Device
+from h2ce.api.errors import ModelError
+from h2ce.api.target import Device
 
 
 class Gpu(NamedTuple):

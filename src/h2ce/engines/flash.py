@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import torch
 
+from h2ce.api.errors import ModelError
 from h2ce.arrays import Floats, Ints, run_offsets
 from h2ce.engines.base import CHUNK_TOKENS, UnpackingEngine
-from h2ce.errors import ModelError
 from h2ce.model.fused import FusedEncoder
 from h2ce.model.scorer import Scorer
 from h2ce.stages.pack import RowShape

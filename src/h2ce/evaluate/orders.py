@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from h2ce.result import Ranking
+from h2ce.api.result import Ranking
 from h2ce.stages.copeland import net_wins
 
 INPUT_ORDER, STAGE_1 = "input order", "stage 1"

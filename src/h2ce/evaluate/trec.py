@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import ir_measures
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 from h2ce.evaluate.metrics import Order
 from h2ce.files.labels import LabelledRequest
 from h2ce.files.requests import Request

@@ -6,16 +6,16 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from h2ce.api.geo import split_position
+from h2ce.api.limits import MAX_CANDIDATES
+from h2ce.api.model_info import ModelInfo
+from h2ce.api.request import EncodedRequest
+from h2ce.api.result import Ranking
 from h2ce.explain.charts import MAP_RADIUS, paths, polar_map
 from h2ce.explain.places import shown_places
 from h2ce.files.requests import Request
 from h2ce.formats.render import Renderer
-from h2ce.geo import split_position
-from h2ce.limits import MAX_CANDIDATES
-from h2ce.model_info import ModelInfo
 from h2ce.publishing import published
-from h2ce.request import EncodedRequest
-from h2ce.result import Ranking
 from h2ce.terminal import printable
 
 _FEWEST_FOLLOWED = 12

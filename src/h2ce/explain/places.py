@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from h2ce.api.geo import Origin, split_position
+from h2ce.api.request import lat_lon
+from h2ce.api.result import Ranking, Result
 from h2ce.files.requests import Request
-from h2ce.geo import Origin, split_position
-from h2ce.request import lat_lon
-from h2ce.result import Ranking, Result
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from h2ce.errors import ModelError
+from h2ce.api.errors import ModelError
 from h2ce.parity import Parity
 from h2ce.publishing import published_folder
 from h2ce.repository import (

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from h2ce.api.errors import ModelError
 from h2ce.arrays import as_tensors
-from h2ce.errors import ModelError
 from h2ce.stages.pack import LOGITS, RowShape
 
 _MAX_OPSET = 24

@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
 
+from h2ce.api.errors import ModelError
 from h2ce.arrays import as_tensors
-from h2ce.errors import ModelError
 from h2ce.export.graph_faults import check_graph
 from h2ce.stages.pack import RowShape
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
+from h2ce.api.errors import ModelError
+from h2ce.api.target import CPU, DEFAULT_TARGET, Device, Target
 from h2ce.checkpoints.checkpoint import Model
 from h2ce.engines.base import Engine
 from h2ce.engines.flash import FlashEngine
 from h2ce.engines.tensorrt import Platform
 from h2ce.engines.torch import TorchEngine
-from h2ce.errors import ModelError
 from h2ce.export.build import build
 from h2ce.export.calibration import quantized_layers, with_layers
 from h2ce.export.draft import write_repository
@@ -25,7 +26,6 @@ from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, open_engi
 from h2ce.stages.layout import Stage
 from h2ce.stages.pack import pack
 from h2ce.stages.probe import probe_sequences
-from h2ce.target import CPU, DEFAULT_TARGET, Device, Target
 
 _EIGHT_BITS = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
 

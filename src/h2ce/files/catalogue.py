@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 from h2ce.files.columns import REQUEST_FIELDS
 from h2ce.files.geodata import flat_rows, parquet_records
 from h2ce.files.places import PlaceReader

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 from h2ce.files.records import Row, blamed_on
 
 _OVERTURE = "names", "addresses", "categories", "taxonomy", "basic_category"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 from h2ce.files.records import blamed_on
 from h2ce.files.requests import Request, read_requests
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
+from h2ce.api.geo import checked_point
 from h2ce.files.cells import (
     NUMBER_FIELDS,
     Notation,
@@ -21,7 +22,6 @@ from h2ce.files.cells import (
 )
 from h2ce.files.columns import POINT_FIELDS, Column, column_of, hinted_field, words_in
 from h2ce.files.records import Row, blamed_on
-from h2ce.geo import checked_point
 
 _OSM_ELEMENTS = "node", "way", "relation"
 

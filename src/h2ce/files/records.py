@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 
 Row = tuple[str, dict[str, Any]]
 """A record after its place in the file, which errors quote."""

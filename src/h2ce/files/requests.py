@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
+from h2ce.api.geo import POSITION_MARK
+from h2ce.api.limits import MAX_CANDIDATES
+from h2ce.api.request import EncodedRequest
 from h2ce.files.places import PlaceReader
 from h2ce.files.records import BadRecord, Row, scan_json
 from h2ce.files.spelling import Respeller
 from h2ce.files.table import read_table
-from h2ce.geo import POSITION_MARK
-from h2ce.limits import MAX_CANDIDATES
-from h2ce.request import EncodedRequest
 
 _OWN_KEYS = "query", "candidates", "id", "position"
 

@@ -5,7 +5,7 @@ import io
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 from h2ce.files.columns import column_of
 from h2ce.files.records import Row, read_text
 

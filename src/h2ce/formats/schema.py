@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
-from h2ce.errors import InvalidRequestError, ModelError
-from h2ce.limits import FEATURE_BOUND
+from h2ce.api.errors import InvalidRequestError, ModelError
+from h2ce.api.limits import FEATURE_BOUND
 from h2ce.versioned import read_versioned
 
 FORMAT_VERSION = 1

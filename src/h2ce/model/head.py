@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from h2ce.errors import ModelError
+from h2ce.api.errors import ModelError
 from h2ce.model.weights import Weights
 
 NUMBER_WIDTH = 256

@@ -11,12 +11,12 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from h2ce.api.target import Precision
 from h2ce.model.attention import Attention, GridAttention
 from h2ce.model.encoder import Encoder, EncoderShape
 from h2ce.model.head import Head, head_of
 from h2ce.model.weights import write_weights
 from h2ce.stages.grid import GridBatch
-from h2ce.target import Precision
 
 
 class Scorer(nn.Module):

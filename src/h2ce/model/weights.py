@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from h2ce.errors import ModelError
+from h2ce.api.errors import ModelError
 
 Weights = dict[str, Tensor]
 

@@ -15,15 +15,15 @@ import msgspec
 from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 
-from h2ce.client import AsyncClient
-from h2ce.errors import (
+from h2ce.api.errors import (
     DeadlineExceededError,
     H2ceError,
     InvalidRequestError,
     OverloadedError,
     UnavailableError,
 )
-from h2ce.model_info import ModelInfo
+from h2ce.api.model_info import ModelInfo
+from h2ce.client import AsyncClient
 from h2ce.progress import console
 from h2ce.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
 from h2ce.rest.openapi import describe_operation, with_components

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from h2ce.api.request import Candidate
+from h2ce.api.result import Ranking, Result
 from h2ce.formats.schema import Format
-from h2ce.request import Candidate
 from h2ce.rest.documents import Document, as_candidates, as_text
-from h2ce.result import Ranking, Result
 
 _TEI_ERROR_TYPES = {
     HTTPStatus.TOO_MANY_REQUESTS: "Overloaded",

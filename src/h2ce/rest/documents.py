@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
+from h2ce.api.request import Candidate
 from h2ce.formats.schema import DISTANCE_KEY, Format
-from h2ce.request import Candidate
 
 Document = str | dict[str, Any]
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import uvicorn
 
+from h2ce.api.errors import ServerError
 from h2ce.client import AsyncClient
-from h2ce.errors import ServerError
 from h2ce.rest.app import create_app
 from h2ce.rest.settings import Settings
 from h2ce.triton.address import check_certificate, listening_socket

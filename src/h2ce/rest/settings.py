@@ -4,8 +4,8 @@ import ipaddress
 from dataclasses import dataclass
 from pathlib import Path
 
-from h2ce.errors import ServerError
-from h2ce.limits import DEFAULT_TOP_K, MAX_BODY_BYTES
+from h2ce.api.errors import ServerError
+from h2ce.api.limits import DEFAULT_TOP_K, MAX_BODY_BYTES
 
 KEY_VARIABLE = "H2CE_API_KEY"
 

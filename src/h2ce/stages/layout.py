@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from h2ce.limits import MAX_CANDIDATES, MAX_TOP_K
+from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
 from h2ce.stages.pack import RowShape
 from h2ce.stages.sequences import Template
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from h2ce.limits import FEATURE_BOUND
+from h2ce.api.limits import FEATURE_BOUND
 from h2ce.stages.layout import Layout, Stage
 from h2ce.stages.sequences import Sequences, Sides, splice
 

@@ -5,11 +5,11 @@ from itertools import chain
 
 import numpy as np
 
+from h2ce.api.errors import ModelError
+from h2ce.api.request import EncodedRequest
 from h2ce.arrays import Floats, Ints
-from h2ce.errors import ModelError
 from h2ce.formats.render import RenderedCandidate, Renderer
 from h2ce.formats.schema import Format, NumberField
-from h2ce.request import EncodedRequest
 from h2ce.stages.sequences import Sides, Tokenized, splice
 from h2ce.stages.vocabulary import Vocabulary
 

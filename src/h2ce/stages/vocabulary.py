@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from h2ce.errors import ModelError
+from h2ce.api.errors import ModelError
 from h2ce.stages.sequences import Template
 
 _TEXTS_AT_ONCE = 128  # An encoding takes some 100 bytes a token, and a text may be long.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 from h2ce.files.catalogue import read_catalogue
 from h2ce.progress import console
 

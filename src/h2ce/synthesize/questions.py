@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 from h2ce.synthesize.index import Group, PlaceIndex, words_of
 from h2ce.synthesize.keywords import KeywordIndex, Keywords
 from h2ce.synthesize.lookalikes import Lookalikes

@@ -6,7 +6,7 @@ from random import Random
 
 import msgspec
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 from h2ce.progress import console
 from h2ce.publishing import published
 from h2ce.synthesize.generator import RequestGenerator

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from h2ce.api.errors import InvalidRequestError
 from h2ce.arrays import Floats, Ints
-from h2ce.errors import InvalidRequestError
 from h2ce.files.labels import read_labelled
 from h2ce.files.records import blamed_on
 from h2ce.stages.sequences import Sequences, Template, Tokenized, splice

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 import torch
 
-from h2ce.errors import ModelError
+from h2ce.api.errors import ModelError
 from h2ce.progress import console, progress_bar
 from h2ce.stages.layout import Stage
 from h2ce.train.examples import Examples, Labelled, Sampler

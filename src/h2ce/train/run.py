@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 import torch
 
+from h2ce.api.errors import InvalidRequestError, ModelError
+from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.arrays import Ints
 from h2ce.checkpoints.checkpoint import Config, Model, base_of, save_checkpoint
 from h2ce.engines.base import Engine, UnpackingEngine
-from h2ce.errors import InvalidRequestError, ModelError
-from h2ce.limits import DEFAULT_TOP_K
 from h2ce.model.head import with_scalar_fusion, with_second_side
 from h2ce.model.lora import merge_adapters
 from h2ce.model.weights import Weights

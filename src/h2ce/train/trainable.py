@@ -3,9 +3,9 @@
 import torch
 from torch import nn
 
+from h2ce.api.errors import ModelError
 from h2ce.checkpoints.checkpoint import Config
 from h2ce.engines.torch import TorchEngine
-from h2ce.errors import ModelError
 from h2ce.model.lora import adapter_rank, merge_adapters, without_adapters
 from h2ce.model.scorer import Scorer
 from h2ce.model.weights import Weights

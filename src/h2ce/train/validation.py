@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.engines.base import Engine, no_logits
 from h2ce.evaluate.metrics import grades, ndcg
-from h2ce.limits import DEFAULT_TOP_K
 from h2ce.pipeline import Pipeline
 from h2ce.stages.layout import Layout, Stage
 from h2ce.train.examples import Labelled

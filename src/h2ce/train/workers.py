@@ -9,9 +9,9 @@ from typing import TypeVar
 import torch
 from torch import distributed, nn
 
+from h2ce.api.errors import ModelError
+from h2ce.api.target import Device
 from h2ce.engines.torch import torch_device
-from h2ce.errors import ModelError
-from h2ce.target import Device
 
 Item = TypeVar("Item")
 

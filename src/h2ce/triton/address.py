@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from h2ce.errors import ServerError
+from h2ce.api.errors import ServerError
 
 LOOPBACK = "127.0.0.1"
 

@@ -11,7 +11,7 @@ from typing import Self
 
 import msgspec
 
-from h2ce.errors import ModelError
+from h2ce.api.errors import ModelError
 from h2ce.triton.backlog import Backlog, Capacity, Phase
 
 SHARED_MEMORY = Path("/dev/shm")

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 
-from h2ce.target import DeviceKind
+from h2ce.api.target import DeviceKind
 
 _HARMLESS = {
     "cpu": re.compile(r"(?i)^Signal \(15\)|pinned (system )?memory|CUDA|DCGM"),

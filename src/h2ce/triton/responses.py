@@ -5,8 +5,8 @@ from typing import Any
 
 import triton_python_backend_utils as backend
 
+from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.arrays import Tensors
-from h2ce.errors import H2ceError, InvalidRequestError, UnavailableError
 
 EXPIRED = UnavailableError("the request's timeout passed before it was scored")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from h2ce.errors import ServerError
+from h2ce.api.errors import ServerError
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 from tritonclient.utils import np_to_triton_dtype
 
+from h2ce.api.errors import ServerError
 from h2ce.arrays import Floats, as_tensors
-from h2ce.errors import ServerError
 from h2ce.parity import Reference
 from h2ce.repository import Repository, reference_file
 from h2ce.stages.layout import Stage

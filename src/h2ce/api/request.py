@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from h2ce.arrays import Tensors
-from h2ce.errors import InvalidRequestError
-from h2ce.geo import checked_point
-from h2ce.limits import (
+from h2ce.api.errors import InvalidRequestError
+from h2ce.api.geo import checked_point
+from h2ce.api.limits import (
     DEFAULT_TOP_K,
     MAX_CANDIDATES,
     MAX_REQUEST_BYTES,
     MAX_TEXT_BYTES,
     MAX_TOP_K,
 )
+from h2ce.arrays import Tensors
 
 
 class Position(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from h2ce.errors import InvalidRequestError
+from h2ce.api.errors import InvalidRequestError
 
 MEAN_EARTH_RADIUS_KM = 6371.0
 POSITION_MARK = "; Position:"

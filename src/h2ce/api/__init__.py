@@ -1,0 +1,1 @@
+"""What a caller sees: requests, results, errors and limits."""
