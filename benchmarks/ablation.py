@@ -25,7 +25,7 @@ from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.evaluate.trec import TrecFiles
 from h2ce.export.run import export
 from h2ce.files.labels import read_labelled
-from h2ce.formats.schema import Format, NumberField, load_format
+from h2ce.pipeline.formats.schema import Format, NumberField, load_format
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
 

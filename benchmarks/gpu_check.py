@@ -25,16 +25,16 @@ from gpu_workload import LARGE, LAYOUT, TINY, flops_for_a_token, random_request,
 
 from h2ce.api.errors import H2ceError
 from h2ce.api.target import Device
-from h2ce.arrays import Floats
 from h2ce.engines.base import Engine
 from h2ce.engines.torch import TorchEngine, torch_device
 from h2ce.model.scorer import Scorer
 from h2ce.parity import Reference
-from h2ce.pipeline import Pipeline
-from h2ce.stages.layout import Stage
-from h2ce.stages.pack import Rows, pack
-from h2ce.stages.probe import probe_sequences
-from h2ce.stages.sequences import Sequences
+from h2ce.pipeline.arrays import Floats
+from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.pack import Rows, pack
+from h2ce.pipeline.probe import probe_sequences
+from h2ce.pipeline.sequences import Sequences
 
 Report = dict[str, Any]
 

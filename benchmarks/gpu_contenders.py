@@ -12,13 +12,13 @@ import transformers
 from gpu_workload import LAYOUT
 
 from h2ce.api.target import Device
-from h2ce.arrays import Floats
 from h2ce.engines.base import Engine, GridEngine
 from h2ce.engines.flash import FlashEngine
 from h2ce.model.encoder import EncoderShape
 from h2ce.model.scorer import Scorer
-from h2ce.stages.grid import GridBatch
-from h2ce.stages.layout import Stage
+from h2ce.pipeline.arrays import Floats
+from h2ce.pipeline.grid import GridBatch
+from h2ce.pipeline.layout import Stage
 
 Loader = Callable[[Scorer, Stage], Engine]
 

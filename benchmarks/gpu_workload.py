@@ -5,8 +5,8 @@ import torch
 
 from h2ce.model.encoder import EncoderShape
 from h2ce.model.scorer import Scorer
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.sequences import Sides, Template, Tokenized, splice
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.sequences import Sides, Template, Tokenized, splice
 
 LARGE = EncoderShape(250_002, 512, 1024, 24, 16, 4096, 1e-5)
 TINY = EncoderShape(100, 256, 32, 2, 2, 64, 1e-5)

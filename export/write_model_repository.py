@@ -5,9 +5,9 @@ from pathlib import Path
 
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.target import Target
-from h2ce.formats.schema import load_format
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.sequences import Template
+from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.sequences import Template
 from h2ce.triton.configs import ensemble_files
 
 XLM_R = Template(opening=(0,), border=(2, 2), closing=(2,))

@@ -11,16 +11,16 @@ from onnx.reference import ReferenceEvaluator
 from h2ce import ModelError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import Target
-from h2ce.arrays import as_tensors
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.engines.flash import FlashEngine
 from h2ce.engines.torch import TorchEngine
 from h2ce.export.run import export
 from h2ce.parity import Reference
-from h2ce.pipeline import Pipeline
-from h2ce.stages.layout import Stage
-from h2ce.stages.pack import RowShape, pack
-from h2ce.stages.sequences import Sequences
+from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.pack import RowShape, pack
+from h2ce.pipeline.sequences import Sequences
 from tests import reference
 from tests.places import invented_places
 from tests.support import FP16, SAME, logits_of, served

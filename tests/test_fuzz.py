@@ -14,8 +14,8 @@ from h2ce.api.request import EncodedRequest
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.files.catalogue import read_catalogue
 from h2ce.files.labels import read_labelled
-from h2ce.formats.render import Renderer
-from h2ce.formats.schema import load_format
+from h2ce.pipeline.formats.render import Renderer
+from h2ce.pipeline.formats.schema import load_format
 from tests.places import invented_places
 from tests.support import PROJECT
 

@@ -20,7 +20,7 @@ from h2ce import Client, ModelError, Reranker, ServerError
 from h2ce.api.target import Target
 from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export.run import export
-from h2ce.stages.layout import Stage
+from h2ce.pipeline.layout import Stage
 from h2ce.triton.runtime import prepare_runtime
 from tests.places import invented_places
 from tests.support import (

@@ -21,7 +21,7 @@ from h2ce.engines.torch import TorchEngine
 from h2ce.export import calibration
 from h2ce.export.run import export
 from h2ce.export.trial import agreement
-from h2ce.stages.layout import Stage
+from h2ce.pipeline.layout import Stage
 from tests import reference
 from tests.places import invented_places
 from tests.support import SAME, SAMPLE_REQUEST, h2ce, logits_of, served, write_lines

@@ -7,8 +7,8 @@ from h2ce.api.request import lat_lon
 from h2ce.files.labels import read_labelled
 from h2ce.files.records import BadRecord
 from h2ce.files.requests import read_requests, scan_requests
-from h2ce.formats.render import Renderer
-from h2ce.formats.schema import load_format
+from h2ce.pipeline.formats.render import Renderer
+from h2ce.pipeline.formats.schema import load_format
 from tests.support import PROJECT
 
 GOOD = json.dumps({"id": "good", "query": "bar", "candidates": ["Sol"]})

@@ -10,7 +10,7 @@ import httpx
 import jsonschema
 import pytest
 
-from h2ce.formats.schema import load_format
+from h2ce.pipeline.formats.schema import load_format
 from h2ce.rest.documents import as_candidates
 from h2ce.triton.address import Address, listening_socket
 from tests.places import invented_places

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import ModelError
-from h2ce.arrays import chunks_by_length
-from h2ce.pipeline import Pipeline
-from h2ce.stages.copeland import falling_scores
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.pack import RowShape, pack, unpack
-from h2ce.stages.sequences import Sequences, Sides, Template, Tokenized, splice
-from h2ce.stages.tokenize import cut_longest_first
+from h2ce.pipeline.arrays import chunks_by_length
+from h2ce.pipeline.copeland import falling_scores
+from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pack import RowShape, pack, unpack
+from h2ce.pipeline.sequences import Sequences, Sides, Template, Tokenized, splice
+from h2ce.pipeline.tokenize import cut_longest_first
 from tests.tiny_models import tiny_tokenizer
 
 TEMPLATE = Template((0,), (2, 2), (2,))

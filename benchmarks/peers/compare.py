@@ -23,7 +23,7 @@ from h2ce.checkpoints.checkpoint import Model, load_model
 from h2ce.engines.openvino import openvino
 from h2ce.export.run import export
 from h2ce.files.requests import Request, read_requests
-from h2ce.formats.render import Renderer
+from h2ce.pipeline.formats.render import Renderer
 from h2ce.progress import console
 
 MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"

@@ -8,9 +8,9 @@ import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import TOLERANCE, Precision
-from h2ce.arrays import Floats, Ints, as_tensors, from_tensors
 from h2ce.engines.base import Engine
-from h2ce.stages.pack import Rows
+from h2ce.pipeline.arrays import Floats, Ints, as_tensors, from_tensors
+from h2ce.pipeline.pack import Rows
 
 
 @dataclass(frozen=True)

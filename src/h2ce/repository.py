@@ -11,11 +11,11 @@ from h2ce.api.model_info import ModelInfo
 from h2ce.api.target import Device, EngineName, Target
 from h2ce.engines.base import Engine, no_logits
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
-from h2ce.formats.schema import Format
 from h2ce.parity import Parity
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.tokenize import RequestTokenizer
-from h2ce.stages.vocabulary import Vocabulary
+from h2ce.pipeline.formats.schema import Format
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.tokenize import RequestTokenizer
+from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.versioned import read_versioned, sha256_of
 
 REPOSITORY_VERSION = 1

@@ -8,13 +8,13 @@ from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import Candidate, EncodedRequest, PositionLike
 from h2ce.api.result import Ranking
 from h2ce.api.target import Device, Target
-from h2ce.arrays import as_tensors
 from h2ce.engines.base import Engine, no_logits
-from h2ce.formats.schema import load_format
-from h2ce.pipeline import Pipeline
+from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.repository import MANIFEST_FILE, Repository
-from h2ce.stages.layout import Stage
-from h2ce.stages.tokenize import RequestTokenizer
 
 
 class Reranker:

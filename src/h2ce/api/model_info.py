@@ -2,7 +2,7 @@
 
 import msgspec
 
-from h2ce.formats.schema import Format
+from h2ce.pipeline.formats.schema import Format
 
 
 class ModelInfo(msgspec.Struct, frozen=True):

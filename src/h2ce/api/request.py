@@ -17,7 +17,7 @@ from h2ce.api.limits import (
     MAX_TEXT_BYTES,
     MAX_TOP_K,
 )
-from h2ce.arrays import Tensors
+from h2ce.pipeline.arrays import Tensors
 
 
 class Position(msgspec.Struct, frozen=True):

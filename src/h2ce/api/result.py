@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, overload
 
-from h2ce.arrays import Tensors
+from h2ce.pipeline.arrays import Tensors
 
 
 @dataclass(frozen=True, slots=True)

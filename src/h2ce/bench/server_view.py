@@ -9,9 +9,9 @@ import numpy as np
 import tritonclient.grpc as triton
 
 from h2ce.api.request import EncodedRequest
-from h2ce.arrays import Tensors, from_tensors
-from h2ce.stages.layout import Stage
-from h2ce.stages.pack import Rows, unpack
+from h2ce.pipeline.arrays import Tensors, from_tensors
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.pack import Rows, unpack
 from h2ce.triton.calls import triton_inputs, typed_errors
 from h2ce.triton.contract import ENSEMBLE
 

@@ -11,7 +11,7 @@ import msgspec
 from h2ce.api.errors import ModelError, OtherArchitectureError
 from h2ce.model.encoder import EncoderShape
 from h2ce.model.weights import Weights, read_weights
-from h2ce.stages.sequences import TOKEN_TYPES
+from h2ce.pipeline.sequences import TOKEN_TYPES
 from h2ce.versioned import sha256_of
 
 MODEL_TYPES = ("xlm-roberta", "roberta", "bert")

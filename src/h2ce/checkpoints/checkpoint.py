@@ -11,15 +11,15 @@ import torch
 from h2ce.api.errors import ModelError
 from h2ce.checkpoints.backbone import read_backbone, weights_digest
 from h2ce.checkpoints.hub import Located, locate
-from h2ce.formats.schema import BUILT_IN, Format, load_format
 from h2ce.model.encoder import EncoderShape
 from h2ce.model.head import with_number_channels
 from h2ce.model.lora import merge_adapters
 from h2ce.model.scorer import Scorer
 from h2ce.model.weights import Weights, read_weights, write_weights
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.tokenize import RequestTokenizer
-from h2ce.stages.vocabulary import Vocabulary
+from h2ce.pipeline.formats.schema import BUILT_IN, Format, load_format
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.tokenize import RequestTokenizer
+from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.versioned import read_versioned, write_versioned
 
 CHECKPOINT_VERSION = 1

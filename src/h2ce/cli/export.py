@@ -40,7 +40,7 @@ def export(
     from h2ce.checkpoints.checkpoint import load_model
     from h2ce.checkpoints.hub import locate
     from h2ce.export.run import export
-    from h2ce.formats.schema import load_format
+    from h2ce.pipeline.formats.schema import load_format
 
     try:
         manifest = export(load_model(model, format), folder, target, calibration)

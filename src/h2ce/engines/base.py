@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from h2ce.api.target import DeviceKind
-from h2ce.arrays import Floats, Ints, chunks_by_length
-from h2ce.stages.grid import GridBatch
-from h2ce.stages.pack import Rows, unpack
-from h2ce.stages.sequences import Sequences
+from h2ce.pipeline.arrays import Floats, Ints, chunks_by_length
+from h2ce.pipeline.grid import GridBatch
+from h2ce.pipeline.pack import Rows, unpack
+from h2ce.pipeline.sequences import Sequences
 
 CHUNK_TOKENS: dict[DeviceKind, int] = {"cpu": 512, "cuda": 16384}
 """Engines work through a batch in chunks, so memory stays flat. A CPU's should fit its cache."""

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from h2ce.api.errors import ModelError
-from h2ce.arrays import Floats, Ints, run_offsets
 from h2ce.engines.base import CHUNK_TOKENS, UnpackingEngine
 from h2ce.model.fused import FusedEncoder
 from h2ce.model.scorer import Scorer
-from h2ce.stages.pack import RowShape
-from h2ce.stages.sequences import Sequences
+from h2ce.pipeline.arrays import Floats, Ints, run_offsets
+from h2ce.pipeline.pack import RowShape
+from h2ce.pipeline.sequences import Sequences
 
 _ROW_TOKENS, _TOKENS_FOR_A_SLOT = 256, 16
 _HEAD_WIDTH_MULTIPLE = 8

@@ -9,10 +9,10 @@ import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
-from h2ce.arrays import Floats, as_tensors, chunks_by_length
 from h2ce.engines.base import CHUNK_TOKENS, Engine, GridEngine, no_logits
-from h2ce.stages.grid import GridBatch
-from h2ce.stages.pack import Rows
+from h2ce.pipeline.arrays import Floats, as_tensors, chunks_by_length
+from h2ce.pipeline.grid import GridBatch
+from h2ce.pipeline.pack import Rows
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read once, as the library loads.
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Precision
-from h2ce.arrays import Floats
 from h2ce.engines.base import GridEngine
-from h2ce.stages.grid import GridBatch
+from h2ce.pipeline.arrays import Floats
+from h2ce.pipeline.grid import GridBatch
 
 # Importing OpenVINO sends a usage event, unless this module cannot be imported.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]

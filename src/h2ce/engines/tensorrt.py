@@ -11,9 +11,9 @@ import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
-from h2ce.arrays import Floats, as_tensors
 from h2ce.engines.base import no_logits
-from h2ce.stages.pack import LOGITS, Rows, RowShape
+from h2ce.pipeline.arrays import Floats, as_tensors
+from h2ce.pipeline.pack import LOGITS, Rows, RowShape
 
 _FLOAT_BYTES = 4
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from h2ce.api.result import Ranking
-from h2ce.stages.copeland import net_wins
+from h2ce.pipeline.copeland import net_wins
 
 INPUT_ORDER, STAGE_1 = "input order", "stage 1"
 

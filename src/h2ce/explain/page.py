@@ -14,7 +14,7 @@ from h2ce.api.result import Ranking
 from h2ce.explain.charts import MAP_RADIUS, paths, polar_map
 from h2ce.explain.places import shown_places
 from h2ce.files.requests import Request
-from h2ce.formats.render import Renderer
+from h2ce.pipeline.formats.render import Renderer
 from h2ce.publishing import published
 from h2ce.terminal import printable
 

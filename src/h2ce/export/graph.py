@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from h2ce.arrays import Tensors, as_tensors
 from h2ce.model.attention import GridAttention, RowAttention
 from h2ce.model.scorer import Scorer
-from h2ce.stages.grid import GridBatch
-from h2ce.stages.pack import LOGITS, RowShape
-from h2ce.stages.sequences import Sequences
+from h2ce.pipeline.arrays import Tensors, as_tensors
+from h2ce.pipeline.grid import GridBatch
+from h2ce.pipeline.pack import LOGITS, RowShape
+from h2ce.pipeline.sequences import Sequences
 
 OPSET = 20
 

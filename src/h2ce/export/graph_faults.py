@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 from h2ce.api.errors import ModelError
-from h2ce.arrays import as_tensors
-from h2ce.stages.pack import LOGITS, RowShape
+from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.pack import LOGITS, RowShape
 
 _MAX_OPSET = 24
 # The part of TensorRT's operator list that an encoder has use for. `Attention` is left out on

@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from h2ce.api.errors import ModelError
-from h2ce.arrays import as_tensors
 from h2ce.export.graph_faults import check_graph
-from h2ce.stages.pack import RowShape
+from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.pack import RowShape
 
 
 class Phases(Protocol):

@@ -21,11 +21,11 @@ from h2ce.export.graph import write_flat_graph, write_row_graph
 from h2ce.export.trial import Trial
 from h2ce.model.scorer import Scorer
 from h2ce.parity import Parity, Reference
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.pack import pack
+from h2ce.pipeline.probe import probe_sequences
 from h2ce.progress import console
 from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, open_engine, reference_file
-from h2ce.stages.layout import Stage
-from h2ce.stages.pack import pack
-from h2ce.stages.probe import probe_sequences
 
 _EIGHT_BITS = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
 

@@ -26,7 +26,7 @@ class Attention(Protocol):
 class GridAttention:
     """Pads sequences into a grid for attention alone, so the matrix products see no padding.
 
-    See `h2ce.stages.grid` for the three arguments.
+    See `h2ce.pipeline.grid` for the three arguments.
     """
 
     def __init__(self, grid: Tensor, visible: Tensor, cells: Tensor) -> None:

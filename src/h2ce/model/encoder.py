@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from h2ce.model.attention import Attention
-from h2ce.stages.sequences import TOKEN_TYPES
+from h2ce.pipeline.sequences import TOKEN_TYPES
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from h2ce.model.attention import Attention, GridAttention
 from h2ce.model.encoder import Encoder, EncoderShape
 from h2ce.model.head import Head, head_of
 from h2ce.model.weights import write_weights
-from h2ce.stages.grid import GridBatch
+from h2ce.pipeline.grid import GridBatch
 
 
 class Scorer(nn.Module):

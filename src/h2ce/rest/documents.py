@@ -7,7 +7,7 @@ import msgspec
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.request import Candidate
-from h2ce.formats.schema import DISTANCE_KEY, Format
+from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format
 
 Document = str | dict[str, Any]
 

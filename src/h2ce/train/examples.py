@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.arrays import Floats, Ints
 from h2ce.files.labels import read_labelled
 from h2ce.files.records import blamed_on
-from h2ce.stages.sequences import Sequences, Template, Tokenized, splice
-from h2ce.stages.tokenize import RequestTokenizer
+from h2ce.pipeline.arrays import Floats, Ints
+from h2ce.pipeline.sequences import Sequences, Template, Tokenized, splice
+from h2ce.pipeline.tokenize import RequestTokenizer
 
 SAMPLED_OF_EACH_CLASS = 16
 DRAWN_FOR_PAIRS = 4

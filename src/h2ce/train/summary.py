@@ -5,7 +5,7 @@ from typing import Self
 
 import msgspec
 
-from h2ce.stages.layout import Stage
+from h2ce.pipeline.layout import Stage
 from h2ce.train.examples import Labelled
 
 VALIDATION_CUTOFF = 5

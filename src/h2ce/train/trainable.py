@@ -9,7 +9,7 @@ from h2ce.engines.torch import TorchEngine
 from h2ce.model.lora import adapter_rank, merge_adapters, without_adapters
 from h2ce.model.scorer import Scorer
 from h2ce.model.weights import Weights
-from h2ce.stages.layout import Stage
+from h2ce.pipeline.layout import Stage
 from h2ce.train.recipe import Recipe
 
 _ADAPTED_LAYERS = ["query", "key", "value", "attention_out", "expand", "contract"]

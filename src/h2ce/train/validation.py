@@ -6,8 +6,8 @@ from dataclasses import replace
 from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.engines.base import Engine, no_logits
 from h2ce.evaluate.metrics import grades, ndcg
-from h2ce.pipeline import Pipeline
-from h2ce.stages.layout import Layout, Stage
+from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.layout import Layout, Stage
 from h2ce.train.examples import Labelled
 from h2ce.train.summary import VALIDATION_CUTOFF
 from h2ce.train.workers import Workers

@@ -10,7 +10,7 @@ from enum import StrEnum
 import msgspec
 
 from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_QUEUED_TOKENS
-from h2ce.stages.pack import USUAL_TOKENS
+from h2ce.pipeline.pack import USUAL_TOKENS
 
 LAPSE_SECONDS = 2.0
 """Far longer than Triton takes to hand a request from one step to the next."""

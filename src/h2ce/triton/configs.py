@@ -12,8 +12,8 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.target import DeviceKind, Target
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.pack import RowShape
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pack import RowShape
 from h2ce.triton import contract
 from h2ce.triton.contract import Specs
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from h2ce.arrays import as_tensors
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.pack import LOGITS
+from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pack import LOGITS
 
 ENSEMBLE = "rerank"
 FIRST_STEP, MODEL_INFO = "tokenize", "model_info"

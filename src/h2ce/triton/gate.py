@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import triton_python_backend_utils as backend
 
-from h2ce.stages.layout import Stage
+from h2ce.pipeline.layout import Stage
 from h2ce.triton import metrics
 from h2ce.triton.backlog import Phase
 from h2ce.triton.ledger import Ledger

@@ -6,7 +6,7 @@ from typing import Any
 import triton_python_backend_utils as backend
 
 from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
-from h2ce.arrays import Tensors
+from h2ce.pipeline.arrays import Tensors
 
 EXPIRED = UnavailableError("the request's timeout passed before it was scored")
 

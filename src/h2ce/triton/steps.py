@@ -18,15 +18,15 @@ from numpy.typing import NDArray
 from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import CPU
-from h2ce.arrays import Bools, Floats, as_tensors, from_tensors
 from h2ce.engines.base import CHUNK_TOKENS, no_logits
+from h2ce.pipeline.arrays import Bools, Floats, as_tensors, from_tensors
+from h2ce.pipeline.candidates import Candidates, pack_candidates
+from h2ce.pipeline.copeland import rank
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.pack import LOGITS, Rows, pack
+from h2ce.pipeline.pairs import Shortlist, expected_pair_tokens, pack_pairs
+from h2ce.pipeline.probe import probe_sequences
 from h2ce.repository import Repository
-from h2ce.stages.candidates import Candidates, pack_candidates
-from h2ce.stages.copeland import rank
-from h2ce.stages.layout import Stage
-from h2ce.stages.pack import LOGITS, Rows, pack
-from h2ce.stages.pairs import Shortlist, expected_pair_tokens, pack_pairs
-from h2ce.stages.probe import probe_sequences
 from h2ce.triton import metrics
 from h2ce.triton.backlog import Phase, Refusal
 from h2ce.triton.contract import (

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from h2ce.api.errors import ModelError
-from h2ce.arrays import Bools, Floats, Ints
-from h2ce.stages.pairs import UNSCORED, Shortlist
+from h2ce.pipeline.arrays import Bools, Floats, Ints
+from h2ce.pipeline.pairs import UNSCORED, Shortlist
 
 _LOWEST_SCORE = 1e-30  # Far enough above float32's least value to nudge every tie apart.
 

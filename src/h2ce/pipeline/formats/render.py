@@ -10,8 +10,8 @@ import numpy as np
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import Origin, split_position
 from h2ce.api.request import EncodedRequest
-from h2ce.arrays import Floats
-from h2ce.formats.schema import DISTANCE_KEY, Format, ListField, NumberField, TextField
+from h2ce.pipeline.arrays import Floats
+from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format, ListField, NumberField, TextField
 
 _VALUE_TYPES = {TextField: str, ListField: list[str] | str, NumberField: float}
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from h2ce.arrays import Bools, Floats, Ints
-from h2ce.stages.candidates import Candidates
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.pack import Rows, pack
-from h2ce.stages.sequences import Sides, splice
+from h2ce.pipeline.arrays import Bools, Floats, Ints
+from h2ce.pipeline.candidates import Candidates
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pack import Rows, pack
+from h2ce.pipeline.sequences import Sides, splice
 
 UNSCORED = -1
 

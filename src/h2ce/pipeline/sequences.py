@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.arrays import Bools, Floats, Ints, run_indices, run_starts
+from h2ce.pipeline.arrays import Bools, Floats, Ints, run_indices, run_starts
 
 TOKEN_TYPES = 3
 """0 is the query, 1 the candidate (or A of a pair) and 2 is B."""

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from h2ce.arrays import Bools, Floats, Ints, run_starts
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.pack import Rows, pack
-from h2ce.stages.sequences import Sequences, Tokenized
+from h2ce.pipeline.arrays import Bools, Floats, Ints, run_starts
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pack import Rows, pack
+from h2ce.pipeline.sequences import Sequences, Tokenized
 
 
 class Candidates(NamedTuple):

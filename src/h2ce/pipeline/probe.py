@@ -3,8 +3,8 @@
 import numpy as np
 
 from h2ce.api.limits import FEATURE_BOUND
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.sequences import Sequences, Sides, splice
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.sequences import Sequences, Sides, splice
 
 _QUERY_TOKENS = 4
 

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.arrays import Floats, Ints, run_offsets, run_starts
-from h2ce.stages.sequences import Sequences
+from h2ce.pipeline.arrays import Floats, Ints, run_offsets, run_starts
+from h2ce.pipeline.sequences import Sequences
 
 
 class GridBatch(NamedTuple):

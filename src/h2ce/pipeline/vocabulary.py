@@ -8,7 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from h2ce.api.errors import ModelError
-from h2ce.stages.sequences import Template
+from h2ce.pipeline.sequences import Template
 
 _TEXTS_AT_ONCE = 128  # An encoding takes some 100 bytes a token, and a text may be long.
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
-from h2ce.stages.pack import RowShape
-from h2ce.stages.sequences import Template
+from h2ce.pipeline.pack import RowShape
+from h2ce.pipeline.sequences import Template
 
 _TOKENS_FOR_A_SLOT = 16  # Hardly any query and candidate are shorter, so slots seldom run out.
 

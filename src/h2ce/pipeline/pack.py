@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from h2ce.arrays import Floats, Ints, run_indices, run_offsets
-from h2ce.stages.sequences import Sequences
+from h2ce.pipeline.arrays import Floats, Ints, run_indices, run_offsets
+from h2ce.pipeline.sequences import Sequences
 
 LOGITS = "LOGITS"
 USUAL_TOKENS = 6144

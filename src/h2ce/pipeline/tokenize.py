@@ -7,11 +7,11 @@ import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.request import EncodedRequest
-from h2ce.arrays import Floats, Ints
-from h2ce.formats.render import RenderedCandidate, Renderer
-from h2ce.formats.schema import Format, NumberField
-from h2ce.stages.sequences import Sides, Tokenized, splice
-from h2ce.stages.vocabulary import Vocabulary
+from h2ce.pipeline.arrays import Floats, Ints
+from h2ce.pipeline.formats.render import RenderedCandidate, Renderer
+from h2ce.pipeline.formats.schema import Format, NumberField
+from h2ce.pipeline.sequences import Sides, Tokenized, splice
+from h2ce.pipeline.vocabulary import Vocabulary
 
 
 class RequestTokenizer:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from h2ce.engines.base import Engine
-from h2ce.stages.candidates import pack_candidates
-from h2ce.stages.copeland import Ranked, rank
-from h2ce.stages.layout import Layout, Stage
-from h2ce.stages.pairs import pack_pairs
-from h2ce.stages.sequences import Tokenized
+from h2ce.pipeline.candidates import pack_candidates
+from h2ce.pipeline.copeland import Ranked, rank
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pairs import pack_pairs
+from h2ce.pipeline.sequences import Tokenized
 
 
 @dataclass(frozen=True)

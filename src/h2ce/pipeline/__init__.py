@@ -1,0 +1,1 @@
+"""From a request to a ranking, around the engines. It knows neither torch nor Triton."""

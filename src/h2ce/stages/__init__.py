@@ -1,1 +1,0 @@
-"""The steps around the engines, as NumPy functions that know neither torch nor Triton."""
