@@ -26,9 +26,9 @@ from gpu_workload import LARGE, LAYOUT, TINY, flops_for_a_token, random_request,
 from h2ce.api.errors import H2ceError
 from h2ce.api.target import Device
 from h2ce.engines.base import Engine
+from h2ce.engines.parity import Reference
 from h2ce.engines.torch import TorchEngine, torch_device
-from h2ce.model.scorer import Scorer
-from h2ce.parity import Reference
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage

@@ -14,8 +14,8 @@ from gpu_workload import LAYOUT
 from h2ce.api.target import Device
 from h2ce.engines.base import Engine, GridEngine
 from h2ce.engines.flash import FlashEngine
-from h2ce.model.encoder import EncoderShape
-from h2ce.model.scorer import Scorer
+from h2ce.models.bert import EncoderShape
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.layout import Stage

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from h2ce.model.encoder import EncoderShape
-from h2ce.model.scorer import Scorer
+from h2ce.models.bert import EncoderShape
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.sequences import Sides, Template, Tokenized, splice
 

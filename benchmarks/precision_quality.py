@@ -11,10 +11,10 @@ from msrd import as_text, read_split, write_requests
 
 from h2ce import Reranker
 from h2ce.api.target import Precision, Target
-from h2ce.checkpoints.checkpoint import load_model
 from h2ce.evaluate.report import print_report
 from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.export.run import export
+from h2ce.models.checkpoint import load_model
 
 MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 PRECISIONS: tuple[Precision, ...] = ("fp32", "int8", "bf16")

@@ -5,8 +5,8 @@ from hypothesis import settings
 
 from h2ce import Client, Reranker
 from h2ce.api.target import Target
-from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export.run import export
+from h2ce.models.checkpoint import load_model
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
 from h2ce.triton.address import Address

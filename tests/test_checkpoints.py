@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoModelForSequenceClassification
 
 from h2ce import ModelError, Reranker
-from h2ce.checkpoints.checkpoint import load_model
+from h2ce.models.checkpoint import load_model
 from tests.support import assert_same_ranking
 from tests.tiny_models import save_tiny
 

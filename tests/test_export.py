@@ -9,8 +9,8 @@ import torch
 
 from h2ce import ModelError, Reranker
 from h2ce.api.target import Target
-from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export import run
+from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import Stage
 from tests.places import invented_places
 from tests.support import PROJECT, assert_same_ranking, served

@@ -11,11 +11,11 @@ from onnx.reference import ReferenceEvaluator
 from h2ce import ModelError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import Target
-from h2ce.checkpoints.checkpoint import load_model
 from h2ce.engines.flash import FlashEngine
+from h2ce.engines.parity import Reference
 from h2ce.engines.torch import TorchEngine
 from h2ce.export.run import export
-from h2ce.parity import Reference
+from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from h2ce.export.plan import PlanBuilder
+from h2ce.export.repository import Repository
 from h2ce.pipeline.layout import Stage
-from h2ce.repository import Repository
 from tests import reference
 from tests.places import invented_places
 from tests.support import logits_of, served

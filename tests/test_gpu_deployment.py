@@ -18,8 +18,8 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig, ModelInsta
 
 from h2ce import Client, ModelError, Reranker, ServerError
 from h2ce.api.target import Target
-from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export.run import export
+from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import Stage
 from h2ce.triton.runtime import prepare_runtime
 from tests.places import invented_places
@@ -148,7 +148,7 @@ def test_a_stage_that_is_served_wrongly_stops_the_server(tiny_fp16, tmp_path, mo
         served(folder, device="cpu"),
     ):
         pass
-    monkeypatch.setattr("h2ce.repository.Repository.verify", lambda _: None)
+    monkeypatch.setattr("h2ce.export.repository.Repository.verify", lambda _: None)
     with (
         pytest.raises(ModelError, match="served pairwise stage is off"),
         served(folder, device="cpu"),

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from h2ce import ModelError
-from h2ce.checkpoints.checkpoint import load_model
+from h2ce.models.checkpoint import load_model
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint
 from h2ce.train.run import train

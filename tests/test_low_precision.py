@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from h2ce import InvalidRequestError, ModelError, Reranker
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import Target
-from h2ce.checkpoints.checkpoint import load_model
 from h2ce.engines.openvino import openvino
 from h2ce.engines.torch import TorchEngine
 from h2ce.export import calibration
 from h2ce.export.run import export
 from h2ce.export.trial import agreement
+from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import Stage
 from tests import reference
 from tests.places import invented_places

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from h2ce import Reranker
-from h2ce.checkpoints.checkpoint import load_model
-from h2ce.checkpoints.hub import locate
 from h2ce.export.run import export
+from h2ce.models.checkpoint import load_model
+from h2ce.models.hub import locate
 from tests import reference
 from tests.places import invented_places
 from tests.support import SAME, assert_same_ranking, data_file, logits_of, served

@@ -11,12 +11,12 @@ from onnx import helper, numpy_helper
 
 from h2ce import ModelError, Reranker
 from h2ce.api.target import Device, Target
-from h2ce.checkpoints.checkpoint import load_model
 from h2ce.export.build import build
 from h2ce.export.plan import PlanBuilder
+from h2ce.export.repository import Repository
 from h2ce.export.run import export
+from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import Stage
-from h2ce.repository import Repository
 from tests.places import invented_places
 from tests.support import FP16, PROJECT, logits_of, served, without_a_gpu
 

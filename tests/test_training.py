@@ -7,8 +7,8 @@ import pytest
 from safetensors.torch import load_file
 
 from h2ce import InvalidRequestError, ModelError, Reranker
-from h2ce.checkpoints.checkpoint import load_model
 from h2ce.evaluate.run import Evaluation, Settings
+from h2ce.models.checkpoint import load_model
 from h2ce.train.examples import pairwise_examples, pointwise_examples, read_tokenized
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.run import train

@@ -9,12 +9,12 @@ from h2ce.api.request import Candidate, EncodedRequest, PositionLike
 from h2ce.api.result import Ranking
 from h2ce.api.target import Device, Target
 from h2ce.engines.base import Engine, no_logits
+from h2ce.export.repository import MANIFEST_FILE, Repository
 from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.tokenize import RequestTokenizer
-from h2ce.repository import MANIFEST_FILE, Repository
 
 
 class Reranker:
@@ -67,8 +67,8 @@ def _load_repository(
 def _load_torch(
     name: str | Path, format: str | Path | None, device_name: str | None
 ) -> tuple[ModelInfo, RequestTokenizer, Pipeline]:
-    from h2ce.checkpoints.checkpoint import load_model
     from h2ce.engines.torch import torch_engine
+    from h2ce.models.checkpoint import load_model
 
     device, model = Device.named(device_name or "cpu"), load_model(name, format)
     precision, layout = Target.chosen("torch", None, device.kind).precision, model.layout

@@ -9,7 +9,7 @@ from h2ce.api.target import Device, DeviceKind, EngineName, Precision, Target
 from h2ce.cli import options
 
 if TYPE_CHECKING:
-    from h2ce.repository import Manifest
+    from h2ce.export.repository import Manifest
 
 Destination = Annotated[Path, Argument(metavar="DIR", help="The repository to write.")]
 
@@ -37,9 +37,9 @@ def export(
     """Write a model as a Triton model repository, checked against the model itself."""
     target = Target.chosen(engine, precision, device)
 
-    from h2ce.checkpoints.checkpoint import load_model
-    from h2ce.checkpoints.hub import locate
     from h2ce.export.run import export
+    from h2ce.models.checkpoint import load_model
+    from h2ce.models.hub import locate
     from h2ce.pipeline.formats.schema import load_format
 
     try:

@@ -91,7 +91,7 @@ def train(
     ] = Resources.save_precision,
 ) -> None:
     """Train both stages on labelled requests. Repeat the command to resume a stopped run."""
-    from h2ce.checkpoints.checkpoint import load_model
+    from h2ce.models.checkpoint import load_model
     from h2ce.progress import console
     from h2ce.train.run import train
 

@@ -10,8 +10,8 @@ import torch
 
 from h2ce.api.errors import ModelError
 from h2ce.engines.base import CHUNK_TOKENS, UnpackingEngine
-from h2ce.model.fused import FusedEncoder
-from h2ce.model.scorer import Scorer
+from h2ce.models.fused import FusedEncoder
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats, Ints, run_offsets
 from h2ce.pipeline.pack import RowShape
 from h2ce.pipeline.sequences import Sequences

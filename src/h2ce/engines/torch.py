@@ -7,7 +7,7 @@ import torch
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device, Precision
 from h2ce.engines.base import CHUNK_TOKENS, Engine, GridEngine
-from h2ce.model.scorer import Scorer
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.pack import RowShape

@@ -8,13 +8,13 @@ import msgspec
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
+from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.export.draft import write_repository
 from h2ce.export.plan import PlanBuilder
-from h2ce.parity import Parity, Reference
+from h2ce.export.repository import TOKENIZER_PATH, Manifest, Repository, engine_file, reference_file
 from h2ce.pipeline.layout import Stage
 from h2ce.progress import console, nested_progress
-from h2ce.repository import TOKENIZER_PATH, Manifest, Repository, engine_file, reference_file
 
 
 def build(

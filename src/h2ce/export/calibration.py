@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from h2ce.engines.torch import TorchEngine
-from h2ce.model.quantized import InputRange, QuantizedLinear, largest_code
-from h2ce.model.scorer import Scorer
+from h2ce.models.quantized import InputRange, QuantizedLinear, largest_code
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.sequences import Sequences
 
 # Layers in a group read the same input, so they share its ranges, and it is quantised once.

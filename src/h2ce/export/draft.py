@@ -7,15 +7,15 @@ from pathlib import Path
 import msgspec
 
 from h2ce.api.errors import ModelError
-from h2ce.parity import Parity
-from h2ce.pipeline.layout import Stage
-from h2ce.publishing import published_folder
-from h2ce.repository import (
+from h2ce.engines.parity import Parity
+from h2ce.export.repository import (
     MANIFEST_FILE,
     REPOSITORY_VERSION,
     TOKENIZER_PATH,
     Manifest,
 )
+from h2ce.pipeline.layout import Stage
+from h2ce.publishing import published_folder
 from h2ce.triton.configs import ensemble_files
 from h2ce.versioned import read_versioned, sha256_of, write_versioned
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from h2ce.model.attention import GridAttention, RowAttention
-from h2ce.model.scorer import Scorer
+from h2ce.models.attention import GridAttention, RowAttention
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Tensors, as_tensors
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.pack import LOGITS, RowShape

@@ -15,13 +15,14 @@ from onnx.helper import make_node, make_tensor_value_info, np_dtype_to_tensor_dt
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import CPU, Target
-from h2ce.checkpoints.backbone import read_json, token_limit
-from h2ce.checkpoints.checkpoint import TOKENIZER_FILE, format_of_plain, max_tokens_of
-from h2ce.checkpoints.hub import Located
 from h2ce.engines.onnxruntime import onnx_engine
+from h2ce.engines.parity import Parity, Reference
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import quiet_exporter
-from h2ce.parity import Parity, Reference
+from h2ce.export.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
+from h2ce.models.backbone import read_json, token_limit
+from h2ce.models.checkpoint import TOKENIZER_FILE, format_of_plain, max_tokens_of
+from h2ce.models.hub import Located
 from h2ce.pipeline.arrays import Floats, as_tensors, run_starts
 from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.layout import Layout, Stage
@@ -30,7 +31,6 @@ from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.progress import console
-from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
 
 _USUAL_POSITIONS = 512
 

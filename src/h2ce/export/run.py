@@ -9,23 +9,29 @@ import torch
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import CPU, DEFAULT_TARGET, Device, Target
-from h2ce.checkpoints.checkpoint import Model
 from h2ce.engines.base import Engine
 from h2ce.engines.flash import FlashEngine
+from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform
 from h2ce.engines.torch import TorchEngine
 from h2ce.export.build import build
 from h2ce.export.calibration import quantized_layers, with_layers
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import write_flat_graph, write_row_graph
+from h2ce.export.repository import (
+    REPOSITORY_VERSION,
+    Manifest,
+    engine_file,
+    open_engine,
+    reference_file,
+)
 from h2ce.export.trial import Trial
-from h2ce.model.scorer import Scorer
-from h2ce.parity import Parity, Reference
+from h2ce.models.checkpoint import Model
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import pack
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.progress import console
-from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, open_engine, reference_file
 
 _EIGHT_BITS = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.request import EncodedRequest
-from h2ce.checkpoints.checkpoint import Model
 from h2ce.engines.base import Engine, no_logits
+from h2ce.engines.parity import Parity
 from h2ce.engines.torch import TorchEngine
 from h2ce.files.requests import read_requests
-from h2ce.parity import Parity
+from h2ce.models.checkpoint import Model
 from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage

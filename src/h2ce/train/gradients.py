@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from h2ce.model.scorer import Scorer
+from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Bools, Floats
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.sequences import Sequences

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from h2ce.api.errors import ModelError
-from h2ce.model.weights import Weights, write_weights
+from h2ce.models.weights import Weights, write_weights
 from h2ce.train.summary import StageRecord
 from h2ce.train.trainable import Trainable
 

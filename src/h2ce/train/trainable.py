@@ -4,11 +4,11 @@ import torch
 from torch import nn
 
 from h2ce.api.errors import ModelError
-from h2ce.checkpoints.checkpoint import Config
 from h2ce.engines.torch import TorchEngine
-from h2ce.model.lora import adapter_rank, merge_adapters, without_adapters
-from h2ce.model.scorer import Scorer
-from h2ce.model.weights import Weights
+from h2ce.models.checkpoint import Config
+from h2ce.models.lora import adapter_rank, merge_adapters, without_adapters
+from h2ce.models.scorer import Scorer
+from h2ce.models.weights import Weights
 from h2ce.pipeline.layout import Stage
 from h2ce.train.recipe import Recipe
 

@@ -9,11 +9,11 @@ import numpy as np
 from tritonclient.utils import np_to_triton_dtype
 
 from h2ce.api.errors import ServerError
-from h2ce.parity import Reference
+from h2ce.engines.parity import Reference
+from h2ce.export.repository import Repository, reference_file
 from h2ce.pipeline.arrays import Floats, as_tensors
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import Rows
-from h2ce.repository import Repository, reference_file
 
 _SECONDS_TO_ANSWER = 600
 

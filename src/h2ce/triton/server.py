@@ -18,7 +18,7 @@ import psutil
 
 from h2ce.api.errors import ServerError
 from h2ce.api.target import DeviceKind
-from h2ce.repository import Repository
+from h2ce.export.repository import Repository
 from h2ce.triton.address import Address
 from h2ce.triton.backlog import Capacity
 from h2ce.triton.configs import python_config_name

@@ -19,6 +19,7 @@ from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import CPU
 from h2ce.engines.base import CHUNK_TOKENS, no_logits
+from h2ce.export.repository import Repository
 from h2ce.pipeline.arrays import Bools, Floats, as_tensors, from_tensors
 from h2ce.pipeline.candidates import Candidates, pack_candidates
 from h2ce.pipeline.copeland import rank
@@ -26,7 +27,6 @@ from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, Rows, pack
 from h2ce.pipeline.pairs import Shortlist, expected_pair_tokens, pack_pairs
 from h2ce.pipeline.probe import probe_sequences
-from h2ce.repository import Repository
 from h2ce.triton import metrics
 from h2ce.triton.backlog import Phase, Refusal
 from h2ce.triton.contract import (

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention.varlen import varlen_attn
 
-from h2ce.model.encoder import Encoder, Layer
+from h2ce.models.bert import Encoder, Layer
 
 
 class _Affine(NamedTuple):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from h2ce.api.errors import ModelError
-from h2ce.model.weights import Weights
+from h2ce.models.weights import Weights
 
 NUMBER_WIDTH = 256
 FEATURES = 2

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from h2ce.model.attention import Attention
+from h2ce.models.attention import Attention
 from h2ce.pipeline.sequences import TOKEN_TYPES
 
 

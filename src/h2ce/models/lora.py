@@ -1,6 +1,6 @@
 """Low-rank adapters as a checkpoint stores them: a layer's weight is `weight + lora_B @ lora_A`."""
 
-from h2ce.model.weights import Weights
+from h2ce.models.weights import Weights
 
 DOWN, UP = ".lora_A", ".lora_B"
 

@@ -9,13 +9,13 @@ import msgspec
 import torch
 
 from h2ce.api.errors import ModelError
-from h2ce.checkpoints.backbone import read_backbone, weights_digest
-from h2ce.checkpoints.hub import Located, locate
-from h2ce.model.encoder import EncoderShape
-from h2ce.model.head import with_number_channels
-from h2ce.model.lora import merge_adapters
-from h2ce.model.scorer import Scorer
-from h2ce.model.weights import Weights, read_weights, write_weights
+from h2ce.models.backbone import read_backbone, weights_digest
+from h2ce.models.bert import EncoderShape
+from h2ce.models.head import with_number_channels
+from h2ce.models.hub import Located, locate
+from h2ce.models.lora import merge_adapters
+from h2ce.models.scorer import Scorer
+from h2ce.models.weights import Weights, read_weights, write_weights
 from h2ce.pipeline.formats.schema import BUILT_IN, Format, load_format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.tokenize import RequestTokenizer

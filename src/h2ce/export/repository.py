@@ -10,8 +10,8 @@ from h2ce.api.errors import ModelError
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.target import Device, EngineName, Target
 from h2ce.engines.base import Engine, no_logits
+from h2ce.engines.parity import Parity
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
-from h2ce.parity import Parity
 from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.tokenize import RequestTokenizer
@@ -119,6 +119,6 @@ def open_engine(
             return TensorRTEngine(path, shape, stage.max_rows, device)
         case "torch":
             from h2ce.engines.torch import torch_engine
-            from h2ce.model.scorer import Scorer
+            from h2ce.models.scorer import Scorer
 
             return torch_engine(Scorer.load(path), shape, target.precision, device)

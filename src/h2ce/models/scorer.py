@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from h2ce.api.target import Precision
-from h2ce.model.attention import Attention, GridAttention
-from h2ce.model.encoder import Encoder, EncoderShape
-from h2ce.model.head import Head, head_of
-from h2ce.model.weights import write_weights
+from h2ce.models.attention import Attention, GridAttention
+from h2ce.models.bert import Encoder, EncoderShape
+from h2ce.models.head import Head, head_of
+from h2ce.models.weights import write_weights
 from h2ce.pipeline.grid import GridBatch
 
 

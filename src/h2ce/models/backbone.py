@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from h2ce.api.errors import ModelError, OtherArchitectureError
-from h2ce.model.encoder import EncoderShape
-from h2ce.model.weights import Weights, read_weights
+from h2ce.models.bert import EncoderShape
+from h2ce.models.weights import Weights, read_weights
 from h2ce.pipeline.sequences import TOKEN_TYPES
 from h2ce.versioned import sha256_of
 

@@ -1,1 +1,0 @@
-"""Finding, reading and writing models: plain cross-encoders, and checkpoints of our own."""

@@ -1,1 +1,0 @@
-"""The network in torch. It imports nothing that a bare GPU machine would lack."""
