@@ -18,8 +18,8 @@ from h2ce.bench.server_view import ServerView
 from h2ce.export.repository import Repository
 from h2ce.files.requests import Request, read_requests
 from h2ce.pipeline.layout import Stage
-from h2ce.triton.address import Address
-from h2ce.triton.server import running_server
+from h2ce.serve.address import Address
+from h2ce.serve.supervisor import running_server
 
 MERGED = 10
 

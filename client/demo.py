@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from h2ce.triton.address import Address
-from h2ce.triton.server import running_server
+from h2ce.serve.address import Address
+from h2ce.serve.supervisor import running_server
 
 repository, requests = sys.argv[1:]
 address = Address.on_free_ports()

@@ -8,7 +8,7 @@ from h2ce.api.target import Target
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.sequences import Template
-from h2ce.triton.configs import ensemble_files
+from h2ce.serve.configs import ensemble_files
 
 XLM_R = Template(opening=(0,), border=(2, 2), closing=(2,))
 

@@ -7,10 +7,10 @@ from h2ce import Client, Reranker
 from h2ce.api.target import Target
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
+from h2ce.serve.address import Address
+from h2ce.serve.supervisor import running_server
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
-from h2ce.triton.address import Address
-from h2ce.triton.server import running_server
 from tests.places import invented_places
 from tests.support import write_lines
 from tests.tiny_models import save_tiny
@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 SLOW_STEP = """
 import time
-from h2ce.triton.steps import Pairwise
+from h2ce.serve.steps import Pairwise
 
 class TritonPythonModel(Pairwise):
     def initialize(self, args):

@@ -17,8 +17,8 @@ import torch
 import tritonclient.grpc as triton
 
 from h2ce import Client
-from h2ce.triton.address import Address
-from h2ce.triton.server import running_server
+from h2ce.serve.address import Address
+from h2ce.serve.supervisor import running_server
 
 PROJECT = Path(__file__).parents[1]
 SAMPLE_REQUEST = PROJECT / "client" / "request.json"

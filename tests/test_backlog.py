@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from h2ce.retries import Rotation
-from h2ce.triton.backlog import LAPSE_SECONDS, Backlog, Capacity, Phase, Refusal
+from h2ce.client.retries import Rotation
+from h2ce.serve.backlog import LAPSE_SECONDS, Backlog, Capacity, Phase, Refusal
 
 NEVER = math.inf
 SMALL = Capacity(tokens=1000, requests=4)

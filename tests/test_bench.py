@@ -19,8 +19,8 @@ from h2ce.bench.run import bench
 from h2ce.bench.settings import Settings
 from h2ce.bench.workload import invented_requests
 from h2ce.models.checkpoint import load_model
-from h2ce.triton.address import Address
-from h2ce.triton.server import running_server
+from h2ce.serve.address import Address
+from h2ce.serve.supervisor import running_server
 from tests.support import SAMPLE_REQUEST, h2ce, write_lines
 
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from h2ce import InvalidRequestError
+from h2ce.client.catalogue import rank_all
 from h2ce.files.catalogue import read_catalogue
 from h2ce.files.cells import Notation, number_in
 from h2ce.files.columns import column_of
-from h2ce.whole_catalogue import rank_all
 from tests.places import invented_places
 from tests.support import assert_same_ranking, h2ce, write_lines
 
@@ -166,7 +166,7 @@ def test_a_number_reads_back_in_any_notation(thousandths, places, marks):
 
 
 def test_a_catalogue_larger_than_a_request_ranks_as_one_request_would(tiny_client, monkeypatch):
-    monkeypatch.setattr("h2ce.whole_catalogue.MAX_CANDIDATES", 100)
+    monkeypatch.setattr("h2ce.client.catalogue.MAX_CANDIDATES", 100)
     places, ask = invented_places(300), partial(tiny_client.rerank, "nearest cafe")
     whole, in_parts = ask(places), rank_all(ask, places, 10)
     assert_same_ranking(in_parts, whole)

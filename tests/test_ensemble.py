@@ -20,7 +20,7 @@ from h2ce import (
 from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
 from h2ce.api.request import EncodedRequest
 from h2ce.models.checkpoint import load_model
-from h2ce.triton.address import Address
+from h2ce.serve.address import Address
 from tests.places import invented_places
 from tests.support import SAME, assert_same_ranking, at_once, bare_infer, logits_of, metrics_of
 

@@ -12,7 +12,7 @@ import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
 from h2ce import Client, InvalidRequestError, Reranker, Tls, UnavailableError
-from h2ce.triton.address import Address
+from h2ce.serve.address import Address
 from tests.support import SAMPLE_REQUEST, h2ce, serve_command
 from tests.tiny_models import save_tiny
 

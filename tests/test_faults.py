@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from h2ce import AsyncClient, Client, ServerError, UnavailableError
-from h2ce.triton.address import Address
+from h2ce.serve.address import Address
 from tests.places import invented_places
 from tests.support import (
     assert_same_ranking,

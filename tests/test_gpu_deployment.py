@@ -21,7 +21,7 @@ from h2ce.api.target import Target
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import Stage
-from h2ce.triton.runtime import prepare_runtime
+from h2ce.serve.runtime import prepare_runtime
 from tests.places import invented_places
 from tests.support import (
     FP16,

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 
 from h2ce import ModelError
 from h2ce.models.checkpoint import load_model
+from h2ce.serve.address import Address
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint
 from h2ce.train.run import train
-from h2ce.triton.address import Address
 from tests.support import PROGRAM
 
 RECIPE = Recipe(epochs=0.5, pairwise_epochs=0.5, order_weight=1.0, validations=2)

@@ -10,9 +10,9 @@ from tritonclient.utils import InferenceServerException
 
 from h2ce import Client, DeadlineExceededError, InvalidRequestError, OverloadedError
 from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_TOP_K
-from h2ce.triton.address import Address
-from h2ce.triton.backlog import LAPSE_SECONDS, Capacity
-from h2ce.triton.server import running_server
+from h2ce.serve.address import Address
+from h2ce.serve.backlog import LAPSE_SECONDS, Capacity
+from h2ce.serve.supervisor import running_server
 from tests.places import invented_places
 from tests.support import assert_same_ranking, at_once, bare_infer, metrics_of, wait_until
 

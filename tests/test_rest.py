@@ -11,8 +11,8 @@ import jsonschema
 import pytest
 
 from h2ce.pipeline.formats.schema import load_format
-from h2ce.rest.documents import as_candidates
-from h2ce.triton.address import Address, listening_socket
+from h2ce.serve.address import Address, listening_socket
+from h2ce.serve.rest.documents import as_candidates
 from tests.places import invented_places
 from tests.support import SAME, h2ce, metrics_of, rest_command, serve_command, wait_until
 

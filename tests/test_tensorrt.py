@@ -187,6 +187,6 @@ def test_building_without_a_gpu_is_an_error(monkeypatch, tiny_fp16, tmp_path):
 
 
 def test_building_and_serving_plans_imports_neither_torch_nor_onnx_runtime():
-    modules = "h2ce.cli.app, h2ce.export.build, h2ce.triton.server, h2ce.engines.cuda"
+    modules = "h2ce.cli.app, h2ce.export.build, h2ce.serve.supervisor, h2ce.engines.cuda"
     code = f"import sys, {modules}; print(*{{'torch', 'onnxruntime'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

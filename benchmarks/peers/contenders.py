@@ -16,8 +16,8 @@ import psutil
 
 from h2ce import Client
 from h2ce.files.requests import Request
-from h2ce.triton.address import Address
-from h2ce.triton.server import running_server
+from h2ce.serve.address import Address
+from h2ce.serve.supervisor import running_server
 
 
 class Case(NamedTuple):

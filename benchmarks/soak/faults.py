@@ -12,8 +12,8 @@ import psutil
 from rig import ANSWERED, USUAL, Served, require, served, timed
 
 from h2ce import AsyncClient
-from h2ce.triton.address import Address
-from h2ce.triton.ledger import SHARED_MEMORY
+from h2ce.serve.address import Address
+from h2ce.serve.ledger import SHARED_MEMORY
 
 FAULTS: dict[str, Callable[[Served], None]] = {
     "SIGTERM": lambda server: server.command.send_signal(signal.SIGTERM),

@@ -16,7 +16,7 @@ from h2ce.api.result import Ranking, Result
 
 if TYPE_CHECKING:
     from h2ce.api.request import Position
-    from h2ce.client import AsyncClient, Client, Tls
+    from h2ce.client.grpc import AsyncClient, Client, Tls
     from h2ce.reranker import Reranker
 
 __all__ = [
@@ -38,11 +38,11 @@ __all__ = [
 
 # These load on first use: a client has no tokenizer installed, and an engine needs no gRPC.
 _MODULE_OF = {
-    "AsyncClient": "h2ce.client",
-    "Client": "h2ce.client",
+    "AsyncClient": "h2ce.client.grpc",
+    "Client": "h2ce.client.grpc",
     "Position": "h2ce.api.request",
     "Reranker": "h2ce.reranker",
-    "Tls": "h2ce.client",
+    "Tls": "h2ce.client.grpc",
 }
 
 if not TYPE_CHECKING:  # A visible __getattr__ would let a misspelt name pass type checks.

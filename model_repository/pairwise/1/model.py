@@ -1,6 +1,6 @@
 """Triton loads this file. The step itself is part of the h2ce package."""
 
-from h2ce.triton.steps import Pairwise
+from h2ce.serve.steps import Pairwise
 
 
 class TritonPythonModel(Pairwise):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from h2ce.api.errors import H2ceError
 from h2ce.api.request import EncodedRequest
-from h2ce.triton.contract import ENSEMBLE
+from h2ce.serve.contract import ENSEMBLE
 
 
 def input_data(requests: Sequence[EncodedRequest]) -> str:

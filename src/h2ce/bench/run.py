@@ -19,7 +19,7 @@ from h2ce.bench.load import (
 from h2ce.bench.results import REPORT_VERSION, Capacity, Report, Run, Tokens, this_hardware
 from h2ce.bench.server_view import ServerView
 from h2ce.bench.settings import Mode, Settings
-from h2ce.client import AsyncClient
+from h2ce.client.grpc import AsyncClient
 from h2ce.files.requests import Request
 from h2ce.progress import progress_bar
 

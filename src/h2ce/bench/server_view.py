@@ -9,11 +9,11 @@ import numpy as np
 import tritonclient.grpc as triton
 
 from h2ce.api.request import EncodedRequest
+from h2ce.client.calls import triton_inputs, typed_errors
 from h2ce.pipeline.arrays import Tensors, from_tensors
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import Rows, unpack
-from h2ce.triton.calls import triton_inputs, typed_errors
-from h2ce.triton.contract import ENSEMBLE
+from h2ce.serve.contract import ENSEMBLE
 
 _SECONDS_TO_ANSWER = 300
 _SECONDS_TO_RECORD = 0.05  # Triton answers a request first, and counts it afterwards.

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from h2ce.api.limits import MAX_TOP_K
-from h2ce.rest.settings import KEY_VARIABLE
+from h2ce.serve.rest.settings import KEY_VARIABLE
 
 Model = Annotated[str, Argument(help="A Hub id, a folder, or 'starter'.")]
 Format = Annotated[

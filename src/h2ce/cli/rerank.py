@@ -50,11 +50,11 @@ def rerank(
 ) -> None:
     """Rerank each request in a file, or a catalogue for one query, on a server or in process."""
     from h2ce.cli.output import print_json, print_json_error, print_table
+    from h2ce.client.catalogue import rank_all
     from h2ce.files.records import BadRecord
     from h2ce.files.requests import scan_requests
     from h2ce.progress import console
     from h2ce.terminal import printable
-    from h2ce.whole_catalogue import rank_all
 
     source = Source(url, tls, tls_ca, timeout, repository, model, format, device)
     requests: list[tuple[str, Request | BadRecord]]

@@ -24,10 +24,10 @@ def rest(
     top_k: options.TopK = DEFAULT_TOP_K,
 ) -> None:
     """Serve the HTTP rerank API alone, in front of Triton servers that run elsewhere."""
-    from h2ce.client import AsyncClient, Tls
+    from h2ce.client.grpc import AsyncClient, Tls
     from h2ce.progress import console
-    from h2ce.rest.server import running_api
-    from h2ce.rest.settings import Settings
+    from h2ce.serve.rest.server import running_api
+    from h2ce.serve.rest.settings import Settings
 
     certificate = options.certificate(tls_cert, tls_key)
     settings = Settings(host, port, api_key, max_body_bytes, top_k, certificate)

@@ -66,12 +66,12 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a repository with Triton. Ctrl-C or SIGTERM finishes the requests in flight."""
-    from h2ce.client import AsyncClient
+    from h2ce.client.grpc import AsyncClient
     from h2ce.progress import console
-    from h2ce.rest.settings import Settings, is_loopback
-    from h2ce.triton.address import Address
-    from h2ce.triton.backlog import Capacity
-    from h2ce.triton.server import running_server
+    from h2ce.serve.address import Address
+    from h2ce.serve.backlog import Capacity
+    from h2ce.serve.rest.settings import Settings, is_loopback
+    from h2ce.serve.supervisor import running_server
 
     tls = options.certificate(tls_cert, tls_key)
     if rest_port and tls:
@@ -86,7 +86,7 @@ def serve(
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         draining = Event()
         if rest_port:  # Before Triton, so that it is live while the models load.
-            from h2ce.rest.server import running_api
+            from h2ce.serve.rest.server import running_api
 
             settings = Settings(rest_host or host, rest_port, api_key, max_body_bytes, rest_top_k)
             client = AsyncClient(grpc, rest_timeout, retries=0)

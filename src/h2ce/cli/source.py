@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from typer import BadParameter
 
 if TYPE_CHECKING:
-    from h2ce.client import Client
+    from h2ce.client.grpc import Client
     from h2ce.reranker import Reranker
 
 
@@ -37,7 +37,7 @@ class Source:
     @contextmanager
     def opened(self) -> Iterator["Client | Reranker"]:
         if self.url is not None:
-            from h2ce.client import Client, Tls
+            from h2ce.client.grpc import Client, Tls
 
             tls = Tls(self.tls_ca) if self.tls_ca else self.tls
             with Client(self.url, self.timeout, tls=tls) as client:

@@ -16,7 +16,7 @@ from h2ce.export.repository import (
 )
 from h2ce.pipeline.layout import Stage
 from h2ce.publishing import published_folder
-from h2ce.triton.configs import ensemble_files
+from h2ce.serve.configs import ensemble_files
 from h2ce.versioned import read_versioned, sha256_of, write_versioned
 
 _MAX_GRAPH_WIDTH = 512

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from h2ce.rest.dialects import ANSWER_OF, Body
+from h2ce.serve.rest.dialects import ANSWER_OF, Body
 
 _TYPES = [*ANSWER_OF, *ANSWER_OF.values()]
 _SCHEMAS, _COMPONENTS = msgspec.json.schema_components(

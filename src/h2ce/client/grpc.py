@@ -19,8 +19,7 @@ from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import Candidate, EncodedRequest, PositionLike
 from h2ce.api.result import Ranking
-from h2ce.retries import Failures, Rotation
-from h2ce.triton.calls import (
+from h2ce.client.calls import (
     Send,
     configuration,
     inference,
@@ -28,6 +27,7 @@ from h2ce.triton.calls import (
     ranking_in,
     typed_errors,
 )
+from h2ce.client.retries import Failures, Rotation
 
 DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_RETRIES = 3

@@ -27,19 +27,19 @@ from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, Rows, pack
 from h2ce.pipeline.pairs import Shortlist, expected_pair_tokens, pack_pairs
 from h2ce.pipeline.probe import probe_sequences
-from h2ce.triton import metrics
-from h2ce.triton.backlog import Phase, Refusal
-from h2ce.triton.contract import (
+from h2ce.serve import metrics
+from h2ce.serve.backlog import Phase, Refusal
+from h2ce.serve.contract import (
     CANDIDATE_PREFIX,
     CANDIDATE_TICKET,
     OVERLOADED,
     SHORTLIST_PREFIX,
     SHORTLIST_TICKET,
 )
-from h2ce.triton.gate import Gate
-from h2ce.triton.ledger import Ledger, capacity_in
-from h2ce.triton.metrics import Counter
-from h2ce.triton.responses import EXPIRED, failure, inputs_of, response, timeout_of
+from h2ce.serve.gate import Gate
+from h2ce.serve.ledger import Ledger, capacity_in
+from h2ce.serve.metrics import Counter
+from h2ce.serve.responses import EXPIRED, failure, inputs_of, response, timeout_of
 
 _INVALID = "invalid"
 _REFUSALS = {

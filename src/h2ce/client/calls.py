@@ -21,7 +21,7 @@ from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import Candidate, EncodedRequest
 from h2ce.api.result import Ranking
 from h2ce.pipeline.arrays import Tensors
-from h2ce.triton.contract import ENSEMBLE, FIRST_STEP, MODEL_INFO, OVERLOADED, RANKED
+from h2ce.serve.contract import ENSEMBLE, FIRST_STEP, MODEL_INFO, OVERLOADED, RANKED
 
 _SECONDS_FOR_CONFIG = 2  # It does not queue, so only a server that hangs takes longer.
 _GOING_DOWN = re.compile("is not healthy|has no available versions|is not at ready state")

@@ -19,14 +19,14 @@ import psutil
 from h2ce.api.errors import ServerError
 from h2ce.api.target import DeviceKind
 from h2ce.export.repository import Repository
-from h2ce.triton.address import Address
-from h2ce.triton.backlog import Capacity
-from h2ce.triton.configs import python_config_name
-from h2ce.triton.contract import ENSEMBLE
-from h2ce.triton.ledger import SHARED_MEMORY, Ledger
-from h2ce.triton.log import Log
-from h2ce.triton.runtime import prepare_runtime
-from h2ce.triton.self_check import check_served_stages
+from h2ce.serve.address import Address
+from h2ce.serve.backlog import Capacity
+from h2ce.serve.configs import python_config_name
+from h2ce.serve.contract import ENSEMBLE
+from h2ce.serve.ledger import SHARED_MEMORY, Ledger
+from h2ce.serve.log import Log
+from h2ce.serve.runtime import prepare_runtime
+from h2ce.serve.self_check import check_served_stages
 
 MIN_SHARED_MEMORY = 128 * 2**20
 """The steps pass their tensors through it. This holds the largest request, with a full queue."""

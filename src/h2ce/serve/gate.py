@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import triton_python_backend_utils as backend
 
 from h2ce.pipeline.layout import Stage
-from h2ce.triton import metrics
-from h2ce.triton.backlog import Phase
-from h2ce.triton.ledger import Ledger
-from h2ce.triton.metrics import Counter
-from h2ce.triton.responses import EXPIRED, failure, timeout_of
+from h2ce.serve import metrics
+from h2ce.serve.backlog import Phase
+from h2ce.serve.ledger import Ledger
+from h2ce.serve.metrics import Counter
+from h2ce.serve.responses import EXPIRED, failure, timeout_of
 
 _POLL_SECONDS = 0.02
 

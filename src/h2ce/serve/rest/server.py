@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import uvicorn
 
 from h2ce.api.errors import ServerError
-from h2ce.client import AsyncClient
-from h2ce.rest.app import create_app
-from h2ce.rest.settings import Settings
-from h2ce.triton.address import check_certificate, listening_socket
+from h2ce.client.grpc import AsyncClient
+from h2ce.serve.address import check_certificate, listening_socket
+from h2ce.serve.rest.app import create_app
+from h2ce.serve.rest.settings import Settings
 
 _MOST_CONNECTIONS = 1000  # Each may hold a body in memory.
 _KEEP_ALIVE_SECONDS = 75  # Longer than the idle time of the usual proxies and connection pools.

@@ -14,12 +14,12 @@ from h2ce.api.model_info import ModelInfo
 from h2ce.api.target import DeviceKind, Target
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.pack import RowShape
-from h2ce.triton import contract
-from h2ce.triton.contract import Specs
+from h2ce.serve import contract
+from h2ce.serve.contract import Specs
 
 _STEP_SOURCE = '''"""Triton loads this file. The step itself is part of the h2ce package."""
 
-from h2ce.triton.steps import {step}
+from h2ce.serve.steps import {step}
 
 
 class TritonPythonModel({step}):

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from h2ce.api.request import Candidate
 from h2ce.api.result import Ranking, Result
 from h2ce.pipeline.formats.schema import Format
-from h2ce.rest.documents import Document, as_candidates, as_text
+from h2ce.serve.rest.documents import Document, as_candidates, as_text
 
 _TEI_ERROR_TYPES = {
     HTTPStatus.TOO_MANY_REQUESTS: "Overloaded",

@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from h2ce.api.errors import ModelError
-from h2ce.triton.backlog import Backlog, Capacity, Phase
+from h2ce.serve.backlog import Backlog, Capacity, Phase
 
 SHARED_MEMORY = Path("/dev/shm")
 _PATH = "H2CE_LEDGER"

@@ -1,0 +1,1 @@
+"""gRPC clients of a server, and their retries."""

@@ -1,0 +1,1 @@
+"""The server: a front, the ensemble's steps, their configs, a supervisor and the HTTP API."""

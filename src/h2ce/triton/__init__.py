@@ -1,1 +1,0 @@
-"""The Triton ensemble: its configs, its Python steps and the embedded server."""
