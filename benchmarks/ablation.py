@@ -18,12 +18,12 @@ from msrd import read_split, write_requests
 
 from h2ce import Reranker
 from h2ce.api.target import Precision, Target
+from h2ce.data.files.labels import read_labelled
 from h2ce.evaluate.metrics import Values, grades, ndcg, paired_difference
 from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, stage_2_name
 from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.evaluate.trec import TrecFiles
 from h2ce.export.run import export
-from h2ce.files.labels import read_labelled
 from h2ce.models.checkpoint import CONFIG_FILE, Model, load_model
 from h2ce.pipeline.formats.schema import Format, NumberField, load_format
 from h2ce.train.recipe import Recipe

@@ -15,8 +15,8 @@ import psutil
 
 from h2ce import Client
 from h2ce.bench.server_view import ServerView
+from h2ce.data.files.requests import Request, read_requests
 from h2ce.export.repository import Repository
-from h2ce.files.requests import Request, read_requests
 from h2ce.pipeline.layout import Stage
 from h2ce.serve.address import Address
 from h2ce.serve.supervisor import running_server

@@ -12,8 +12,8 @@ from random import Random
 
 import pytest
 
-from h2ce.synthesize.rules import Intent
-from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, wording
+from h2ce.data.synthesize.rules import Intent
+from h2ce.data.synthesize.wording import KINDS, LANGUAGES, QUERIES, wording
 from tests.support import PROJECT, data_file
 
 HELD_OUT = tomllib.loads((PROJECT / "benchmarks/starter/held_out.toml").read_text("utf-8"))

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce.api.geo import Origin
+from h2ce.data.files.requests import Request
 from h2ce.explain.page import write_page
-from h2ce.files.requests import Request
 from tests.support import SAMPLE_REQUEST, h2ce, write_lines
 
 REQUEST = json.loads(SAMPLE_REQUEST.read_text(encoding="utf-8"))

@@ -4,9 +4,9 @@ import pytest
 
 from h2ce import InvalidRequestError
 from h2ce.api.request import lat_lon
-from h2ce.files.labels import read_labelled
-from h2ce.files.records import BadRecord
-from h2ce.files.requests import read_requests, scan_requests
+from h2ce.data.files.labels import read_labelled
+from h2ce.data.files.records import BadRecord
+from h2ce.data.files.requests import read_requests, scan_requests
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
 from tests.support import PROJECT

@@ -19,12 +19,12 @@ from matplotlib.figure import Figure
 from h2ce import Reranker
 from h2ce.api.target import Precision, Target
 from h2ce.bench.results import this_hardware
+from h2ce.data.files.requests import Request, read_requests
 from h2ce.engines.openvino import openvino
 from h2ce.export.run import export
-from h2ce.files.requests import Request, read_requests
 from h2ce.models.checkpoint import Model, load_model
 from h2ce.pipeline.formats.render import Renderer
-from h2ce.progress import console
+from h2ce.terminal.progress import console
 
 MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 BATCH_SIZES = (4, 8, 16, 32)

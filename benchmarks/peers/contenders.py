@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from h2ce import Client
-from h2ce.files.requests import Request
+from h2ce.data.files.requests import Request
 from h2ce.serve.address import Address
 from h2ce.serve.supervisor import running_server
 

@@ -14,8 +14,8 @@ from random import Random
 import msgspec
 from cases import HELD_OUT_KINDS
 
-from h2ce.synthesize.places import Place, read_places
-from h2ce.synthesize.wording import KINDS, Kind
+from h2ce.data.synthesize.places import Place, read_places
+from h2ce.data.synthesize.wording import KINDS, Kind
 
 SOURCES = "porto.jsonl", "munich.jsonl", "boulder.parquet", "us_sample.parquet"
 INVENTED_OF_A_KIND = 25

@@ -20,8 +20,8 @@ from h2ce.bench.results import REPORT_VERSION, Capacity, Report, Run, Tokens, th
 from h2ce.bench.server_view import ServerView
 from h2ce.bench.settings import Mode, Settings
 from h2ce.client.grpc import AsyncClient
-from h2ce.files.requests import Request
-from h2ce.progress import progress_bar
+from h2ce.data.files.requests import Request
+from h2ce.terminal.progress import progress_bar
 
 _REQUESTS_FOR_TOKEN_LENGTHS = 10
 _DEFAULT_BOUND_IN_MEDIANS = 5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from h2ce.bench.results import Report
 from h2ce.bench.server_view import StepTime
-from h2ce.terminal import print_rows, printable
+from h2ce.terminal.tables import print_rows, printable
 
 
 def print_report(report: Report) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.request import Position
-from h2ce.files.requests import Request, read_requests
+from h2ce.data.files.requests import Request, read_requests
 
 _QUERIES = ["best {} near me", "nearest {}", "{} open late", "cheap {} with a terrace"]
 _KINDS = ["cafe", "bar", "pharmacy", "bakery", "sushi_restaurant", "book_store", "hotel", "museum"]

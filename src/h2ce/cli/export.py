@@ -70,7 +70,7 @@ def build(
 
 
 def _report(folder: Path, manifest: "Manifest") -> None:
-    from h2ce.progress import console
+    from h2ce.terminal.progress import console
 
     console.print(f"Wrote {folder} ({manifest.target}; format {manifest.format.name}).")
     for stage, parity in manifest.parity.items():

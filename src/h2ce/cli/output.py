@@ -4,9 +4,9 @@ import json
 from dataclasses import asdict
 
 from h2ce.api.result import Ranking
+from h2ce.data.files.requests import Request
 from h2ce.explain.places import shown_places
-from h2ce.files.requests import Request
-from h2ce.terminal import print_rows, printable
+from h2ce.terminal.tables import print_rows, printable
 
 _MAX_TITLE = 128
 

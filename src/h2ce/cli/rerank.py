@@ -17,7 +17,7 @@ from h2ce.cli import options
 from h2ce.cli.source import Source
 
 if TYPE_CHECKING:
-    from h2ce.files.requests import Request
+    from h2ce.data.files.requests import Request
 
 
 def rerank(
@@ -51,10 +51,10 @@ def rerank(
     """Rerank each request in a file, or a catalogue for one query, on a server or in process."""
     from h2ce.cli.output import print_json, print_json_error, print_table
     from h2ce.client.catalogue import rank_all
-    from h2ce.files.records import BadRecord
-    from h2ce.files.requests import scan_requests
-    from h2ce.progress import console
-    from h2ce.terminal import printable
+    from h2ce.data.files.records import BadRecord
+    from h2ce.data.files.requests import scan_requests
+    from h2ce.terminal.progress import console
+    from h2ce.terminal.tables import printable
 
     source = Source(url, tls, tls_ca, timeout, repository, model, format, device)
     requests: list[tuple[str, Request | BadRecord]]
@@ -123,9 +123,9 @@ def _position(near: str | None) -> LatLon | None:
 
 
 def _catalogue_request(path: Path, query: str, position: LatLon | None) -> "Request":
-    from h2ce.files.catalogue import read_catalogue
-    from h2ce.files.requests import Request
-    from h2ce.progress import console
+    from h2ce.data.files.catalogue import read_catalogue
+    from h2ce.data.files.requests import Request
+    from h2ce.terminal.progress import console
 
     places = read_catalogue(path, MAX_CATALOGUE_PLACES)
     located, measured = (any(key in place for place in places) for key in ("lat", "distance_km"))

@@ -25,9 +25,9 @@ def rest(
 ) -> None:
     """Serve the HTTP rerank API alone, in front of Triton servers that run elsewhere."""
     from h2ce.client.grpc import AsyncClient, Tls
-    from h2ce.progress import console
     from h2ce.serve.rest.server import running_api
     from h2ce.serve.rest.settings import Settings
+    from h2ce.terminal.progress import console
 
     certificate = options.certificate(tls_cert, tls_key)
     settings = Settings(host, port, api_key, max_body_bytes, top_k, certificate)

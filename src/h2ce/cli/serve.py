@@ -67,11 +67,11 @@ def serve(
 ) -> None:
     """Serve a repository with Triton. Ctrl-C or SIGTERM finishes the requests in flight."""
     from h2ce.client.grpc import AsyncClient
-    from h2ce.progress import console
     from h2ce.serve.address import Address
     from h2ce.serve.backlog import Capacity
     from h2ce.serve.rest.settings import Settings, is_loopback
     from h2ce.serve.supervisor import running_server
+    from h2ce.terminal.progress import console
 
     tls = options.certificate(tls_cert, tls_key)
     if rest_port and tls:

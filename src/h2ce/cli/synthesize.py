@@ -19,9 +19,9 @@ def synthesize(
     seed: int = 0,
 ) -> None:
     """Turn catalogues of places into rule-labelled requests to train on."""
-    from h2ce.progress import console
-    from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL
-    from h2ce.synthesize.run import synthesize
+    from h2ce.data.synthesize.rules import LOWEST_RELEVANT_LABEL
+    from h2ce.data.synthesize.run import synthesize
+    from h2ce.terminal.progress import console
 
     places = synthesize(catalogues, output, requests, candidates, seed)
     console.print(

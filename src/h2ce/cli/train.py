@@ -92,7 +92,7 @@ def train(
 ) -> None:
     """Train both stages on labelled requests. Repeat the command to resume a stopped run."""
     from h2ce.models.checkpoint import load_model
-    from h2ce.progress import console
+    from h2ce.terminal.progress import console
     from h2ce.train.run import train
 
     recipe = Recipe(

@@ -11,7 +11,7 @@ from h2ce.api.limits import MAX_CANDIDATES
 from h2ce.api.request import Candidate
 from h2ce.api.result import Ranking, Result
 from h2ce.pipeline.copeland import falling_scores
-from h2ce.progress import progress_bar
+from h2ce.terminal.progress import progress_bar
 
 _AT_ONCE = 256
 

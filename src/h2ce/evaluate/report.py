@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from h2ce.evaluate.metrics import Difference, Values
-from h2ce.terminal import print_rows, printable
+from h2ce.terminal.tables import print_rows, printable
 
 
 class Row(msgspec.Struct):

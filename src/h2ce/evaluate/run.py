@@ -12,13 +12,13 @@ from ir_measures import RR, P, R, nDCG
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.api.result import Ranking
+from h2ce.data.files.labels import LabelledRequest, read_labelled
+from h2ce.data.files.records import blamed_on
 from h2ce.evaluate.metrics import Order, Values, grades, measured, paired_difference
 from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, asymmetries, orders_in
 from h2ce.evaluate.report import Asymmetry, Report, Row, Table
 from h2ce.evaluate.trec import TrecFiles
-from h2ce.files.labels import LabelledRequest, read_labelled
-from h2ce.files.records import blamed_on
-from h2ce.progress import progress_bar
+from h2ce.terminal.progress import progress_bar
 
 AGAINST = "compared run"
 

@@ -11,10 +11,10 @@ from urllib.parse import quote
 import ir_measures
 
 from h2ce.api.errors import InvalidRequestError
+from h2ce.data.files.labels import LabelledRequest
+from h2ce.data.files.requests import Request
 from h2ce.evaluate.metrics import Order
-from h2ce.files.labels import LabelledRequest
-from h2ce.files.requests import Request
-from h2ce.progress import console
+from h2ce.terminal.progress import console
 
 QRELS_FILE = "labels.qrels"
 

@@ -11,12 +11,12 @@ from h2ce.api.limits import MAX_CANDIDATES
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import EncodedRequest
 from h2ce.api.result import Ranking
+from h2ce.data.files.requests import Request
 from h2ce.explain.charts import MAP_RADIUS, paths, polar_map
 from h2ce.explain.places import shown_places
-from h2ce.files.requests import Request
 from h2ce.pipeline.formats.render import Renderer
-from h2ce.publishing import published
-from h2ce.terminal import printable
+from h2ce.storage.publishing import published
+from h2ce.terminal.tables import printable
 
 _FEWEST_FOLLOWED = 12
 

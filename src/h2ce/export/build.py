@@ -14,7 +14,7 @@ from h2ce.export.draft import write_repository
 from h2ce.export.plan import PlanBuilder
 from h2ce.export.repository import TOKENIZER_PATH, Manifest, Repository, engine_file, reference_file
 from h2ce.pipeline.layout import Stage
-from h2ce.progress import console, nested_progress
+from h2ce.terminal.progress import console, nested_progress
 
 
 def build(

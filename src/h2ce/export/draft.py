@@ -15,9 +15,9 @@ from h2ce.export.repository import (
     Manifest,
 )
 from h2ce.pipeline.layout import Stage
-from h2ce.publishing import published_folder
 from h2ce.serve.configs import ensemble_files
-from h2ce.versioned import read_versioned, sha256_of, write_versioned
+from h2ce.storage.publishing import published_folder
+from h2ce.storage.versioned import read_versioned, sha256_of, write_versioned
 
 _MAX_GRAPH_WIDTH = 512
 

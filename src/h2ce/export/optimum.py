@@ -30,7 +30,7 @@ from h2ce.pipeline.pack import LOGITS, RowShape, pack
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.vocabulary import Vocabulary
-from h2ce.progress import console
+from h2ce.terminal.progress import console
 
 _USUAL_POSITIONS = 512
 

@@ -16,7 +16,7 @@ from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
-from h2ce.versioned import read_versioned, sha256_of
+from h2ce.storage.versioned import read_versioned, sha256_of
 
 REPOSITORY_VERSION = 1
 MANIFEST_FILE = "h2ce.json"

@@ -31,7 +31,7 @@ from h2ce.models.scorer import Scorer
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import pack
 from h2ce.pipeline.probe import probe_sequences
-from h2ce.progress import console
+from h2ce.terminal.progress import console
 
 _EIGHT_BITS = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.request import EncodedRequest
+from h2ce.data.files.requests import read_requests
 from h2ce.engines.base import Engine, no_logits
 from h2ce.engines.parity import Parity
 from h2ce.engines.torch import TorchEngine
-from h2ce.files.requests import read_requests
 from h2ce.models.checkpoint import Model
 from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import Rows, unpack
 from h2ce.pipeline.sequences import Sequences, Tokenized
-from h2ce.progress import progress_bar
+from h2ce.terminal.progress import progress_bar
 
 LEAST_AGREEMENT, MOST_NOISE = 0.95, 0.25
 _FEWEST_REQUESTS, _MOST_REQUESTS = 10, 96

@@ -12,7 +12,7 @@ from h2ce.api.errors import ModelError, OtherArchitectureError
 from h2ce.models.bert import EncoderShape
 from h2ce.models.weights import Weights, read_weights
 from h2ce.pipeline.sequences import TOKEN_TYPES
-from h2ce.versioned import sha256_of
+from h2ce.storage.versioned import sha256_of
 
 MODEL_TYPES = ("xlm-roberta", "roberta", "bert")
 

@@ -20,7 +20,7 @@ from h2ce.pipeline.formats.schema import BUILT_IN, Format, load_format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
-from h2ce.versioned import read_versioned, write_versioned
+from h2ce.storage.versioned import read_versioned, write_versioned
 
 CHECKPOINT_VERSION = 1
 CONFIG_FILE = "checkpoint.json"

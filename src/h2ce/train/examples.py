@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.files.labels import read_labelled
-from h2ce.files.records import blamed_on
+from h2ce.data.files.labels import read_labelled
+from h2ce.data.files.records import blamed_on
 from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.sequences import Sequences, Template, Tokenized, splice
 from h2ce.pipeline.tokenize import RequestTokenizer

@@ -12,7 +12,7 @@ import torch
 
 from h2ce.api.errors import ModelError
 from h2ce.pipeline.layout import Stage
-from h2ce.progress import console, progress_bar
+from h2ce.terminal.progress import console, progress_bar
 from h2ce.train.examples import Examples, Labelled, Sampler
 from h2ce.train.gradients import add_gradients, ordered_pairs, passes
 from h2ce.train.recipe import Recipe, Resources

@@ -20,8 +20,9 @@ from h2ce.models.weights import Weights
 from h2ce.pipeline.arrays import Ints
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.sequences import Template
-from h2ce.progress import console
-from h2ce.publishing import published_folder
+from h2ce.storage.publishing import published_folder
+from h2ce.storage.versioned import sha256_of
+from h2ce.terminal.progress import console
 from h2ce.train.examples import (
     Examples,
     Labelled,
@@ -37,7 +38,6 @@ from h2ce.train.summary import Summary
 from h2ce.train.trainable import Trainable
 from h2ce.train.validation import Validation
 from h2ce.train.workers import Workers, joined_workers
-from h2ce.versioned import sha256_of
 
 _SAVED_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import FEATURE_BOUND
-from h2ce.versioned import read_versioned
+from h2ce.storage.versioned import read_versioned
 
 FORMAT_VERSION = 1
 DISTANCE_KEY = "distance_km"

@@ -24,10 +24,10 @@ from h2ce.api.errors import (
 )
 from h2ce.api.model_info import ModelInfo
 from h2ce.client.grpc import AsyncClient
-from h2ce.progress import console
 from h2ce.serve.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
 from h2ce.serve.rest.openapi import describe_operation, with_components
 from h2ce.serve.rest.settings import Settings
+from h2ce.terminal.progress import console
 
 Answer = TypeVar("Answer")
 

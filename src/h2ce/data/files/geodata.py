@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.files.records import Row, blamed_on
+from h2ce.data.files.records import Row, blamed_on
 
 _OVERTURE = "names", "addresses", "categories", "taxonomy", "basic_category"
 _LISTS_OF_PLACES = "features", "places", "results", "elements", "businesses", "candidates", "data"

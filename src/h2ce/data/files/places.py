@@ -11,7 +11,7 @@ import msgspec
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import checked_point
-from h2ce.files.cells import (
+from h2ce.data.files.cells import (
     NUMBER_FIELDS,
     Notation,
     is_blank,
@@ -20,8 +20,8 @@ from h2ce.files.cells import (
     number_in,
     pair_in,
 )
-from h2ce.files.columns import POINT_FIELDS, Column, column_of, hinted_field, words_in
-from h2ce.files.records import Row, blamed_on
+from h2ce.data.files.columns import POINT_FIELDS, Column, column_of, hinted_field, words_in
+from h2ce.data.files.records import Row, blamed_on
 
 _OSM_ELEMENTS = "node", "way", "relation"
 

@@ -6,8 +6,8 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.files.columns import column_of
-from h2ce.files.records import Row, read_text
+from h2ce.data.files.columns import column_of
+from h2ce.data.files.records import Row, read_text
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _SEPARATORS = ",;\t|"

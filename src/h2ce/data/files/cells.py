@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.files.columns import KM_IN, Column
+from h2ce.data.files.columns import KM_IN, Column
 
 _BLANKS = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "none", "null"}
 _NUMBER = re.compile(r"\(?([-+]?[\d.,]*\d(?:e[-+]?\d+)?)\.?\)? ?(.*)")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.files.records import blamed_on
-from h2ce.files.requests import Request, read_requests
+from h2ce.data.files.records import blamed_on
+from h2ce.data.files.requests import Request, read_requests
 
 
 class LabelledRequest(NamedTuple):

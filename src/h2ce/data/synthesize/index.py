@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from h2ce.synthesize.places import Place
-from h2ce.synthesize.wording import KINDS, Kind
+from h2ce.data.synthesize.places import Place
+from h2ce.data.synthesize.wording import KINDS, Kind
 
 _TRUSTED_LABELS = 2  # Catalogues put the surest category first, and later ones are often wrong.
 _WORD = re.compile(r"\w{3,}")

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.files.columns import REQUEST_FIELDS
-from h2ce.files.geodata import flat_rows, parquet_records
-from h2ce.files.places import PlaceReader
-from h2ce.files.records import BadRecord, Row, scan_json
-from h2ce.files.table import TABLE_SUFFIXES, read_table
-from h2ce.progress import console
-from h2ce.terminal import printable
+from h2ce.data.files.columns import REQUEST_FIELDS
+from h2ce.data.files.geodata import flat_rows, parquet_records
+from h2ce.data.files.places import PlaceReader
+from h2ce.data.files.records import BadRecord, Row, scan_json
+from h2ce.data.files.table import TABLE_SUFFIXES, read_table
+from h2ce.terminal.progress import console
+from h2ce.terminal.tables import printable
 
 _JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".geojson", ".geojsonl", ".geojsonseq"
 _PARQUET_SUFFIXES = ".parquet", ".geoparquet"

@@ -10,10 +10,10 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import POSITION_MARK
 from h2ce.api.limits import MAX_CANDIDATES
 from h2ce.api.request import EncodedRequest
-from h2ce.files.places import PlaceReader
-from h2ce.files.records import BadRecord, Row, scan_json
-from h2ce.files.spelling import Respeller
-from h2ce.files.table import read_table
+from h2ce.data.files.places import PlaceReader
+from h2ce.data.files.records import BadRecord, Row, scan_json
+from h2ce.data.files.spelling import Respeller
+from h2ce.data.files.table import read_table
 
 _OWN_KEYS = "query", "candidates", "id", "position"
 

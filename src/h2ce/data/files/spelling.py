@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from h2ce.files.cells import NUMBER_FIELDS, Notation, is_blank, looks_numeric, number_in
-from h2ce.files.columns import POINT_FIELDS, Column, column_of, hinted_field
-from h2ce.files.records import blamed_on
-from h2ce.progress import console
-from h2ce.terminal import printable
+from h2ce.data.files.cells import NUMBER_FIELDS, Notation, is_blank, looks_numeric, number_in
+from h2ce.data.files.columns import POINT_FIELDS, Column, column_of, hinted_field
+from h2ce.data.files.records import blamed_on
+from h2ce.terminal.progress import console
+from h2ce.terminal.tables import printable
 
 
 class Respeller:

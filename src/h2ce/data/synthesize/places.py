@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.files.catalogue import read_catalogue
-from h2ce.progress import console
+from h2ce.data.files.catalogue import read_catalogue
+from h2ce.terminal.progress import console
 
 _NUMBER = re.compile(r"\b\d{4} [A-Z]{2}\b|(?<!\S)(?!\d+(?i:st|nd|rd|th)\b)\S*\d\S*")
 """A Dutch postcode, or any word with a digit other than the "5th" of "5th Avenue"."""

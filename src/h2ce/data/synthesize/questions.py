@@ -9,12 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.synthesize.index import Group, PlaceIndex, words_of
-from h2ce.synthesize.keywords import KeywordIndex, Keywords
-from h2ce.synthesize.lookalikes import Lookalikes
-from h2ce.synthesize.places import Place
-from h2ce.synthesize.rules import Intent
-from h2ce.synthesize.wording import (
+from h2ce.data.synthesize.index import Group, PlaceIndex, words_of
+from h2ce.data.synthesize.keywords import KeywordIndex, Keywords
+from h2ce.data.synthesize.lookalikes import Lookalikes
+from h2ce.data.synthesize.places import Place
+from h2ce.data.synthesize.rules import Intent
+from h2ce.data.synthesize.wording import (
     KINDS,
     LANGUAGES,
     Kind,

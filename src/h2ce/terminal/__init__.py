@@ -1,0 +1,1 @@
+"""What commands show: tables on standard output, and progress on standard error."""
