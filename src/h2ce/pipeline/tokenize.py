@@ -1,5 +1,6 @@
 """From a request to token ids: each text is tokenized once, then cut for either stage."""
 
+import math
 from collections.abc import Sequence
 from itertools import chain
 
@@ -8,10 +9,13 @@ import numpy as np
 from h2ce.api.errors import ModelError
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.arrays import Floats, Ints
-from h2ce.pipeline.formats.render import RenderedCandidate, Renderer
+from h2ce.pipeline.excerpts import Span, excerpts
+from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import Format, NumberField
 from h2ce.pipeline.sequences import Sides, Tokenized, splice
 from h2ce.pipeline.vocabulary import Vocabulary
+
+_SHORT_CHARACTERS_FOR_A_TOKEN = 4
 
 
 class RequestTokenizer:
@@ -23,33 +27,36 @@ class RequestTokenizer:
         self._single_room = max_tokens - self.template.overhead(sides=1)
         self._pair_room = max_tokens - self.template.overhead(sides=2)
         self._max_query_tokens = min(format.query.max_tokens, max_tokens // 2)
-        if self._fixed_tokens() >= (self._pair_room - self._max_query_tokens) // 2:
+        self._least_room = (self._pair_room - self._max_query_tokens) // 2
+        if self._fixed_tokens() >= self._least_room:
             raise ModelError(
                 f"format '{format.name}': {max_tokens} tokens cannot hold a query and the labels "
                 "and bucket words of two candidates; raise `max_tokens` or shorten them"
             )
 
-    def __call__(self, request: EncodedRequest) -> Tokenized:
-        rendered = self._render(request)
-        encoded = self._vocabulary.encode([rendered.query, *(c.text for c in rendered.candidates)])
-        query = np.array(next(encoded), np.int32)
+    def __call__(self, request: EncodedRequest, is_part: bool = False) -> Tokenized:
+        """A part of a request is spared the checks that only the whole can pass or fail."""
+        rendered = self._render(request, is_part)
+        texts = [(rendered.query, [(0, len(rendered.query))])]
+        texts += [(each.text, each.cuttable) for each in rendered.candidates]
+        (query_ids, _), *encoded = self._encode(texts)
+        query = np.array(query_ids, np.int32)
         short_query = query[: self._max_query_tokens]
         side_room = (self._pair_room - len(short_query)) // 2
 
-        query_lengths, full_lengths, singles, sides = [], [], [], []
-        for candidate, ids in zip(rendered.candidates, encoded, strict=True):
-            depths = self._depths_in_fields(candidate) if len(ids) > side_room else None
-            if self._format.cut == "longest_first":
-                query_length, length = cut_longest_first(len(query), len(ids), self._single_room)
-                singles.append(ids[:length])
-            else:
-                query_length = len(short_query)
-                singles.append(_cut_longest_field(ids, depths, self._single_room - query_length))
-            sides.append(_cut_longest_field(ids, depths, side_room))
-            query_lengths.append(query_length)
-            full_lengths.append(len(query) + len(ids))
+        full = len(query) + np.fromiter((len(ids) for ids, _ in encoded), np.int32)
+        sides = [_cut_longest_field(ids, depths, side_room) for ids, depths in encoded]
+        if self._format.cut == "longest_first":
+            cuts = [
+                cut_longest_first(len(query), len(ids), self._single_room) for ids, _ in encoded
+            ]
+            singles = [ids[:length] for (ids, _), (_, length) in zip(encoded, cuts, strict=True)]
+            kept_query = np.array([length for length, _ in cuts], np.int32)
+        else:
+            room = self._single_room - len(short_query)
+            singles = [_cut_longest_field(ids, depths, room) for ids, depths in encoded]
+            kept_query = np.full(len(singles), len(short_query), np.int32)
 
-        kept_query, full = np.array(query_lengths, np.int32), np.array(full_lengths, np.int32)
         single_sides = _as_sides(singles, rendered.numbers)
         pair_sides = single_sides if sides == singles else _as_sides(sides, rendered.numbers)
         each_alone = np.arange(len(singles))[:, None]
@@ -61,13 +68,31 @@ class RequestTokenizer:
             pair_truncated=len(short_query) + pair_sides.lengths < full,
         )
 
-    def _depths_in_fields(self, candidate: RenderedCandidate) -> Ints:
-        """How far each token lies into the caller's field that holds it, or 0 outside them."""
-        token_ends = self._vocabulary.token_ends(candidate.text)
-        depths = np.zeros(len(token_ends), np.int32)
-        for first, stop in np.searchsorted(token_ends, candidate.cuttable, side="right"):
-            depths[first:stop] = np.arange(1, stop - first + 1)
-        return depths
+    def _encode(
+        self, texts: Sequence[tuple[str, Sequence[Span]]]
+    ) -> list[tuple[list[int], Ints | None]]:
+        """The ids of the query and each candidate, and their depths if they may have to be cut."""
+        most = self._least_room * _SHORT_CHARACTERS_FOR_A_TOKEN
+        short = self._vocabulary.encode([text if len(text) <= most else "" for text, _ in texts])
+        encoded: list[tuple[list[int], Ints | None]] = [(ids, None) for ids in short]
+        long = {
+            index: text
+            for index, (text, (ids, _)) in enumerate(zip(texts, encoded, strict=True))
+            if len(text[0]) > most or len(ids) > self._least_room
+        }
+
+        def read(depth: float) -> None:
+            found = excerpts(self._vocabulary, list(long.values()), depth)
+            for index, excerpt in zip(long, found, strict=True):
+                encoded[index] = excerpt
+
+        read(self._single_room + 1)
+        if self._format.cut == "longest_first" and self._single_room % 2:
+            # The odd token goes to the longer side, and of two excerpts neither shows its length.
+            query, *candidates = (len(ids) > self._single_room for ids, _ in encoded)
+            if query and any(candidates):
+                read(math.inf)
+        return encoded
 
     def _fixed_tokens(self) -> int:
         """The most tokens that a candidate's labels, separators and bucket words can take."""
@@ -91,7 +116,7 @@ def cut_longest_first(first: int, second: int, room: int) -> tuple[int, int]:
 
 def _cut_longest_field(ids: list[int], depths: Ints | None, room: int) -> list[int]:
     """Shorten whichever of the caller's fields is longest, from its end, until the ids fit."""
-    if depths is None:
+    if depths is None or len(ids) <= room:
         return ids
     return [ids[kept] for kept in np.sort(np.argsort(depths, kind="stable")[:room])]
 

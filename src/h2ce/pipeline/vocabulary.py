@@ -1,16 +1,27 @@
 """A model's tokenizer, set up so that whatever a user types stays text."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from h2ce.api.errors import ModelError
+from h2ce.pipeline.arrays import Bools, Ints
 from h2ce.pipeline.sequences import Template
 
 _TEXTS_AT_ONCE = 128  # An encoding takes some 100 bytes a token, and a text may be long.
+
+
+class Located(NamedTuple):
+    ids: list[int]
+    starts: Ints
+    ends: Ints
+    """In characters."""
+    opens_word: Bools
 
 
 class Vocabulary:
@@ -35,14 +46,15 @@ class Vocabulary:
 
     def encode(self, texts: Sequence[str]) -> Iterator[list[int]]:
         """Tokenize each text whole, adding no special tokens."""
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            batch = texts[start : start + _TEXTS_AT_ONCE]
-            for encoding in self._tokenizer.encode_batch_fast(batch, add_special_tokens=False):
-                yield encoding.ids
+        for encoding in _in_batches(self._tokenizer.encode_batch_fast, texts):
+            yield encoding.ids
 
-    def token_ends(self, text: str) -> list[int]:
-        """The character at which each token ends. `encode` is quicker for not tracking them."""
-        return [end for _, end in self._tokenizer.encode(text, add_special_tokens=False).offsets]
+    def locate(self, texts: Sequence[str]) -> Iterator[Located]:
+        """The same, with where each token lies. `encode` is quicker for not tracking that."""
+        for encoding in _in_batches(self._tokenizer.encode_batch, texts):
+            offsets = np.fromiter(chain.from_iterable(encoding.offsets), np.int32)
+            opens_word = np.diff(encoding.word_ids, prepend=-1) != 0
+            yield Located(encoding.ids, offsets[::2], offsets[1::2], opens_word)
 
     def _read_template(self, path: Path) -> Template:
         probe = self._tokenizer.encode("a", "b")
@@ -56,6 +68,11 @@ class Vocabulary:
         if not all(gaps):
             raise ModelError(f"{path} does not put special tokens around a pair of texts")
         return Template(*map(tuple, gaps))
+
+
+def _in_batches(encode: Callable[..., list[Any]], texts: Sequence[str]) -> Iterator[Any]:
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        yield from encode(texts[start : start + _TEXTS_AT_ONCE], add_special_tokens=False)
 
 
 def _hide_from_unigram(spec: dict[str, Any], special: list[str]) -> None:

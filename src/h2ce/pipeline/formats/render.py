@@ -49,7 +49,7 @@ class Renderer:
         )
         self._decoder = msgspec.json.Decoder(record | str, strict=False)
 
-    def __call__(self, request: EncodedRequest) -> RenderedRequest:
+    def __call__(self, request: EncodedRequest, is_part: bool = False) -> RenderedRequest:
         rules = self._format.query
         query, written = (
             split_position(request.query) if rules.strip_position else (request.query, None)
@@ -64,7 +64,7 @@ class Renderer:
                 raise InvalidRequestError(f"candidate {index}: {cause}") from None
             except RecursionError:
                 raise InvalidRequestError(f"candidate {index}: JSON nests too deeply") from None
-        if not any(candidate.cuttable for candidate in candidates):
+        if not is_part and not any(candidate.cuttable for candidate in candidates):
             self._check_keys(request.candidates)
         numbers = np.array([candidate.numbers for candidate in candidates], np.float32)
         return RenderedRequest(

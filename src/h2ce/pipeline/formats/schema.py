@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,6 +19,8 @@ DISTANCE_KEY = "distance_km"
 _FILES = {path.stem: path for path in Path(__file__).with_name("builtin").glob("*.toml")}
 _POISS_WITH_NUMBERS = "poiss+numbers"
 BUILT_IN = sorted([*_FILES, _POISS_WITH_NUMBERS])
+
+_BOUND_OF = attrgetter("under")
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -122,7 +125,7 @@ class NumberField(_Field, frozen=True, tag="number"):
         if not self.buckets:
             return f"{round(value, 3):.15g}" if self.label else None
         last = len(self.buckets) - 1
-        place = bisect_right(self.buckets, value, hi=last, key=lambda bucket: bucket.under or 0.0)
+        place = bisect_right(self.buckets, value, hi=last, key=_BOUND_OF)
         return self.buckets[place].words
 
 
