@@ -32,7 +32,6 @@ from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import Rows, pack
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 
@@ -54,10 +53,10 @@ class Metered:
     calls: list[tuple[float, int]] = field(default_factory=list)
     """The seconds and the tokens of each."""
 
-    def __call__(self, rows: Rows) -> Floats:
+    def __call__(self, sequences: Sequences) -> Floats:
         start = time.perf_counter()
-        logits = self.engine(rows)
-        self.calls.append((time.perf_counter() - start, np.count_nonzero(rows.segments)))
+        logits = self.engine(sequences)
+        self.calls.append((time.perf_counter() - start, len(sequences.token_ids)))
         return logits
 
 
@@ -109,7 +108,8 @@ class Check:
             start = time.perf_counter()
             pipeline(request, top_k, half)
             totals.append(time.perf_counter() - start)
-        calls = np.sum([each.calls[self.warm_up :] for each in metered.values()], axis=0)
+        used = [each.calls[self.warm_up :] for each in metered.values() if each.calls]
+        calls = np.sum(used, axis=0)
         engine_seconds, tokens = np.median(calls, axis=0)
         floor_seconds = tokens * flops_for_a_token(self.shape) / self.peak_flops
         median, p99 = np.percentile(totals[self.warm_up :], [50, 99])
@@ -130,7 +130,7 @@ class Check:
         )
         corners = probe_sequences(LAYOUT, stage, self.shape.vocabulary)
         return [
-            Reference(*pack(each, LAYOUT.row_shape(stage)), exact.score(each))
+            Reference(each, exact(each))
             for each in (corners, Sequences.concatenate([corners] * 40))
         ]
 

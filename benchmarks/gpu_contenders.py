@@ -37,7 +37,7 @@ def installed_engines(device: Device, scratch: Path) -> dict[str, Loader]:
     def with_onnxruntime(scorer: Scorer, stage: Stage) -> Engine:
         from h2ce.engines.onnxruntime import onnx_engine
 
-        return onnx_engine(graph(scorer, stage), device)
+        return onnx_engine(graph(scorer, stage), LAYOUT.row_shape(stage), device)
 
     def with_tensorrt(scorer: Scorer, stage: Stage) -> Engine:
         import tensorrt

@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
-from h2ce.api.model_info import ModelInfo
 from h2ce.api.target import Target
+from h2ce.export.repository import REPOSITORY_VERSION, Manifest
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.sequences import Template
-from h2ce.serve.configs import ensemble_files
+from h2ce.serve.configs import derived_configs, triton_files, write_files
 
 XLM_R = Template(opening=(0,), border=(2, 2), closing=(2,))
 
@@ -16,7 +16,7 @@ folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] /
 format = load_format("h2ce")
 assert format.max_tokens is not None
 layout = Layout(tuple(Stage), XLM_R, format.max_tokens, len(format.channels))
-files = ensemble_files(layout, Target("tensorrt", "fp16", "cuda"), ModelInfo("example", format))
-for name, text in files.items():
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_text(text, encoding="utf-8")
+manifest = Manifest(
+    REPOSITORY_VERSION, "example", Target("tensorrt", "fp16", "cuda"), layout, format
+)
+write_files(folder, triton_files(derived_configs(manifest)))

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 from hypothesis import settings
 
@@ -17,17 +15,6 @@ from tests.tiny_models import save_tiny
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
-
-SLOW_STEP = """
-import time
-from h2ce.serve.steps import Pairwise
-
-class TritonPythonModel(Pairwise):
-    def initialize(self, args):
-        super().initialize(args)
-        engine = self._engine
-        self._engine = lambda rows: time.sleep(0.02 * len(rows.segments)) or engine(rows)
-"""
 
 
 @pytest.fixture(scope="session")
@@ -59,14 +46,6 @@ def tiny_checkpoint(tmp_path_factory, tiny_backbone, labelled_file):
 def tiny_repository(tmp_path_factory, tiny_checkpoint):
     folder = tmp_path_factory.mktemp("tiny-repository")
     export(load_model(tiny_checkpoint), folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def slow_repository(tmp_path_factory, tiny_repository):
-    """Its stage 2 takes 20 ms a row."""
-    folder = shutil.copytree(tiny_repository, tmp_path_factory.mktemp("slow"), dirs_exist_ok=True)
-    (folder / "pairwise/1/model.py").write_text(SLOW_STEP)
     return folder
 
 

@@ -16,7 +16,9 @@ from cuda.bindings import runtime
 
 from h2ce.engines import tensorrt as engine_module
 from h2ce.engines.onnxruntime import onnxruntime
+from h2ce.export import plan as plan_module
 from h2ce.export.plan import PlanBuilder
+from h2ce.pipeline.pack import Rows
 
 OK = runtime.cudaError_t.cudaSuccess
 
@@ -44,13 +46,22 @@ class FakeGpu:
         self.name, self.logit_error = b"Pretend A100", 0.0
         self._memory, self._graph_of_plan = {}, {}
         build_without_a_gpu(monkeypatch)
-        build = PlanBuilder.build
+        build, make_profile = PlanBuilder.build, plan_module._profile
+
+        def profile_and_remember(*arguments):
+            profile = make_profile(*arguments)
+            self._profile = {name.upper(): profile.get_shape(name.upper()) for name in Rows._fields}
+            return profile
 
         def build_and_remember(builder, graph, plan, *rest):
             build(builder, graph, plan, *rest)
-            self._graph_of_plan[plan.read_bytes()] = onnxruntime.InferenceSession(graph)
+            self._graph_of_plan[plan.read_bytes()] = (
+                onnxruntime.InferenceSession(graph),
+                self._profile,
+            )
 
         monkeypatch.setattr(PlanBuilder, "build", build_and_remember)
+        monkeypatch.setattr(plan_module, "_profile", profile_and_remember)
         monkeypatch.setitem(sys.modules, "tensorrt", tensorrt_rtx)
         monkeypatch.setattr(engine_module, "_runtime", lambda: self)
         for name, function in {
@@ -67,7 +78,7 @@ class FakeGpu:
     major, minor = 8, 0
 
     def deserialize_cuda_engine(self, plan):
-        context = _Context(self, self._graph_of_plan[plan])
+        context = _Context(self, *self._graph_of_plan[plan])
         return SimpleNamespace(create_execution_context=lambda: context)
 
     def view(self, pointer, dtype, shape):
@@ -85,15 +96,19 @@ class FakeGpu:
 
 
 class _Context:
-    def __init__(self, gpu, session):
+    def __init__(self, gpu, session, profile):
+        self._profile = profile
         self._gpu, self._session, self._pointers, self._shapes = gpu, session, {}, {}
 
     def set_tensor_address(self, name, pointer):
         self._pointers[name] = pointer
 
     def set_input_shape(self, name, shape):
-        self._shapes[name] = shape
-        return True
+        """As in TensorRT, a shape outside the plan's profile is refused, and the last one stays."""
+        least, _, most = map(tuple, self._profile[name])
+        if fits := all(a <= size <= b for a, size, b in zip(least, shape, most, strict=True)):
+            self._shapes[name] = shape
+        return fits
 
     def execute_async_v3(self, stream):
         inputs = {

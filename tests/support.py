@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 import torch
 import tritonclient.grpc as triton
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from h2ce import Client
 from h2ce.serve.address import Address
@@ -83,8 +85,8 @@ def serve_command(repository, options=(), program=PROGRAM, address=None):
 
 
 @contextmanager
-def rest_command(url, *options, **environment):
-    """Yield the base URL of a ready `h2ce rest`."""
+def rest_command(url, *options, log=None, **environment):
+    """Yield the base URL of a ready `h2ce rest`. It must log nothing, unless `log` is a list."""
     port = Address.on_free_ports().http_port
     command = [*PROGRAM, "rest", f"--url={url}", f"--port={port}", *map(str, options)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | environment) as process:
@@ -93,7 +95,11 @@ def rest_command(url, *options, **environment):
             yield f"http://127.0.0.1:{port}"
         finally:
             process.terminate()
-        assert process.stderr.read() == b"Stopped.\n"
+        *lines, last = process.stderr.read().decode().splitlines()
+        assert last == "Stopped."
+        assert log is not None or not lines
+        for line in lines:
+            log.append(line)
 
 
 def at_once(function, arguments):
@@ -115,12 +121,23 @@ def metrics_of(address):
         return Counter({name: float(value) for name, _, value in lines if name[0] != "#"})
 
 
-def bare_infer(bare, query, candidates, **options):
-    inputs = [
+def bare_inputs(query, candidates):
+    return [
         triton.InferInput(name, [len(texts)], "BYTES").set_data_from_numpy(np.array(texts, object))
         for name, texts in (("QUERY", [query]), ("CANDIDATES", candidates))
     ]
-    return bare.infer("rerank", inputs, **options)
+
+
+def bare_infer(bare, query, candidates, **options):
+    return bare.infer("rerank", bare_inputs(query, candidates), **options)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def read_config(path):
+    return text_format.Parse(path.read_text(), ModelConfig())
 
 
 def logits_of(ranking):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,7 +23,15 @@ from h2ce.api.request import EncodedRequest
 from h2ce.models.checkpoint import load_model
 from h2ce.serve.address import Address
 from tests.places import invented_places
-from tests.support import SAME, assert_same_ranking, at_once, bare_infer, logits_of, metrics_of
+from tests.support import (
+    SAME,
+    assert_same_ranking,
+    at_once,
+    bare_infer,
+    logits_of,
+    metrics_of,
+    wait_until,
+)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +41,7 @@ def bare(tiny_server):
 
 
 def test_it_is_an_ensemble_of_five_models(bare):
-    config = bare.get_model_config("rerank").config
+    config = bare.get_model_config("ensemble").config
     steps = [step.model_name for step in config.ensemble_scheduling.step]
     assert steps == ["tokenize", "pointwise", "pairs", "pairwise", "copeland"]
 
@@ -182,15 +191,19 @@ def test_metrics_count_candidates_tokens_cuts_and_refusals(
     tiny_server, tiny_client, tiny_checkpoint
 ):
     places = ["Sol", "Vela", "long " * 300]
+    tiny_client.rerank("bar", [])  # Metrics follow an answer, so let the last test's arrive.
     before = metrics_of(tiny_server)
     tiny_client.rerank("bar", places)
     with pytest.raises(InvalidRequestError):
         tiny_client.rerank("bar", [{"rating": 9}])
+    pair_tokens = 'h2ce_tokens_total{stage="pairwise"}'  # The last to be counted.
+    wait_until(lambda: metrics_of(tiny_server)[pair_tokens] > before[pair_tokens])
     after = metrics_of(tiny_server)
 
     tokens = load_model(tiny_checkpoint).tokenizer(EncodedRequest.from_arguments("bar", places))
     in_pairs = 6 * (6 + len(tokens.pair_query)) + 4 * tokens.pair_sides.lengths.sum()
-    assert {name: rise for name, rise in (after - before).items() if name.startswith("h2ce")} == {
+    rises = (after - before).items()
+    assert {name: rise for name, rise in rises if re.match(r"h2ce(?!.*(seconds|depth))", name)} == {
         "h2ce_candidates_total": 3,
         "h2ce_truncated_candidates_total": 1,
         'h2ce_tokens_total{stage="pointwise"}': tokens.sequences.lengths.sum(),

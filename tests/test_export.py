@@ -13,16 +13,12 @@ from h2ce.export import run
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import Stage
 from tests.places import invented_places
-from tests.support import PROJECT, assert_same_ranking, served
+from tests.support import PROJECT, assert_same_ranking, contents, served
 
 
 @pytest.fixture
 def copy(tiny_repository, tmp_path):
     return shutil.copytree(tiny_repository, tmp_path / "a folder; $(moved)")
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_moved_repository_serves(copy, tiny_reranker):
@@ -56,8 +52,8 @@ def test_a_missing_or_cut_file_is_named(copy):
 
 def test_a_repository_from_a_later_release_says_so(copy):
     manifest = json.loads((copy / "h2ce.json").read_text())
-    (copy / "h2ce.json").write_text(json.dumps(manifest | {"version": 2}))
-    with pytest.raises(ModelError, match=r"version 2.*upgrade"):
+    (copy / "h2ce.json").write_text(json.dumps(manifest | {"version": 3}))
+    with pytest.raises(ModelError, match=r"version 3.*upgrade"):
         Reranker(copy)
 
 

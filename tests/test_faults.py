@@ -15,8 +15,10 @@ import pytest
 from h2ce import AsyncClient, Client, ServerError, UnavailableError
 from h2ce.serve.address import Address
 from tests.places import invented_places
+from tests.sabotage import Sabotage
 from tests.support import (
     assert_same_ranking,
+    contents,
     h2ce,
     metrics_of,
     serve_command,
@@ -42,44 +44,49 @@ def assert_all_gone(children, shared):
     assert not any(path.exists() for path in shared)
 
 
-def test_stopping_finishes_the_requests_in_flight(slow_repository, tiny_reranker):
-    address = Address.on_free_ports()
+def test_stopping_finishes_the_requests_in_flight(tiny_repository, tiny_reranker, tmp_path):
+    address, engines, places = Address.on_free_ports(), Sabotage(tmp_path), invented_places(200)
     with (
-        serve_command(slow_repository, address=address) as (serve, url),
+        serve_command(tiny_repository, program=engines.program, address=address) as (serve, url),
         Client(url, retries=0) as client,
         ThreadPoolExecutor(3) as pool,
     ):
-        traces = traces_of(serve)
-        in_flight = [pool.submit(client.rerank, "bar", PLACES) for _ in range(3)]
-        admitted = 'nv_inference_request_success{model="tokenize",version="1"}'
-        wait_until(lambda: metrics_of(address)[admitted] == 3)
+        traces, _ = traces_of(serve), engines.hold()
+        in_flight = [pool.submit(client.rerank, "bar", places) for _ in range(3)]
+        wait_until(lambda: metrics_of(address)["h2ce_queue_depth"] == 3)
         serve.send_signal(signal.SIGTERM)
         assert serve.stderr.readline().startswith("Finishing")
-        with pytest.raises(UnavailableError, match="stopping"):
-            wait_until(lambda: client.rerank("bar", []))
+        wait_until(lambda: "stopping" in refusal(url))
+        engines.set(turns=None)
         for each in in_flight:
-            assert_same_ranking(each.result(), tiny_reranker.rerank("bar", PLACES))
+            assert_same_ranking(each.result(), tiny_reranker.rerank("bar", places))
         assert serve.stderr.read() == "Stopped.\n"
     assert serve.returncode == 0
     assert_all_gone(*traces)
 
 
-def test_a_second_ctrl_c_stops_at_once_and_says_what_was_lost(slow_repository):
-    address = Address.on_free_ports()
+def refusal(url):
+    with Client(url, timeout=0.5, retries=0) as client, pytest.raises(ServerError) as error:
+        client.rerank("bar", PLACES)
+    return str(error.value) if isinstance(error.value, UnavailableError) else ""
+
+
+def test_a_second_ctrl_c_stops_at_once_and_says_what_was_lost(tiny_repository, tmp_path):
+    engines = Sabotage(tmp_path)
     with (
-        serve_command(slow_repository, address=address) as (serve, url),
+        serve_command(tiny_repository, program=engines.program) as (serve, url),
         Client(url, retries=0) as client,
         ThreadPoolExecutor(1) as pool,
     ):
-        traces = traces_of(serve)
-        long = pool.submit(client.rerank, "bar", invented_places(40), top_k=40)
-        wait_until(lambda: metrics_of(address)['h2ce_tokens_total{stage="pairwise"}'])
+        traces, first = traces_of(serve), engines.hold()
+        held = pool.submit(client.rerank, "bar", PLACES)
+        wait_until(lambda: len(engines.calls()) > first)
         serve.send_signal(signal.SIGINT)
         assert serve.stderr.readline().startswith("Finishing")
         time.sleep(0.2)
         serve.send_signal(signal.SIGINT)
         assert serve.stderr.read() == "h2ce: stopped early; requests left unfinished: 1\n"
-        assert isinstance(long.exception(), UnavailableError)
+        assert isinstance(held.exception(), UnavailableError)
     assert_all_gone(*traces)
 
 
@@ -140,9 +147,6 @@ def test_too_little_shared_memory_is_named(tiny_repository, monkeypatch):
 def test_a_disk_that_fills_gives_one_message_and_spoils_nothing(
     command, tiny_repository, tiny_checkpoint, labelled_file, tmp_path
 ):
-    def contents():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-
     earlier = shutil.copytree(tiny_repository, tmp_path / "models")
     catalogue = write_lines(tmp_path / "places.jsonl", invented_places(80))
     arguments = {
@@ -151,7 +155,7 @@ def test_a_disk_that_fills_gives_one_message_and_spoils_nothing(
         "train": ["train", tiny_checkpoint, labelled_file, tmp_path / "new", "--epochs=0.1"],
         "synthesize": ["synthesize", catalogue, "-o", tmp_path / "new.jsonl"],
     }[command]
-    before = contents()
+    before = contents(tmp_path)
     done = h2ce(
         *arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, [10**5] * 2)
     )
@@ -159,4 +163,4 @@ def test_a_disk_that_fills_gives_one_message_and_spoils_nothing(
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert "File too large" in done.stderr.splitlines()[-1]
-    assert contents() == before
+    assert contents(tmp_path) == before

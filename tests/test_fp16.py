@@ -12,14 +12,13 @@ from h2ce import ModelError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import Target
 from h2ce.engines.flash import FlashEngine
-from h2ce.engines.parity import Reference
 from h2ce.engines.torch import TorchEngine
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
-from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.arrays import as_tensors, from_tensors
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import RowShape, pack
+from h2ce.pipeline.pack import Rows, RowShape
 from h2ce.pipeline.sequences import Sequences
 from tests import reference
 from tests.places import invented_places
@@ -50,24 +49,29 @@ def test_pretrained_logits_stay_near_fp32(name, format):
             FlashEngine(scorer, model.layout.row_shape(stage), CPU),
         )
 
-        def engine(rows):
-            exact = TorchEngine(scorer)(rows)
-            errors.extend(np.abs(each(rows) - exact).max() for each in in_fp16)
+        def engine(sequences):
+            exact = TorchEngine(scorer)(sequences)
+            errors.extend(np.abs(each(sequences) - exact).max() for each in in_fp16)
             return exact
 
         return engine
 
     engines = {stage: comparing(stage) for stage in model.layout.stages}
-    Pipeline(model.layout, {Stage.PAIRWISE: lambda rows: np.zeros(1)} | engines)(tokens, 4, False)
+    Pipeline(model.layout, engines)(tokens, 4, False)
     print(f"largest FP16 error of {name}: {max(errors):.4f}")
     assert len(errors) == 2 * len(engines)
     assert all(SAME < error < FP16 for error in errors)
 
 
+def stored_reference(path):
+    with np.load(path) as saved:
+        return from_tensors(Rows, saved), saved["slots"], saved["logits"]
+
+
 @pytest.mark.parametrize("stage", Stage)
 def test_the_graph_in_the_reference_evaluator_stays_near_fp32(tiny_fp16, stage):
     graph = onnx.load(tiny_fp16 / stage / "1/model.onnx")
-    rows, slots, exact = Reference.load(tiny_fp16 / stage / "1/reference.npz")
+    rows, slots, exact = stored_reference(tiny_fp16 / stage / "1/reference.npz")
     assert np.abs(rows.numbers).max() == 8
 
     [logits] = ReferenceEvaluator(graph).run(None, as_tensors(rows))
@@ -86,7 +90,7 @@ def loud_model(checkpoint, gain):
 
 def test_activations_whose_squares_overflow_fp16_are_safe(tiny_checkpoint, tmp_path):
     export(loud_model(tiny_checkpoint, 2000), tmp_path, Target("onnxruntime", "fp16", "cuda"))
-    rows, slots, exact = Reference.load(tmp_path / "pointwise/1/reference.npz")
+    rows, slots, exact = stored_reference(tmp_path / "pointwise/1/reference.npz")
     graph = onnx.load(tmp_path / "pointwise/1/model.onnx")
     [logits] = ReferenceEvaluator(graph).run(None, as_tensors(rows))
     np.testing.assert_allclose(logits.take(slots), exact, atol=FP16)
@@ -125,7 +129,7 @@ def flash_and_plain(tiny_checkpoint):
     """In FP32, where a mistake cannot hide in rounding, and with chunks of two rows."""
     model = load_model(tiny_checkpoint)
     scorer, shape = model.scorer(Stage.PAIRWISE), model.layout.row_shape(Stage.PAIRWISE)
-    return FlashEngine(scorer, shape, CPU, torch.float32, 512), TorchEngine(scorer), shape
+    return FlashEngine(scorer, shape, CPU, torch.float32, 512), TorchEngine(scorer)
 
 
 def random_pairs(lengths):
@@ -137,9 +141,9 @@ def random_pairs(lengths):
 
 @given(st.lists(st.integers(1, 6) | st.integers(1, 256) | st.just(256), max_size=40))
 def test_the_flash_engine_equals_the_plain_model_however_a_batch_falls(flash_and_plain, lengths):
-    flash, plain, shape = flash_and_plain
-    rows, _ = pack(random_pairs(lengths), shape)
-    np.testing.assert_allclose(flash(rows), plain(rows), atol=SAME)
+    flash, plain = flash_and_plain
+    pairs = random_pairs(lengths)
+    np.testing.assert_allclose(flash(pairs), plain(pairs), atol=SAME)
 
 
 def test_the_flash_engine_takes_sequences_longer_than_its_rows(tmp_path):
@@ -147,11 +151,11 @@ def test_the_flash_engine_takes_sequences_longer_than_its_rows(tmp_path):
     scorer, shape = model.scorer(Stage.POINTWISE), RowShape(1024, 64, 1, 1)
     long = random_pairs([1024, 3, 700, 257])._replace(numbers=np.zeros((4, 1, 1, 2), np.float32))
     flash = FlashEngine(scorer, shape, CPU, torch.float32, 512)
-    np.testing.assert_allclose(flash.score(long), TorchEngine(scorer).score(long), atol=SAME)
+    np.testing.assert_allclose(flash(long), TorchEngine(scorer)(long), atol=SAME)
 
 
 def test_the_flash_engine_refuses_an_id_that_would_break_the_gpu(flash_and_plain):
     pairs = random_pairs([5])
     pairs.token_ids[3] = 10**6
     with pytest.raises(ValueError, match="out of range"):
-        flash_and_plain[0].score(pairs)
+        flash_and_plain[0](pairs)

@@ -10,11 +10,9 @@ from pathlib import Path
 
 import kubernetes_validate
 import onnx
-import psutil
 import pytest
 import yaml
-from google.protobuf import text_format
-from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig, ModelInstanceGroup
+from tritonclient.grpc.model_config_pb2 import DataType, ModelInstanceGroup
 
 from h2ce import Client, ModelError, Reranker, ServerError
 from h2ce.api.target import Target
@@ -29,6 +27,7 @@ from tests.support import (
     assert_same_ranking,
     h2ce,
     logits_of,
+    read_config,
     serve_command,
     served,
     without_a_gpu,
@@ -37,10 +36,6 @@ from tests.tiny_models import save_tiny
 
 COMMITTED = PROJECT / "model_repository"
 MANIFESTS = list(yaml.safe_load_all((PROJECT / "export/kubernetes.yaml").read_text()))
-
-
-def read_config(path):
-    return text_format.Parse(path.read_text(), ModelConfig())
 
 
 def test_the_committed_repository_is_what_the_script_writes(tmp_path):
@@ -150,7 +145,7 @@ def test_a_stage_that_is_served_wrongly_stops_the_server(tiny_fp16, tmp_path, mo
         pass
     monkeypatch.setattr("h2ce.export.repository.Repository.verify", lambda _: None)
     with (
-        pytest.raises(ModelError, match="served pairwise stage is off"),
+        pytest.raises(ServerError, match="served pairwise stage is off"),
         served(folder, device="cpu"),
     ):
         pass
@@ -179,25 +174,19 @@ def test_the_kubernetes_manifests_fit_their_schemas(manifest):
 
 
 def test_a_full_triton_is_used_and_ageing_connections_lose_no_request(tiny_repository, tmp_path):
-    """The embedded Triton, behind a script, stands in for the one in NVIDIA's image.
-
-    The script also hides the ledger's name, so the steps must find each other as in a stock Triton.
-    """
-    (command, _, backends), environment = prepare_runtime(tiny_repository, tmp_path, None)
+    """The embedded Triton, behind a script, stands in for the one in NVIDIA's image."""
+    (command, backends), environment = prepare_runtime(tmp_path, None)
     (script := tmp_path / "tritonserver").write_text(
-        f'#!/bin/sh\nunset H2CE_LEDGER\necho "$@" > {tmp_path}/arguments\n'
+        f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\n'
         f'LD_LIBRARY_PATH={environment["LD_LIBRARY_PATH"]} exec {command} {backends} "$@"\n'
     )
     script.chmod(0o755)
     options = ["--triton", script, "--", "--grpc-max-connection-age=200"]
-    with serve_command(tiny_repository, options) as (serve, url), Client(url, retries=0) as client:
-        [triton] = psutil.Process(serve.pid).children()
-        [ledger] = Path("/dev/shm").glob(f"h2ce_*_{triton.pid}_ledger")
+    with serve_command(tiny_repository, options) as (_, url), Client(url, retries=0) as client:
         until = time.monotonic() + 2
         while time.monotonic() < until:
             assert len(client.rerank("bar", invented_places(20))) == 20
     assert "--grpc-max-connection-age=200" in (tmp_path / "arguments").read_text()
-    assert not ledger.exists()
 
 
 def test_the_tensorrt_script_mounts_both_folders_and_gives_build_its_arguments(tiny_fp16, tmp_path):

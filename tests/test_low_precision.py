@@ -98,9 +98,9 @@ def test_an_outlier_channel_costs_no_accuracy(tiny_checkpoint):
         weights["encoder.layers.0.attention_out.weight"][:, 3] /= gain
         scorer = model.scorer(Stage.POINTWISE)
         scorer.load_state_dict(weights, assign=True)
-        exact = TorchEngine(scorer).score(sequences)
+        exact = TorchEngine(scorer)(sequences)
         calibration.with_layers(scorer, calibration.quantized_layers(scorer, sequences, torch.int8))
-        return np.std(TorchEngine(scorer).score(sequences) - exact)
+        return np.std(TorchEngine(scorer)(sequences) - exact)
 
     assert 0 < error(200) < 2 * error(1)
 

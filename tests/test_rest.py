@@ -1,20 +1,28 @@
 """The HTTP rerank API, in front of a live Triton."""
 
 import json
+import re
 import signal
 import socket
+import time
+import tracemalloc
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import cohere
 import httpx
 import jsonschema
 import pytest
 
+from h2ce import InvalidRequestError
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.serve.address import Address, listening_socket
+from h2ce.serve.rest.connections import MOST_CONNECTIONS, PATIENCE_SECONDS
 from h2ce.serve.rest.documents import as_candidates
 from tests.places import invented_places
-from tests.support import SAME, h2ce, metrics_of, rest_command, serve_command, wait_until
+from tests.sabotage import Sabotage
+from tests.support import SAME, h2ce, rest_command, serve_command, wait_until
 
 KEY = "open-sesame"
 # Nothing listens at the proxy, so a client that went through it would fail.
@@ -147,6 +155,86 @@ def test_the_key_guards_ranking_but_not_health(api):
     assert "set H2CE_API_KEY" in h2ce("rest", "--host=0.0.0.0").stderr
 
 
+def test_an_id_is_returned_or_made_and_requests_are_counted_by_route_and_status(api):
+    def counts():
+        lines = re.findall(r"h2ce_http_requests_total(\S+) (\S+)", api.get("/metrics").text)
+        return Counter({labels: float(count) for labels, count in lines})
+
+    before, body = counts(), {"query": "bar", "texts": ["Sol"]}
+    answers = [
+        api.post("/rerank", json=body, headers={"X-Request-Id": "mine"}),
+        api.post("/rerank", json=body, headers={"X-Request-Id": "x" * 200}),
+        api.post("/v2/rerank", json={}),
+        api.get("/secret/path"),
+        api.get("/metrics", headers={"Authorization": ""}),
+    ]
+    mine, *made = (each.headers["x-request-id"] for each in answers)
+    assert (mine, [len(each) for each in set(made)]) == ("mine", [32] * 4)
+    assert counts() - before == {
+        '{route="/rerank",status="200"}': 2,
+        '{route="/v2/rerank",status="400"}': 1,
+        '{route="other",status="404"}': 1,
+        '{route="/metrics",status="401"}': 1,
+        '{route="/metrics",status="200"}': 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("documents", "names", "cause"),
+    [
+        ([{"a": "x" * 100_000}], 10_000, "`rank_fields` is past the limit of 256"),
+        ([{"a": "x" * 1_000_000}], 256, "candidate 0 has 256,000,000 bytes, past the limit"),
+        ([{"a": "x" * 500}] * 1024, 256, "the candidate list has .* past the limit"),
+        ([{"a": "x"}] * 500_000, 256, "500,000 candidates are past the limit"),
+    ],
+    ids=["names", "one", "all", "count"],
+)
+def test_limits_apply_to_what_a_body_expands_to_before_it_does(documents, names, cause):
+    tracemalloc.start()
+    try:
+        with pytest.raises(InvalidRequestError, match=cause):
+            as_candidates(documents, load_format("text"), ["a"] * names)
+        assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_idle_and_slow_connections_keep_no_one_out_and_are_closed(api):
+    def connect(sent=b""):
+        connection = stack.enter_context(
+            socket.create_connection((api.base_url.host, api.base_url.port))
+        )
+        connection.sendall(sent)
+        connection.setblocking(False)
+        return connection
+
+    def is_closed(connection):
+        try:
+            return not connection.recv(2**16)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+
+    def all_are_closed():
+        for connection in slow:
+            with suppress(OSError):
+                connection.send(b"1")
+        return all(map(is_closed, idle + slow))
+
+    head = b"POST /rerank HTTP/1.1\r\nAuthorization: Bearer %s\r\nContent-Length: " % KEY.encode()
+    body = b'{"query": "bar", "texts": []}'
+    with ExitStack() as stack:
+        idle = [connect() for _ in range(MOST_CONNECTIONS)]
+        idle.append(connect(b"GET /health/live HTTP/1.1\r\n\r\n"))
+        slow = [connect(b"GET /"), connect(head + b"99999\r\n\r\n")]
+        keyed = connect(head + b"%d\r\n\r\n%s" % (len(body), body))
+        assert api.post("/rerank", content=body).status_code == 200
+        assert is_closed(idle[0])  # It made room.
+        wait_until(all_are_closed, seconds=3 * PATIENCE_SECONDS)
+        time.sleep(1)
+        assert keyed.recv(2**16).startswith(b"HTTP/1.1 200")
+        assert not is_closed(keyed)
+
+
 def test_answers_are_not_held_back_by_nagles_algorithm():
     with (
         listening_socket("127.0.0.1", 0, "a test") as listener,
@@ -157,14 +245,16 @@ def test_answers_are_not_held_back_by_nagles_algorithm():
 
 
 def test_without_triton_it_is_live_but_not_ready():
-    with rest_command(Address.on_free_ports().grpc_url) as url:
+    with rest_command(Address.on_free_ports().grpc_url, log=(log := [])) as url:
         codes = [httpx.get(url + path).status_code for path in ("/health/live", "/health")]
         answer = httpx.post(f"{url}/rerank", json={"query": "bar", "texts": ["Sol"]})
+    [line] = log
+    assert re.search(f"{answer.headers['x-request-id']}.*is unavailable", line)
     assert [*codes, answer.status_code] == [200, 503, 503]
     assert answer.json()["error_type"] == "Unhealthy"
 
 
-def test_beside_triton_it_refuses_overload_and_finishes_on_stop(slow_repository):
+def test_beside_triton_it_refuses_overload_and_finishes_on_stop(tiny_repository, tmp_path):
     address, port = Address.on_free_ports(), Address.on_free_ports().http_port
     options = [f"--rest-port={port}", "--max-queued-requests=1"]
 
@@ -172,13 +262,16 @@ def test_beside_triton_it_refuses_overload_and_finishes_on_stop(slow_repository)
         url = f"http://127.0.0.1:{port}/rerank"
         return httpx.post(url, json={"query": "bar"} | body, timeout=60)
 
-    with serve_command(slow_repository, options, address=address) as (serve, _):
+    engines = Sabotage(tmp_path)
+    with serve_command(tiny_repository, options, engines.program, address) as (serve, _):
+        first = engines.hold()
         with ThreadPoolExecutor(1) as pool:
             slow = pool.submit(post, candidates=invented_places(20), top_k=20)
-            wait_until(lambda: metrics_of(address)['h2ce_tokens_total{stage="pairwise"}'])
+            wait_until(lambda: len(engines.calls()) > first)
             refused = post(texts=["Sol"])
             serve.send_signal(signal.SIGTERM)
             wait_until(lambda: httpx.get(f"http://127.0.0.1:{port}/health").status_code == 503)
+            engines.set(turns=None)
             assert len(slow.result().json()["results"]) == 20
         assert serve.wait() == 0
     assert (refused.status_code, refused.json()["error_type"]) == (429, "Overloaded")

@@ -1,5 +1,7 @@
 """Properties of the array stages."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from h2ce import ModelError
 from h2ce.pipeline.arrays import chunks_by_length
 from h2ce.pipeline.copeland import falling_scores
-from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.flow import Budget, Pipeline
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.pack import RowShape, pack, unpack
 from h2ce.pipeline.sequences import Sequences, Sides, Template, Tokenized, splice
@@ -69,19 +71,23 @@ def test_scores_fall_strictly_and_stay_stage_1_probabilities(logits):
     np.testing.assert_allclose(scores, 1 / (1 + np.exp(-ordered.astype(float))), atol=1e-5)
 
 
-def rank_values(values, stage_2, top_k, half_matrix=False):
+def rank_values(values, stage_2, top_k, half_matrix=False, budget=Budget(), batches=None):  # noqa: B008
     """Each candidate is one number, which is its stage-1 logit too."""
     count = len(values)
     numbers = np.array([[[value, 1]] for value in values], np.float32).reshape(count, 1, 2)
     sides = Sides(np.full(count, 7, np.int32), np.ones(count, np.int32), numbers)
     query, uncut = np.array([5], np.int32), np.zeros(count, bool)
     singles = splice(TEMPLATE, query, 1, sides, np.arange(count)[:, None])
-    engines = {
-        Stage.POINTWISE: lambda rows: rows.numbers[:, :, 0, 0, 0],
-        Stage.PAIRWISE: lambda rows: stage_2(*np.moveaxis(rows.numbers[..., 0, 0], -1, 0)),
-    }
+    scorers = {Stage.POINTWISE: lambda value: value, Stage.PAIRWISE: stage_2}
+
+    def engine(stage, sequences):
+        if batches is not None:
+            batches.append(sequences.lengths)
+        return scorers[stage](*sequences.numbers[..., 0, 0].T)
+
+    engines = {stage: partial(engine, stage) for stage in Stage}
     tokens = Tokenized(singles, uncut, query, sides, uncut)
-    return Pipeline(LAYOUT, engines)(tokens, top_k, half_matrix)
+    return Pipeline(LAYOUT, engines, budget)(tokens, top_k, half_matrix)
 
 
 @given(st.lists(st.integers(-4, 4), max_size=14), st.integers(0, 12), st.booleans())
@@ -96,6 +102,21 @@ def test_stage_2_orders_the_top_k_and_equal_candidates_keep_their_order(values, 
     assert (ranked.preferences.diagonal() == 0.5).all()
     net_wins = (ranked.preferences - ranked.preferences.T).sum(axis=1)
     np.testing.assert_allclose(ranked.copeland, net_wins, atol=1e-5)
+
+
+@given(
+    st.lists(st.integers(-9, 9), max_size=30),
+    st.integers(0, 12),
+    st.booleans(),
+    st.integers(1, 90),
+)
+def test_pieces_are_bounded_and_change_no_output(values, top_k, half, piece):
+    arguments, batches = (values, lambda a, b: np.sin(3 * a - b), top_k, half), []
+    whole, in_pieces = rank_values(*arguments), rank_values(*arguments, Budget(0, piece), batches)
+    for actual, expected in zip(in_pieces, whole, strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    assert all(len(lengths) == 1 or lengths.sum() <= piece for lengths in batches)
+    assert sum(map(sum, batches)) == whole.tokens
 
 
 def test_the_full_matrix_cancels_a_bias_for_the_first_side_and_the_half_matrix_cannot():

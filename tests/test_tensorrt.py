@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 
 from h2ce import ModelError, Reranker
 from h2ce.api.target import Device, Target
+from h2ce.engines.parity import Reference
+from h2ce.engines.tensorrt import TensorRTEngine
 from h2ce.export.build import build
 from h2ce.export.plan import PlanBuilder
 from h2ce.export.repository import Repository
@@ -153,6 +155,19 @@ def test_a_built_repository_ranks_and_refuses_another_platform(
     monkeypatch.setattr(tensorrt_rtx, "__version__", "12.0")
     with pytest.raises(ModelError, match=r"has TensorRT 12\.0 .*run `h2ce build`"):
         Reranker(folder)
+
+
+def test_a_batch_is_cut_to_fit_the_plans_profile(gpu, tiny_fp16, tmp_path):
+    shape, plan = (
+        Repository.open(tiny_fp16).manifest.layout.row_shape(Stage.POINTWISE),
+        tmp_path / "p",
+    )
+    builder = PlanBuilder(tensorrt_rtx, tmp_path / "cache")
+    builder.build(tiny_fp16 / "pointwise/1/model.onnx", plan, shape, max_rows=24)
+    many = Reference.load(tiny_fp16 / "pointwise/1/reference.npz").repeated(30)
+    assert many.check(TensorRTEngine(plan, shape, 24, GPU), "fp16", "the plan") < FP16
+    with pytest.raises(ModelError, match=r"does not take TOKEN_IDS as \(25, 256\)"):
+        TensorRTEngine(plan, shape, 25, GPU)(many.sequences)
 
 
 def test_a_timing_cache_that_cannot_be_used_costs_no_build(gpu, tiny_fp16, tmp_path, capsys):

@@ -13,7 +13,7 @@ from rig import ANSWERED, USUAL, Served, require, served, timed
 
 from h2ce import AsyncClient
 from h2ce.serve.address import Address
-from h2ce.serve.ledger import SHARED_MEMORY
+from h2ce.serve.supervisor import SHARED_MEMORY
 
 FAULTS: dict[str, Callable[[Served], None]] = {
     "SIGTERM": lambda server: server.command.send_signal(signal.SIGTERM),

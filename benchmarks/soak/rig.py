@@ -17,7 +17,7 @@ from h2ce import H2ceError, Ranking
 from h2ce.bench.workload import invented_requests
 from h2ce.client.calls import triton_inputs, typed_errors
 from h2ce.serve.address import Address
-from h2ce.serve.ledger import SHARED_MEMORY
+from h2ce.serve.supervisor import SHARED_MEMORY
 
 [USUAL] = invented_requests(count=1)
 ANSWERED = "answered"

@@ -8,12 +8,10 @@ from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import Candidate, EncodedRequest, PositionLike
 from h2ce.api.result import Ranking
 from h2ce.api.target import Device, Target
-from h2ce.engines.base import Engine, no_logits
 from h2ce.export.repository import MANIFEST_FILE, Repository
 from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.formats.schema import load_format
-from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.tokenize import RequestTokenizer
 
 
@@ -59,8 +57,8 @@ def _load_repository(
         raise ModelError(f"{folder} was exported with a format other than '{format}'")
     device = repository.device(device_name)
     repository.verify()
-    engines = {stage: repository.engine(stage, device) for stage in Stage}
     manifest = repository.manifest
+    engines = {stage: repository.engine(stage, device) for stage in manifest.layout.stages}
     return manifest.info, repository.tokenizer(), Pipeline(manifest.layout, engines)
 
 
@@ -72,10 +70,9 @@ def _load_torch(
 
     device, model = Device.named(device_name or "cpu"), load_model(name, format)
     precision, layout = Target.chosen("torch", None, device.kind).precision, model.layout
-    engines: dict[Stage, Engine] = dict.fromkeys(Stage, no_logits)
-    for stage in layout.stages:
-        engines[stage] = torch_engine(
-            model.scorer(stage), layout.row_shape(stage), precision, device
-        )
+    engines = {
+        stage: torch_engine(model.scorer(stage), layout.row_shape(stage), precision, device)
+        for stage in layout.stages
+    }
     info = ModelInfo(model.source.label, model.config.format)
     return info, model.tokenizer, Pipeline(layout, engines)

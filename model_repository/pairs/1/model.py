@@ -1,7 +1,7 @@
-"""Triton loads this file. The step itself is part of the h2ce package."""
+"""Triton loads this file. The model itself is part of the h2ce package."""
 
-from h2ce.serve.steps import Pairs
+from h2ce.serve.steps import JobStep
 
 
-class TritonPythonModel(Pairs):
+class TritonPythonModel(JobStep):
     pass

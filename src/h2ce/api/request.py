@@ -53,7 +53,7 @@ class EncodedRequest(NamedTuple):
             raise InvalidRequestError(f"query must be a string, not {type(query).__name__}")
         if not isinstance(candidates, Sequence) or isinstance(candidates, str | bytes):
             raise InvalidRequestError(f"candidates must be a list, not {type(candidates).__name__}")
-        _check_count(len(candidates))
+        check_count(len(candidates))
         try:
             top_k = DEFAULT_TOP_K if top_k is None else operator.index(top_k)
         except TypeError:
@@ -68,7 +68,7 @@ class EncodedRequest(NamedTuple):
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> Self:
-        _check_count(len(tensors["CANDIDATES"]))
+        check_count(len(tensors["CANDIDATES"]))
         return cls._checked(
             tensors["QUERY"][0],
             tensors["CANDIDATES"].tolist(),
@@ -100,10 +100,11 @@ class EncodedRequest(NamedTuple):
     ) -> Self:
         if not 0 <= top_k <= MAX_TOP_K:
             raise InvalidRequestError(f"top_k must be from 0 to {MAX_TOP_K}, not {top_k}")
-        _check_size("query", len(query), MAX_TEXT_BYTES)
-        for index, candidate in enumerate(candidates):
-            _check_size(f"candidate {index}", len(candidate), MAX_TEXT_BYTES)
-        _check_size("the candidate list", sum(map(len, candidates)), MAX_REQUEST_BYTES)
+        check_size("query", len(query), MAX_TEXT_BYTES)
+        if (size := sum(map(len, candidates))) > MAX_TEXT_BYTES:
+            for index, candidate in enumerate(candidates):
+                check_size(f"candidate {index}", len(candidate), MAX_TEXT_BYTES)
+        check_size("the candidate list", size, MAX_REQUEST_BYTES)
         try:
             point = position and checked_point(*position)
             return cls(query.decode(), candidates, point, top_k, half_matrix)
@@ -113,12 +114,12 @@ class EncodedRequest(NamedTuple):
             raise InvalidRequestError(f"query is not valid UTF-8 at byte {error.start}") from None
 
 
-def _check_count(count: int) -> None:
+def check_count(count: int) -> None:
     if count > MAX_CANDIDATES:
         raise InvalidRequestError(f"{count:,} candidates are past the limit of {MAX_CANDIDATES:,}")
 
 
-def _check_size(what: str, size: int, limit: int) -> None:
+def check_size(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise InvalidRequestError(f"{what} has {size:,} bytes, past the limit of {limit:,}")
 
@@ -145,18 +146,23 @@ def _as_builtin(value: object) -> object:
     raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
 
 
+_CANDIDATE_TYPES, _PLAIN_TYPES = (dict, str, Mapping), {str, int, float, list}
 _OUT_OF_RANGE = msgspec.Raw(b"1e999")
 _encoder = msgspec.json.Encoder(enc_hook=_as_builtin)
 
 
 def _encode_candidate(index: int, candidate: Candidate) -> bytes:
-    if not isinstance(candidate, str | Mapping):
+    if not isinstance(candidate, _CANDIDATE_TYPES):
         kind = type(candidate).__name__
         raise InvalidRequestError(f"candidate {index}: expected an object or a string, got {kind}")
     try:
-        if isinstance(candidate, Mapping):
-            candidate = {key: _faithful(value) for key, value in candidate.items()}
-        return _encoder.encode(candidate)
+        encoded = _encoder.encode(candidate)
+        # Most have no value that `_faithful` would change, and this finds that out far sooner.
+        if isinstance(candidate, str) or (
+            b"null" not in encoded and _PLAIN_TYPES.issuperset(map(type, candidate.values()))
+        ):
+            return encoded
+        return _encoder.encode({key: _faithful(value) for key, value in candidate.items()})
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequestError(f"candidate {index}: {error}") from None
 

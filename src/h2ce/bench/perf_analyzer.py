@@ -1,4 +1,4 @@
-"""Run NVIDIA's perf_analyzer against the ensemble, on real requests."""
+"""Run NVIDIA's perf_analyzer against a server, on real requests."""
 
 import json
 import shutil
@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from h2ce.api.contract import FRONT
 from h2ce.api.errors import H2ceError
 from h2ce.api.request import EncodedRequest
-from h2ce.serve.contract import ENSEMBLE
 
 
 def input_data(requests: Sequence[EncodedRequest]) -> str:
@@ -28,7 +28,7 @@ def run_perf_analyzer(
         raise H2ceError(f"cannot find {program}; docs/bench.md says how to get it")
     with tempfile.TemporaryDirectory(prefix="h2ce-") as folder:
         (path := Path(folder, "input.json")).write_text(input_data(requests))
-        command = [program, "-m", ENSEMBLE, "-i", "grpc", "-u", url, f"--input-data={path}"]
+        command = [program, "-m", FRONT, "-i", "grpc", "-u", url, f"--input-data={path}"]
         # Its default window is 5 seconds, too short to hold the whole workload on a CPU.
         window = f"--measurement-request-count={max(20, len(requests))}"
         return subprocess.call(

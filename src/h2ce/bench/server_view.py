@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 import tritonclient.grpc as triton
 
+from h2ce.api.contract import FRONT, INFO_MODEL
 from h2ce.api.request import EncodedRequest
 from h2ce.client.calls import triton_inputs, typed_errors
 from h2ce.pipeline.arrays import Tensors, from_tensors
-from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.flow import Job
+from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.pack import Rows, unpack
-from h2ce.serve.contract import ENSEMBLE
+from h2ce.serve.messages import ENSEMBLE, Envelope
 
 _SECONDS_TO_ANSWER = 300
 _SECONDS_TO_RECORD = 0.05  # Triton answers a request first, and counts it afterwards.
@@ -40,7 +43,7 @@ class ServerView:
         return {
             "url": self._url,
             "triton": self._ask("get_server_metadata").version,
-            "exported_for": self._steps["tokenize"].parameters["exported_for"].string_value,
+            "exported_for": self._parameter("exported_for"),
             "backend": engine.backend,
             "gpus": sum(len(group.gpus) for group in engine.instance_group),
         }
@@ -64,18 +67,21 @@ class ServerView:
         """They take in any other traffic that the server had meanwhile."""
         after, times = self.counters(), {}
         for name in self._steps:
-            requests, batches, queue, compute = (after[name] - before[name]).tolist()
-            if requests > 0 and batches > 0:
+            calls, batches, queue, compute = (after[name] - before[name]).tolist()
+            # A large request makes several calls, and one that is refused makes none.
+            if (requests := min(calls, (after[FRONT] - before[FRONT])[0].item())) and batches:
                 times[name] = StepTime(
-                    queue / requests / 1e6, compute / requests / 1e6, requests / batches
+                    queue / requests / 1e6, compute / requests / 1e6, calls / batches
                 )
         return times
 
     def token_lengths(self, requests: Sequence[EncodedRequest]) -> dict[Stage, list[list[int]]]:
         """Of every sequence of each request. The steps are called one by one, to see their rows."""
         lengths: dict[Stage, list[list[int]]] = {stage: [] for stage in Stage}
+        layout = msgspec.json.decode(self._parameter("layout"), type=Layout)
         for request in requests:
-            tensors = dict(request.to_tensors())
+            job = Job(layout, request.top_k, request.half_matrix, len(request.candidates))
+            tensors = dict(Envelope(job, request).to_tensors())
             for name in self._steps:
                 if name in lengths:
                     lengths[Stage(name)].append(
@@ -88,6 +94,9 @@ class ServerView:
 
     def close(self) -> None:
         self._triton.close()
+
+    def _parameter(self, name: str) -> str:
+        return str(self._steps[INFO_MODEL].parameters[name].string_value)
 
     def _call_step(self, name: str, tensors: Tensors) -> Tensors:
         config = self._steps[name]

@@ -15,7 +15,7 @@ from h2ce.cli.evaluate import evaluate
 from h2ce.cli.export import build, export
 from h2ce.cli.rerank import rerank
 from h2ce.cli.rest import rest
-from h2ce.cli.serve import serve
+from h2ce.cli.serve import configure, serve
 from h2ce.cli.synthesize import synthesize
 from h2ce.cli.train import train
 
@@ -24,6 +24,7 @@ _COMMANDS = (
     export,
     build,
     serve,
+    configure,
     rest,
     train,
     synthesize,
@@ -57,6 +58,7 @@ _EXTRA_WITH_MODULE = {
     "scipy": "evaluate",
     "fastapi": "rest",
     "uvicorn": "rest",
+    "prometheus_client": "rest",
     "matplotlib": "bench",
     "openvino": "runtime",
     "peft": "train",

@@ -94,7 +94,7 @@ def perf_analyzer(
         Option("--option", "-o", help="Passed on, as in -o=--concurrency-range=1:4."),
     ] = None,
 ) -> None:
-    """Run NVIDIA's perf_analyzer against the ensemble, with its input made from requests."""
+    """Run NVIDIA's perf_analyzer against a server, with its input made from requests."""
     from h2ce.bench.perf_analyzer import run_perf_analyzer
     from h2ce.bench.workload import read_workload
 

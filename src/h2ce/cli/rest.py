@@ -33,7 +33,8 @@ def rest(
     settings = Settings(host, port, api_key, max_body_bytes, top_k, certificate)
     # Callers get a 429 at once, and have retries of their own.
     client = AsyncClient(url, timeout, retries=0, tls=Tls(tls_ca) if tls_ca else tls)
-    with suppress(KeyboardInterrupt), running_api(client, settings, patience=timeout):
+    with suppress(KeyboardInterrupt), running_api(client, settings, patience=timeout) as serving:
+        serving.set()
         console.print(f"Ready: the rerank API on {host}:{port}, in front of {url}.")
         threading.Event().wait()
     console.print("Stopped.")

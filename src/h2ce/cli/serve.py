@@ -11,14 +11,16 @@ from h2ce.api.limits import (
     DEFAULT_TOP_K,
     MAX_BODY_BYTES,
     MAX_QUEUED_REQUESTS,
-    MAX_QUEUED_TOKENS,
+    MAX_QUEUED_SECONDS,
 )
 from h2ce.api.target import DeviceKind
 from h2ce.cli import options
 
+Folder = Annotated[Path, Argument(metavar="DIR", help="A repository from `h2ce export`.")]
+
 
 def serve(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A repository from `h2ce export`.")],
+    folder: Folder,
     triton_options: Annotated[
         list[str] | None, Argument(metavar="[-- OPTIONS]", help="More options for tritonserver.")
     ] = None,
@@ -38,12 +40,21 @@ def serve(
     rest_top_k: options.TopK = DEFAULT_TOP_K,
     api_key: options.ApiKey = None,
     max_body_bytes: options.MaxBodyBytes = MAX_BODY_BYTES,
+    max_queued_seconds: Annotated[
+        int | None,
+        Option(
+            min=1,
+            envvar="H2CE_MAX_QUEUED_SECONDS",
+            help="Refuse a request that would wait longer.",
+            show_default=f"{MAX_QUEUED_SECONDS}, unless tokens are limited",
+        ),
+    ] = None,
     max_queued_tokens: Annotated[
-        int,
+        int | None,
         Option(
             min=1, envvar="H2CE_MAX_QUEUED_TOKENS", help="Refuse requests while this many wait."
         ),
-    ] = MAX_QUEUED_TOKENS,
+    ] = None,
     max_queued_requests: Annotated[
         int, Option(min=1, envvar="H2CE_MAX_QUEUED_REQUESTS", help="The same, by count.")
     ] = MAX_QUEUED_REQUESTS,
@@ -68,7 +79,7 @@ def serve(
     """Serve a repository with Triton. Ctrl-C or SIGTERM finishes the requests in flight."""
     from h2ce.client.grpc import AsyncClient
     from h2ce.serve.address import Address
-    from h2ce.serve.backlog import Capacity
+    from h2ce.serve.queue import Capacity
     from h2ce.serve.rest.settings import Settings, is_loopback
     from h2ce.serve.supervisor import running_server
     from h2ce.terminal.progress import console
@@ -79,18 +90,18 @@ def serve(
     if rest_host and not rest_port:
         raise BadParameter("--rest-host goes with --rest-port")
     address = Address(host, grpc_port, http_port, metrics_port, tls)
-    capacity = Capacity(max_queued_tokens, max_queued_requests)
+    capacity = Capacity(max_queued_requests, max_queued_tokens, max_queued_seconds)
     grpc, http, metrics = (f"{host}:{port}" for host, port in address.listeners.values())
     ready, unfinished = f"Ready: gRPC on {grpc}, HTTP on {http}, metrics on {metrics}", 0
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        draining = Event()
+        serving = Event()
         if rest_port:  # Before Triton, so that it is live while the models load.
             from h2ce.serve.rest.server import running_api
 
             settings = Settings(rest_host or host, rest_port, api_key, max_body_bytes, rest_top_k)
             client = AsyncClient(grpc, rest_timeout, retries=0)
-            draining = stack.enter_context(running_api(client, settings, patience=2))
+            serving = stack.enter_context(running_api(client, settings, patience=2))
             ready += f", the rerank API on {settings.host}:{rest_port}"
         if api_key and not is_loopback(host):
             console.print(f"The key guards the rerank API alone. Triton is open on {host}.")
@@ -99,11 +110,22 @@ def serve(
             running_server(folder, address, device, triton, triton_options or (), capacity)
         )
         with suppress(KeyboardInterrupt):
+            serving.set()
             console.print(f"{ready}.")
             server.watch()
-        draining.set()
+        serving.clear()
         console.print("Finishing the requests in flight. A second signal stops at once.")
         unfinished = server.drain(drain_seconds)
     if unfinished:
         raise ServerError(f"stopped early; requests left unfinished: {unfinished}")
     console.print("Stopped.")
+
+
+def configure(folder: Folder) -> None:
+    """Rewrite a repository's files for Triton in place, for a stock tritonserver to read."""
+    from h2ce.export.repository import Repository
+    from h2ce.serve.tuning import rewrite
+    from h2ce.terminal.progress import console
+
+    rewrite(Repository.open(folder))
+    console.print(f"Wrote Triton's files in {folder}.")

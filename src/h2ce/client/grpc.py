@@ -1,4 +1,4 @@
-"""gRPC clients for the `rerank` ensemble."""
+"""gRPC clients for a server's `rerank` model."""
 
 import asyncio
 import time
@@ -97,10 +97,14 @@ class Client(_Client):
         position: PositionLike | None = None,
         top_k: int | None = None,
         half_matrix: bool = False,
+        request_id: str = "",
     ) -> Ranking:
-        """Rank every candidate. Stage 2 reorders the best `top_k`: 10 by default, none if 0."""
+        """Rank every candidate. Stage 2 reorders the best `top_k`: 10 by default, none if 0.
+
+        The server logs `request_id` with any failure.
+        """
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        return ranking_in(self._call(inference(request)), candidates)
+        return ranking_in(self._call(inference(request, request_id)), candidates)
 
     def model_info(self) -> ModelInfo:
         """The served model's name and format. It fails unless a server is ready."""
@@ -137,10 +141,11 @@ class AsyncClient(_Client):
         position: PositionLike | None = None,
         top_k: int | None = None,
         half_matrix: bool = False,
+        request_id: str = "",
     ) -> Ranking:
         """See `Client.rerank`."""
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        return ranking_in(await self._call(inference(request)), candidates)
+        return ranking_in(await self._call(inference(request, request_id)), candidates)
 
     async def model_info(self) -> ModelInfo:
         """The served model's name and format. It fails unless a server is ready."""

@@ -1,1 +1,1 @@
-"""Engines map packed rows of tokens to logits, and know nothing else."""
+"""A file for each runtime. An engine maps flat sequences to logits, and knows nothing else."""

@@ -9,7 +9,7 @@ import numpy as np
 from h2ce.api.target import DeviceKind
 from h2ce.pipeline.arrays import Floats, Ints, chunks_by_length
 from h2ce.pipeline.grid import GridBatch
-from h2ce.pipeline.pack import Rows, unpack
+from h2ce.pipeline.pack import Rows, RowShape, pack
 from h2ce.pipeline.sequences import Sequences
 
 CHUNK_TOKENS: dict[DeviceKind, int] = {"cpu": 512, "cuda": 16384}
@@ -19,24 +19,27 @@ CHUNK_TOKENS: dict[DeviceKind, int] = {"cpu": 512, "cuda": 16384}
 class Engine(Protocol):
     """Safe to call from several threads."""
 
-    def __call__(self, rows: Rows) -> Floats:
-        """One logit for each slot, as [rows, slots]. An empty slot's means nothing."""
+    def __call__(self, sequences: Sequences) -> Floats:
+        """One logit for each."""
 
 
-class UnpackingEngine(ABC):
-    """Takes rows apart, so that no time goes on their padding."""
+class RowEngine(ABC):
+    """Runs a graph or a plan that reads packed rows, as Triton's native backends do."""
 
-    def __call__(self, rows: Rows) -> Floats:
-        sequences, slots = unpack(rows)
-        logits = no_logits(rows)
-        logits.put(slots, self.score(sequences))
-        return logits
+    shape: RowShape
+
+    def __call__(self, sequences: Sequences) -> Floats:
+        rows, slots = pack(sequences, self.shape)
+        logits = np.zeros(rows.cls_offsets.shape, np.float32)
+        self.score_rows(rows, logits)
+        return logits.take(slots)
 
     @abstractmethod
-    def score(self, sequences: Sequences) -> Floats: ...
+    def score_rows(self, rows: Rows, logits: Floats) -> None:
+        """Fill in `logits`, which is [rows, slots]."""
 
 
-class GridEngine(UnpackingEngine):
+class GridEngine(ABC):
     """Scores flat tokens, padded inside attention alone, which on a CPU beats any other layout."""
 
     chunk_tokens = CHUNK_TOKENS["cpu"]
@@ -47,7 +50,7 @@ class GridEngine(UnpackingEngine):
     the last digit can move a value to the next code, and a logit by 0.05.
     """
 
-    def score(self, sequences: Sequences) -> Floats:
+    def __call__(self, sequences: Sequences) -> Floats:
         logits = np.empty(len(sequences.lengths), np.float32)
         chunks = self._chunks(sequences.lengths)
         batches = (GridBatch.of(sequences.take(chunk), width) for chunk, width in chunks)
@@ -67,8 +70,3 @@ class GridEngine(UnpackingEngine):
 
     @abstractmethod
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]: ...
-
-
-def no_logits(rows: Rows) -> Floats:
-    """Also the engine of a second stage that a model lacks, which is only ever sent padding."""
-    return np.zeros(rows.cls_offsets.shape, np.float32)

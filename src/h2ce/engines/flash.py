@@ -9,18 +9,18 @@ import numpy as np
 import torch
 
 from h2ce.api.errors import ModelError
-from h2ce.engines.base import CHUNK_TOKENS, UnpackingEngine
-from h2ce.models.fused import FusedEncoder
+from h2ce.engines.base import CHUNK_TOKENS
+from h2ce.models.attention import FlashAttention
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats, Ints, run_offsets
 from h2ce.pipeline.pack import RowShape
-from h2ce.pipeline.sequences import Sequences
+from h2ce.pipeline.sequences import TOKEN_TYPES, Sequences
 
 _ROW_TOKENS, _TOKENS_FOR_A_SLOT = 256, 16
 _HEAD_WIDTH_MULTIPLE = 8
 
 
-class FlashEngine(UnpackingEngine):
+class FlashEngine:
     """A CUDA graph has fixed shapes, so there is one for each count of rows, up to a chunk's.
 
     The graph for n rows has room for their tokens and their slots, but takes the tokens end to end,
@@ -44,7 +44,7 @@ class FlashEngine(UnpackingEngine):
         self._longest, self._device = shape.width, device
         slots = _ROW_TOKENS // (_TOKENS_FOR_A_SLOT * shape.sides)
         self._shape = shape = shape._replace(width=_ROW_TOKENS, slots=slots)
-        self._encoder = FusedEncoder(scorer.encoder, device, dtype)
+        self._encoder = scorer.encoder.fused(device, dtype)
         self._head = copy.deepcopy(scorer.head).to(device)
         self._max_rows = rows = -(-max(chunk_tokens, self._longest) // shape.width)
         self._lock = threading.Lock()  # All the graphs share these buffers, and their own memory.
@@ -57,21 +57,23 @@ class FlashEngine(UnpackingEngine):
         self._logits = pinned(rows * shape.slots)
         self._runs = self._capture() if device.type == "cuda" else {}
 
-    def score(self, sequences: Sequences) -> Floats:
+    def __call__(self, sequences: Sequences) -> Floats:
         self._check(sequences)
         logits = np.empty(len(sequences.lengths), np.float32)
         ends, first = np.cumsum(sequences.lengths), 0
         while first < len(logits):
             room = ends[first] - sequences.lengths[first] + self._max_rows * self._shape.width
-            stop = min(np.searchsorted(ends, room, "right"), first + len(self._logits))
-            logits[first:stop] = self._score_chunk(sequences.take(np.arange(first, stop)))
-            first = int(stop)
+            stop = min(int(np.searchsorted(ends, room, "right")), first + len(self._logits))
+            logits[first:stop] = self._score_chunk(sequences.between(first, stop))
+            first = stop
         return logits
 
     def _check(self, sequences: Sequences) -> None:
         """One index out of range would break the GPU's context for every later request."""
         indices = sequences.token_ids, sequences.token_types
-        for values, size in zip(indices, self._encoder.table_sizes, strict=False):
+        for values, size in zip(
+            indices, (self._encoder.shape.vocabulary, TOKEN_TYPES), strict=True
+        ):
             if values.min(initial=0) < 0 or values.max(initial=0) >= size:
                 raise ValueError("a token's id or type is out of range")
 
@@ -105,7 +107,8 @@ class FlashEngine(UnpackingEngine):
         integers = staged.to(self._device, non_blocking=True)
         numbers = self._numbers[:slots].to(self._device, non_blocking=True)
         tokens, borders = integers[: 3 * room].view(3, room), integers[3 * room :]
-        cls = self._encoder(tokens, borders, min(room, max(self._longest, _ROW_TOKENS)))[:slots]
+        attention = FlashAttention(borders, min(room, max(self._longest, _ROW_TOKENS)))
+        cls = self._encoder(*tokens, attention)[:slots]
         self._logits[:slots].copy_(self._head(cls, numbers), non_blocking=True)
 
     def _capture(self) -> dict[int, Callable[[], None]]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
-from h2ce.engines.base import CHUNK_TOKENS, Engine, GridEngine, no_logits
+from h2ce.engines.base import CHUNK_TOKENS, Engine, GridEngine, RowEngine
 from h2ce.pipeline.arrays import Floats, as_tensors, chunks_by_length
 from h2ce.pipeline.grid import GridBatch
-from h2ce.pipeline.pack import Rows
+from h2ce.pipeline.pack import Rows, RowShape
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read once, as the library loads.
 
@@ -22,11 +22,11 @@ _FATAL_ONLY = 4  # Its errors are raised too, so logging them would say each twi
 _CUDA = "CUDAExecutionProvider"
 
 
-def onnx_engine(graph: Path, device: Device) -> Engine:
+def onnx_engine(graph: Path, shape: RowShape, device: Device) -> Engine:
     session = _open_session(graph, device)
     if any(tensor.name == "grid" for tensor in session.get_inputs()):
         return FlatGraphEngine(session)
-    return RowGraphEngine(session, CHUNK_TOKENS[device.kind])
+    return RowGraphEngine(session, shape, CHUNK_TOKENS[device.kind])
 
 
 class FlatGraphEngine(GridEngine):
@@ -39,25 +39,21 @@ class FlatGraphEngine(GridEngine):
         return [self._session.run(None, each)[0] for each in inputs]
 
 
-class RowGraphEngine:
-    """Runs a graph that takes the rows as they are, as Triton's native backends do."""
-
-    def __init__(self, session: Any, chunk_tokens: int) -> None:
-        self._session, self._chunk_tokens = session, chunk_tokens
+class RowGraphEngine(RowEngine):
+    def __init__(self, session: Any, shape: RowShape, chunk_tokens: int) -> None:
+        self._session, self.shape, self._chunk_tokens = session, shape, chunk_tokens
         # A graph from Optimum takes any width, which spares it the padding at a row's end.
         self._any_width = not isinstance(session.get_inputs()[0].shape[1], int)
 
-    def __call__(self, rows: Rows) -> Floats:
+    def score_rows(self, rows: Rows, logits: Floats) -> None:
         widths = np.count_nonzero(rows.segments, axis=1)
         if not self._any_width:
             widths = np.sign(widths) * rows.segments.shape[1]
-        logits = no_logits(rows)
         for chunk in chunks_by_length(widths, self._chunk_tokens):
             *by_token, cls_offsets, numbers = (array[chunk] for array in rows)
             trimmed = [array[:, : widths[chunk[0]]] for array in by_token]
             inputs = as_tensors(Rows._make([*trimmed, cls_offsets, numbers]))
             [logits[chunk]] = self._session.run(None, inputs)
-        return logits
 
 
 def _open_session(graph: Path, device: Device) -> Any:

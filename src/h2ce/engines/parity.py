@@ -1,4 +1,4 @@
-"""The torch model's answers on seeded rows, which every engine made from it must repeat."""
+"""The torch model's answers on seeded sequences, which every engine made from it must repeat."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,9 @@ import numpy as np
 from h2ce.api.errors import ModelError
 from h2ce.api.target import TOLERANCE, Precision
 from h2ce.engines.base import Engine
-from h2ce.pipeline.arrays import Floats, Ints, as_tensors, from_tensors
-from h2ce.pipeline.pack import Rows
+from h2ce.pipeline.arrays import Floats, as_tensors, from_tensors
+from h2ce.pipeline.pack import Rows, RowShape, pack, unpack
+from h2ce.pipeline.sequences import Sequences
 
 
 @dataclass(frozen=True)
@@ -24,27 +25,28 @@ class Parity:
 
 
 class Reference(NamedTuple):
-    rows: Rows
-    slots: Ints
+    sequences: Sequences
     logits: Floats
 
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as saved:
-            return cls(from_tensors(Rows, saved), saved["slots"], saved["logits"])
+            sequences, slots = unpack(from_tensors(Rows, saved))
+            return cls(sequences.take(np.searchsorted(slots, saved["slots"])), saved["logits"])
 
-    def save(self, path: Path) -> None:
-        arrays = {**as_tensors(self.rows), "slots": self.slots, "logits": self.logits}
+    def save(self, path: Path, shape: RowShape) -> None:
+        """As packed rows, which a GPU graph can be given by any tool."""
+        rows, slots = pack(self.sequences, shape)
+        arrays = {**as_tensors(rows), "slots": slots, "logits": self.logits}
         np.savez_compressed(path, **arrays)  # type: ignore[arg-type, unused-ignore]
 
     def repeated(self, copies: int) -> "Reference":
-        rows = Rows._make(np.concatenate([array] * copies) for array in self.rows)
-        slots = self.slots + self.rows.cls_offsets.size * np.arange(copies)[:, None]
-        return Reference(rows, slots.ravel(), np.tile(self.logits, copies))
+        sequences = Sequences.concatenate([self.sequences] * copies)
+        return Reference(sequences, np.tile(self.logits, copies))
 
     def check(self, engine: Engine, precision: Precision, what: str) -> float:
         """Return the largest logit error. A mean would hide one broken slot."""
-        error = float(np.abs(engine(self.rows).take(self.slots) - self.logits).max())
+        error = float(np.abs(engine(self.sequences) - self.logits).max())
         if not np.isfinite(error):
             overflow = precision == "fp16" and np.isfinite(self.logits).all()
             advice = (

@@ -11,7 +11,7 @@ import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
-from h2ce.engines.base import no_logits
+from h2ce.engines.base import RowEngine
 from h2ce.pipeline.arrays import Floats, as_tensors
 from h2ce.pipeline.pack import LOGITS, Rows, RowShape
 
@@ -46,11 +46,12 @@ class Platform:
         return f"TensorRT {self.tensorrt} on {self.gpu} (compute capability {self.capability})"
 
 
-class TensorRTEngine:
+class TensorRTEngine(RowEngine):
     def __init__(self, plan: Path, shape: RowShape, max_rows: int, device: Device) -> None:
         from h2ce.engines.cuda import Stream, select_gpu
 
         select_gpu(device)
+        self.shape, self._max_rows = shape, max_rows
         self._engine = _runtime().deserialize_cuda_engine(plan.read_bytes())
         if self._engine is None:
             raise ModelError(f"TensorRT cannot load {plan}; its own message is above")
@@ -67,10 +68,12 @@ class TensorRTEngine:
         for name, pointer in self._buffers.items():
             self._context.set_tensor_address(name, pointer)
 
-    def __call__(self, rows: Rows) -> Floats:
-        logits = no_logits(rows)
-        if not rows.segments.any():
-            return logits
+    def score_rows(self, rows: Rows, logits: Floats) -> None:
+        for first in range(0, len(logits), self._max_rows):
+            chunk = slice(first, first + self._max_rows)
+            self._run(Rows._make(array[chunk] for array in rows), logits[chunk])
+
+    def _run(self, rows: Rows, logits: Floats) -> None:
         inputs = {name: np.ascontiguousarray(array) for name, array in as_tensors(rows).items()}
         with self._lock:
             for name, array in inputs.items():
@@ -80,7 +83,6 @@ class TensorRTEngine:
             if not self._context.execute_async_v3(self._stream.handle):
                 raise ModelError("TensorRT failed to run the plan")
             self._stream.download(self._buffers[LOGITS], logits)
-        return logits
 
 
 @cache

@@ -12,7 +12,14 @@ from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.export.draft import write_repository
 from h2ce.export.plan import PlanBuilder
-from h2ce.export.repository import TOKENIZER_PATH, Manifest, Repository, engine_file, reference_file
+from h2ce.export.repository import (
+    REPOSITORY_VERSION,
+    TOKENIZER_PATH,
+    Manifest,
+    Repository,
+    engine_file,
+    reference_file,
+)
 from h2ce.pipeline.layout import Stage
 from h2ce.terminal.progress import console, nested_progress
 
@@ -55,7 +62,9 @@ def build(
         return replace(before, logit_error=max(error, before.logit_error))
 
     target = replace(graphs.target, engine="tensorrt")
-    manifest = msgspec.structs.replace(graphs, target=target, platform=platform)
+    manifest = msgspec.structs.replace(
+        graphs, version=REPOSITORY_VERSION, target=target, platform=platform
+    )
     return write_repository(destination, manifest, source / TOKENIZER_PATH, write_stage)
 
 

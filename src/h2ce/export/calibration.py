@@ -56,7 +56,7 @@ def quantized_layers(
     }
     share = _SAMPLE_TOKENS / len(sequences.token_ids)
     observers = [_Observer(linears[group[0]], share) for group in groups]
-    TorchEngine(scorer).score(sequences)
+    TorchEngine(scorer)(sequences)
 
     layers: dict[str, nn.Module] = {}
     for group, seen in zip(groups, observers, strict=True):

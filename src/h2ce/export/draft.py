@@ -15,7 +15,7 @@ from h2ce.export.repository import (
     Manifest,
 )
 from h2ce.pipeline.layout import Stage
-from h2ce.serve.configs import ensemble_files
+from h2ce.serve.configs import derived_configs, triton_files, write_files
 from h2ce.storage.publishing import published_folder
 from h2ce.storage.versioned import read_versioned, sha256_of, write_versioned
 
@@ -40,11 +40,9 @@ def write_repository(
             f"a GPU graph pays for a row's whole width, so it takes {_MAX_GRAPH_WIDTH} tokens at "
             f"most and not {layout.max_tokens:,}; set `max_tokens` in a format file of your own"
         )
-    text_files = ensemble_files(layout, target, manifest.info)
+    text_files = triton_files(derived_configs(manifest))
     with published_folder(destination) as folder:
-        for name, text in text_files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, encoding="utf-8")
+        write_files(folder, text_files)
         shutil.copyfile(tokenizer_file, folder / TOKENIZER_PATH)
         parity = {stage: write_stage(stage, folder) for stage in layout.stages}
         files = {

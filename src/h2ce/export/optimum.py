@@ -26,7 +26,7 @@ from h2ce.models.hub import Located
 from h2ce.pipeline.arrays import Floats, as_tensors, run_starts
 from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.pack import LOGITS, RowShape, pack
+from h2ce.pipeline.pack import LOGITS, RowShape
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.vocabulary import Vocabulary
@@ -60,11 +60,11 @@ def export_with_optimum(
         console.print(f"Exporting {source.name} through Optimum ...")
         shape, path = layout.row_shape(stage), folder / engine_file(stage, target.engine)
         probe = probe_sequences(layout, stage, vocabulary.size)
-        reference = Reference(*pack(probe, shape), _score_in_turn(model, probe, typed))
+        reference = Reference(probe, _score_in_turn(model, probe, typed))
         graph = _behind_our_tensors(_optimum_graph(model), shape, typed)
         onnx.save(graph, path, save_as_external_data=True, location=f"{path.name}.data")
-        reference.save(folder / reference_file(stage))
-        return Parity(reference.check(onnx_engine(path, CPU), "fp32", "Optimum's graph"))
+        reference.save(folder / reference_file(stage), shape)
+        return Parity(reference.check(onnx_engine(path, shape, CPU), "fp32", "Optimum's graph"))
 
     manifest = Manifest(REPOSITORY_VERSION, source.label, target, layout, format)
     return write_repository(destination, manifest, source.folder / TOKENIZER_FILE, write_stage)

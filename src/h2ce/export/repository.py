@@ -9,16 +9,18 @@ import msgspec
 from h2ce.api.errors import ModelError
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.target import Device, EngineName, Target
-from h2ce.engines.base import Engine, no_logits
-from h2ce.engines.parity import Parity
+from h2ce.engines.base import Engine
+from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pack import USUAL_TOKENS
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.storage.versioned import read_versioned, sha256_of
 
-REPOSITORY_VERSION = 1
+REPOSITORY_VERSION = 2
+"""Version 1 differs only in its files for Triton, which are derived."""
 MANIFEST_FILE = "h2ce.json"
 TOKENIZER_PATH = "tokenize/1/tokenizer.json"
 
@@ -43,7 +45,7 @@ class Manifest(msgspec.Struct, frozen=True):
     """Set for TensorRT plans."""
     parity: dict[Stage, Parity] = {}
     files: dict[str, int | None] = {}
-    """Every file written, with its size, or None for a config that the user may tune."""
+    """Every file written, with its size, or None for one that is derived, and may be absent."""
     sha256: dict[str, str] = {}
     """Of each file that has a size."""
 
@@ -67,9 +69,11 @@ class Repository:
             )
         manifest = read_versioned(folder / MANIFEST_FILE, Manifest, REPOSITORY_VERSION)
         for name, size in manifest.files.items():
+            if size is None:
+                continue
             if not (path := folder / name).is_file():
                 raise ModelError(f"{path} is missing; copy the whole repository, or export again")
-            if size not in (None, found := path.stat().st_size):
+            if size != (found := path.stat().st_size):
                 raise ModelError(f"{path} is damaged: it has {found:,} bytes and not {size:,}")
         return cls(folder, manifest)
 
@@ -94,6 +98,15 @@ class Repository:
     def engine(self, stage: Stage, device: Device) -> Engine:
         return open_engine(self.folder, self.manifest.target, self.manifest.layout, stage, device)
 
+    def check(self, stage: Stage, engine: Engine) -> None:
+        """As it is served. An export cannot see this machine's processor, or Triton's backends."""
+        reference = Reference.load(self.folder / reference_file(stage))
+        usual = -(-USUAL_TOKENS // len(reference.sequences.token_ids))
+        # A plan is replayed from another CUDA graph at each size, and from none above them.
+        for copies in (1, usual, 3 * usual) if self.manifest.platform else (1,):
+            precision = self.manifest.target.precision
+            reference.repeated(copies).check(engine, precision, f"the served {stage} stage")
+
     def tokenizer(self) -> RequestTokenizer:
         vocabulary = Vocabulary(self.folder / TOKENIZER_PATH)
         return RequestTokenizer(self.manifest.format, vocabulary, self.manifest.layout.max_tokens)
@@ -103,14 +116,12 @@ def open_engine(
     folder: Path, target: Target, layout: Layout, stage: Stage, device: Device
 ) -> Engine:
     """Only the engine that is used is imported, so only it need be installed."""
-    if stage not in layout.stages:
-        return no_logits
     path, shape = folder / engine_file(stage, target.engine), layout.row_shape(stage)
     match target.engine:
         case "onnxruntime":
             from h2ce.engines.onnxruntime import onnx_engine
 
-            return onnx_engine(path, device)
+            return onnx_engine(path, shape, device)
         case "openvino":
             from h2ce.engines.openvino import OpenVinoEngine
 

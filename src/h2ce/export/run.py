@@ -29,7 +29,6 @@ from h2ce.export.trial import Trial
 from h2ce.models.checkpoint import Model
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import pack
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.terminal.progress import console
 
@@ -78,7 +77,7 @@ def _write_stage(model: Model, target: Target, stage: Stage, folder: Path) -> Pa
 def _write_8_bit_stage(
     model: Model, target: Target, trial: Trial, stage: Stage, folder: Path
 ) -> Parity:
-    """The seeded rows are unlike any real text, so on them the graph need only match itself."""
+    """Seeded sequences are unlike any real text, so on them the graph need only match itself."""
     console.print(f"Calibrating and exporting the {stage} stage ...")
     exact = model.scorer(stage)
     layers = quantized_layers(exact, trial.calibration(stage), _EIGHT_BITS[target.precision])
@@ -92,10 +91,8 @@ def _write_8_bit_stage(
 
 def _save_reference(model: Model, stage: Stage, scorer: Scorer, folder: Path) -> Reference:
     probe = probe_sequences(model.layout, stage, model.config.encoder.vocabulary)
-    reference = Reference(
-        *pack(probe, model.layout.row_shape(stage)), TorchEngine(scorer).score(probe)
-    )
-    reference.save(folder / reference_file(stage))
+    reference = Reference(probe, TorchEngine(scorer)(probe))
+    reference.save(folder / reference_file(stage), model.layout.row_shape(stage))
     return reference
 
 

@@ -10,14 +10,13 @@ import numpy as np
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.request import EncodedRequest
 from h2ce.data.files.requests import read_requests
-from h2ce.engines.base import Engine, no_logits
+from h2ce.engines.base import Engine
 from h2ce.engines.parity import Parity
 from h2ce.engines.torch import TorchEngine
 from h2ce.models.checkpoint import Model
 from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import Rows, unpack
 from h2ce.pipeline.sequences import Sequences, Tokenized
 from h2ce.terminal.progress import progress_bar
 
@@ -31,15 +30,14 @@ class _Answered(NamedTuple):
     """A request with the FP32 model's work on it."""
 
     tokens: Tokenized
-    rows: dict[Stage, Rows]
+    sequences: dict[Stage, Sequences]
     logits: dict[Stage, Floats]
 
 
 class Trial:
     def __init__(self, model: Model, path: Path) -> None:
         self._layout = model.layout
-        self._exact: dict[Stage, Engine] = dict.fromkeys(Stage, no_logits)
-        self._exact |= {stage: TorchEngine(model.scorer(stage)) for stage in model.layout.stages}
+        self._exact = {stage: TorchEngine(model.scorer(stage)) for stage in model.layout.stages}
         requests, answered = _draw_requests(model, path), []
         with progress_bar("Scoring the requests in FP32", len(requests)) as advance:
             for tokens in requests:
@@ -49,16 +47,17 @@ class Trial:
         self._calibrating = [each for place, each in enumerate(answered) if place % 3]
 
     def calibration(self, stage: Stage) -> Sequences:
-        return Sequences.concatenate([unpack(each.rows[stage])[0] for each in self._calibrating])
+        return Sequences.concatenate(
+            [each.sequences[stage] for each in _reaching(stage, self._calibrating)]
+        )
 
     def judge(self, stage: Stage, engine: Engine) -> Parity:
         """Refuse an engine that ranks the held-out requests too differently from FP32."""
         exact_logits, errors, agreements = [], [], []
-        for request in self._held_out:
-            exact, rough = request.logits[stage], engine(request.rows[stage])
-            slots = unpack(request.rows[stage])[1]
-            exact_logits += exact.take(slots).tolist()
-            errors += (rough - exact).take(slots).tolist()
+        for request in _reaching(stage, self._held_out):
+            exact, rough = request.logits[stage], engine(request.sequences[stage])
+            exact_logits += exact.tolist()
+            errors += (rough - exact).tolist()
             orders = (self._order(request, stage, each) for each in (exact, rough))
             agreements.append(agreement(*orders))
         # Ranks alone would not do: with few candidates even a reversed order has a high nDCG.
@@ -75,8 +74,9 @@ class Trial:
         answered = _Answered(tokens, {}, {})
 
         def recording(stage: Stage) -> Engine:
-            def engine(rows: Rows) -> Floats:
-                answered.rows[stage], answered.logits[stage] = rows, self._exact[stage](rows)
+            def engine(sequences: Sequences) -> Floats:
+                answered.sequences[stage] = sequences
+                answered.logits[stage] = self._exact[stage](sequences)
                 return answered.logits[stage]
 
             return engine
@@ -88,11 +88,18 @@ class Trial:
         """Up to this stage, which gives these logits."""
         first = logits if stage is Stage.POINTWISE else request.logits[Stage.POINTWISE]
         engines: dict[Stage, Engine] = {
-            Stage.POINTWISE: lambda rows: first,
-            Stage.PAIRWISE: lambda rows: logits,
+            Stage.POINTWISE: lambda sequences: first,
+            Stage.PAIRWISE: lambda sequences: logits,
         }
         top_k = 0 if stage is Stage.POINTWISE else _TOP_K
         return Pipeline(self._layout, engines)(request.tokens, top_k, False).order
+
+
+def _reaching(stage: Stage, requests: Sequence[_Answered]) -> list[_Answered]:
+    """One whose candidates are all equal has no pairs."""
+    if reaching := [each for each in requests if stage in each.sequences]:
+        return reaching
+    raise InvalidRequestError("8 bits need requests whose candidates differ from each other")
 
 
 def agreement(exact_order: Ints, order: Ints) -> float:

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from h2ce.api.errors import ModelError
 from h2ce.pipeline.arrays import Bools, Floats, Ints
 from h2ce.pipeline.pairs import UNSCORED, Shortlist
+from h2ce.pipeline.sequences import Tokenized
 
 _LOWEST_SCORE = 1e-30  # Far enough above float32's least value to nudge every tie apart.
 
 
 class Ranked(NamedTuple):
-    """The ensemble's outputs, best first."""
+    """The server's outputs, best first."""
 
     order: Ints
     score: Floats
@@ -24,9 +25,11 @@ class Ranked(NamedTuple):
     tokens: Ints
 
 
-def rank(shortlist: Shortlist, slot_logits: Floats) -> Ranked:
-    scored = shortlist.pair_slots != UNSCORED
-    pair_logits = np.where(scored, slot_logits.ravel()[shortlist.pair_slots], 0)
+def rank(shortlist: Shortlist, logits: Floats, tokens: Tokenized, tokens_scored: int) -> Ranked:
+    """`logits` are those of the shortlist's pairs."""
+    scored = shortlist.matrix != UNSCORED
+    pair_logits = np.zeros(scored.shape, np.float32)
+    pair_logits[scored] = logits[shortlist.matrix[scored]]
     if not (np.isfinite(shortlist.logits).all() and np.isfinite(pair_logits).all()):
         raise ModelError("the model gave a score that is not finite")
     # A pair that was not scored takes its mirror's complement, and is 0.5 if it has no mirror.
@@ -34,14 +37,17 @@ def rank(shortlist: Shortlist, slot_logits: Floats) -> Ranked:
     wins = net_wins(preferences)
     top = np.argsort(-wins, kind="stable")
     final = np.concatenate([top, np.arange(len(top), len(shortlist.order))])
+    order = shortlist.order[final]
+    truncated = tokens.truncated[order]
+    truncated[: len(top)] |= tokens.pair_truncated[order[: len(top)]]
     return Ranked(
-        order=shortlist.order[final],
+        order=order,
         score=falling_scores(shortlist.logits),
         pointwise=shortlist.logits[final],
-        truncated=shortlist.truncated[final],
+        truncated=truncated,
         copeland=wins[top].astype(np.float32),
         preferences=preferences[np.ix_(top, top)].astype(np.float32),
-        tokens=shortlist.tokens,
+        tokens=np.array([tokens_scored], np.int32),
     )
 
 

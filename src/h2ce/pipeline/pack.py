@@ -1,4 +1,4 @@
-"""Packed rows: the one seam between the stages and the engines.
+"""Packed rows: how sequences travel between Triton's steps, and what GPU graphs read.
 
 Several sequences share a row of fixed width, so only the number of rows varies. That lets Triton
 merge the rows of different requests into one batch.
@@ -36,7 +36,7 @@ class RowShape(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """An engine's input. It answers with one logit for each slot, as [rows, slots]."""
+    """They are answered with one logit for each slot, as [rows, slots]."""
 
     token_ids: Ints
     """[rows, width]"""
@@ -50,11 +50,6 @@ class Rows(NamedTuple):
     """[rows, slots]"""
     numbers: Floats
     """[rows, slots, sides, channels, 2]"""
-
-    @property
-    def tokens(self) -> int:
-        """Without the padding."""
-        return int(np.count_nonzero(self.segments))
 
 
 def pack(sequences: Sequences, shape: RowShape) -> tuple[Rows, Ints]:
@@ -95,18 +90,20 @@ def _first_fit(lengths: Ints, shape: RowShape) -> Ints:
     """The (row, slot, offset) of each sequence, as [3, sequences]. The longest goes first."""
     if lengths.max(initial=0) > shape.width:
         raise ValueError(f"a sequence of {lengths.max()} tokens is wider than a row")
-    places = np.empty((3, len(lengths)), np.int32)
+    longest_first = np.argsort(-lengths, kind="stable")
+    placed: list[int] = []
     shortest = int(lengths.min(initial=shape.width))
     open_rows: dict[int, tuple[int, int]] = {}  # row: (next slot, next offset)
     count = 0
-    for index in np.argsort(-lengths, kind="stable").tolist():
-        length = int(lengths[index])
+    for length in lengths[longest_first].tolist():
         last_start = shape.width - length
         row = next((row for row, (_, end) in open_rows.items() if end <= last_start), count)
         count = max(count, row + 1)
         slot, offset = open_rows.get(row, (0, 0))
-        places[:, index] = row, slot, offset
+        placed += row, slot, offset
         open_rows[row] = slot + 1, offset + length
         if slot + 1 == shape.slots or offset + length + shortest > shape.width:
             del open_rows[row]
+    places = np.empty((3, len(lengths)), np.int32)
+    places[:, longest_first] = np.reshape(placed, (-1, 3)).T
     return places

@@ -49,6 +49,13 @@ class Sequences(NamedTuple):
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def between(self, first: int, stop: int) -> "Sequences":
+        tokens = slice(self.lengths[:first].sum(), self.lengths[:stop].sum())
+        own = slice(first, stop)
+        return Sequences(
+            self.token_ids[tokens], self.token_types[tokens], self.lengths[own], self.numbers[own]
+        )
+
     def take(self, chosen: Ints) -> "Sequences":
         lengths = self.lengths[chosen]
         tokens = run_indices(run_starts(self.lengths)[chosen], lengths)
@@ -65,6 +72,24 @@ class Tokenized(NamedTuple):
     pair_sides: Sides
     """Each cut to half of what the query leaves, so a side reads the same beside any other."""
     pair_truncated: Bools
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The parts are of one request, and so share their query."""
+        if len(parts) == 1:
+            return parts[0]
+        sequences, truncated, queries, sides, pair_truncated = zip(*parts, strict=True)
+        return cls(
+            Sequences.concatenate(sequences),
+            np.concatenate(truncated),
+            queries[0],
+            Sides(*map(np.concatenate, zip(*sides, strict=True))),
+            np.concatenate(pair_truncated),
+        )
+
+    def pairs(self, template: Template, members: Ints) -> Sequences:
+        """Stage 2's input, one for each row of `members`."""
+        return splice(template, self.pair_query, len(self.pair_query), self.pair_sides, members)
 
 
 def splice(

@@ -1,33 +1,40 @@
-"""The `config.pbtxt` and `model.py` of each model in the ensemble.
+"""Triton's files, derived from a manifest: the front, and the ensemble wired from the flow.
 
 A GPU stage's `config.pbtxt`, which a stock Triton reads, names a native backend if the engine has
 one. Those in `configs/` run the same file from Python, for the embedded server.
 """
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from h2ce.api.model_info import ModelInfo
+from h2ce.api.contract import ANY, FRONT, INFO_MODEL, INFO_PARAMETER, RANKED, REQUEST, Spec, Specs
 from h2ce.api.target import DeviceKind, Target
-from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.pack import RowShape
-from h2ce.serve import contract
-from h2ce.serve.contract import Specs
+from h2ce.export.repository import Manifest
+from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.flow import FLOW, LAST_STEP
+from h2ce.pipeline.layout import Layout
+from h2ce.pipeline.pack import LOGITS, RowShape
+from h2ce.serve.messages import ENSEMBLE, JOB, RESULT
 
-_STEP_SOURCE = '''"""Triton loads this file. The step itself is part of the h2ce package."""
+Configs = dict[str, Any]
+"""By their paths in a repository."""
 
-from h2ce.serve.steps import {step}
+_JOB = {JOB: Spec("UINT8", (ANY,))}
+_SOURCE = '''"""Triton loads this file. The model itself is part of the h2ce package."""
+
+from h2ce.serve.{module} import {name}
 
 
-class TritonPythonModel({step}):
+class TritonPythonModel({name}):
     pass
 '''
 
 
-class Step(NamedTuple):
+class _Model(NamedTuple):
     name: str
     inputs: Specs
     outputs: Specs
@@ -40,14 +47,16 @@ def python_config_name(device: DeviceKind) -> str:
     return f"python-{device}"
 
 
-def ensemble_files(layout: Layout, target: Target, info: ModelInfo) -> dict[str, str]:
-    """The repository's text files, by their path in it."""
+def derived_configs(manifest: Manifest) -> Configs:
+    layout, target = manifest.layout, manifest.target
     steps = {step.name: step for step in _steps(layout)}
-    configs = {f"{contract.ENSEMBLE}/config.pbtxt": _ensemble_config(list(steps.values()))}
-    configs |= {f"{name}/config.pbtxt": _step_config(step) for name, step in steps.items()}
-    parameters = configs[f"{contract.FIRST_STEP}/config.pbtxt"].parameters
+    models = [_Model(FRONT, REQUEST, RANKED), *steps.values()]
+    configs = {f"{model.name}/config.pbtxt": _step_config(model) for model in models}
+    configs[f"{ENSEMBLE}/config.pbtxt"] = _ensemble_config(list(steps.values()))
+    parameters = configs[f"{INFO_MODEL}/config.pbtxt"].parameters
     parameters["exported_for"].string_value = str(target)
-    parameters[contract.MODEL_INFO].string_value = msgspec.json.encode(info).decode()
+    parameters["layout"].string_value = msgspec.json.encode(layout).decode()
+    parameters[INFO_PARAMETER].string_value = msgspec.json.encode(manifest.info).decode()
     for stage in layout.stages if target.device == "cuda" else ():
         step = steps[stage]
         configs[f"{stage}/config.pbtxt"] = _gpu_config(step, target, layout.row_shape(stage))
@@ -55,43 +64,57 @@ def ensemble_files(layout: Layout, target: Target, info: ModelInfo) -> dict[str,
         for device in devices:
             name = f"{stage}/configs/{python_config_name(device)}.pbtxt"
             configs[name] = _step_config(step, device)
+    return configs
 
-    files = {name: _as_text(config) for name, config in configs.items()}
-    files |= {f"{name}/1/model.py": _STEP_SOURCE.format(step=name.title()) for name in steps}
+
+def triton_files(configs: Configs) -> dict[str, str]:
+    """The configs as text, and each model's `model.py`."""
+    classes = {FRONT: ("front", "Front"), LAST_STEP: ("steps", "JobStep")}
+    for step in FLOW:
+        classes |= {step.name: ("steps", "JobStep"), step.stage: ("steps", "EngineStep")}
+    files = {path: _as_text(config) for path, config in configs.items()}
+    for model, (module, name) in classes.items():
+        files[f"{model}/1/model.py"] = _SOURCE.format(module=module, name=name)
     # Triton needs a version folder even for an ensemble, and git and object stores drop empty ones.
-    return files | {f"{contract.ENSEMBLE}/1/.keep": ""}
+    return files | {f"{ENSEMBLE}/1/.keep": ""}
 
 
-def _steps(layout: Layout) -> list[Step]:
-    first, second = (
-        Step(stage, contract.rows(layout, stage), contract.logits(layout, stage), stage.max_rows)
-        for stage in Stage
-    )
-    return [
-        Step(contract.FIRST_STEP, contract.REQUEST, first.inputs | contract.CANDIDATES),
-        first,
-        Step("pairs", first.outputs | contract.CANDIDATES, second.inputs | contract.SHORTLIST),
-        second,
-        Step("copeland", second.outputs | contract.SHORTLIST, contract.RANKED),
-    ]
+def write_files(folder: Path, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
 
 
-def _step_config(step: Step, device: DeviceKind = "cpu") -> Any:
-    batched = step.max_rows > 0
+def _steps(layout: Layout) -> list[_Model]:
+    steps, logits = [], Specs()
+    for step in FLOW:
+        shape = layout.row_shape(step.stage)
+        rows = {
+            name: Spec("FP32" if array.dtype.kind == "f" else "INT32", (ANY, *array.shape[1:]))
+            for name, array in as_tensors(shape.padding(0)).items()
+        }
+        steps.append(_Model(step.name, logits | _JOB, rows | _JOB))
+        logits = {LOGITS: Spec("FP32", (ANY, shape.slots))}
+        steps.append(_Model(step.stage, rows, logits, step.stage.max_rows))
+    return [*steps, _Model(LAST_STEP, logits | _JOB, _JOB)]
+
+
+def _step_config(step: _Model, device: DeviceKind = "cpu") -> Any:
+    batched, kind = step.max_rows > 0, "KIND_GPU" if device == "cuda" else "KIND_CPU"
     return ModelConfig(
         name=step.name,
         backend="python",
         max_batch_size=step.max_rows,
         input=_tensors(step.inputs, batched),
         output=_tensors(step.outputs, batched),
-        # A GPU group that names no GPU has an instance on each.
-        instance_group=[{"kind": "KIND_GPU" if device == "cuda" else "KIND_CPU", "count": 1}],
+        # A GPU group that names no GPU has an instance on each. Triton takes no count as 1.
+        instance_group=[{"kind": kind, "count": 1 if batched else None}],
         # No queue delay: a lone request never waits, and those that come meanwhile share a batch.
         dynamic_batching={} if batched else None,
     )
 
 
-def _gpu_config(step: Step, target: Target, shape: RowShape) -> Any:
+def _gpu_config(step: _Model, target: Target, shape: RowShape) -> Any:
     config = _step_config(step, "cuda")
     if target.engine == "torch":
         return config
@@ -111,13 +134,13 @@ def _gpu_config(step: Step, target: Target, shape: RowShape) -> Any:
     return config
 
 
-def _ensemble_config(steps: list[Step]) -> Any:
+def _ensemble_config(steps: list[_Model]) -> Any:
     """Each input is wired to the latest output of the same name."""
-    wire = {name: name for name in contract.REQUEST}
+    wire = {JOB: JOB}
     schedule = []
     for step in steps:
         inputs = {name: wire[name] for name in step.inputs}
-        outputs = {n: n if n in contract.RANKED else f"{step.name}.{n}" for n in step.outputs}
+        outputs = {name: f"{step.name}.{name}" for name in step.outputs}
         wire |= outputs
         schedule.append(
             {
@@ -128,10 +151,10 @@ def _ensemble_config(steps: list[Step]) -> Any:
             }
         )
     return ModelConfig(
-        name=contract.ENSEMBLE,
+        name=ENSEMBLE,
         platform="ensemble",
-        input=_tensors(contract.REQUEST, batched=False),
-        output=_tensors(contract.RANKED, batched=False),
+        input=_tensors(_JOB, batched=False),
+        output=_tensors({RESULT: _JOB[JOB]}, batched=False),
         ensemble_scheduling={"step": schedule},
     )
 

@@ -1,39 +1,62 @@
-"""Our counters on Triton's Prometheus endpoint. Triton itself times each step."""
+"""The front's metrics, on Triton's Prometheus endpoint. Triton itself times each step."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import triton_python_backend_utils as backend
+import triton_python_backend_utils as triton
 
-CANDIDATES = "h2ce_candidates_total"
-TRUNCATED = "h2ce_truncated_candidates_total"
-TOKENS = "h2ce_tokens_total"
-REFUSED = "h2ce_refused_requests_total"
-WAITED = "h2ce_waiting_seconds_total"
-ABANDONED = "h2ce_abandoned_requests_total"
-
-_DESCRIPTIONS = {
-    CANDIDATES: "Candidates ranked",
-    TRUNCATED: "Candidates ranked that the token limit had cut",
-    TOKENS: "Tokens packed for a stage, without padding",
-    REFUSED: "Requests refused before any scoring",
-    WAITED: "Time that requests spent held back until a stage on a CPU had room",
-    ABANDONED: "Requests given up before or within a stage, since their timeout had passed",
-}
+from h2ce.api.limits import LATENCY_BUCKETS
+from h2ce.pipeline.layout import Stage
+from h2ce.serve.queue import Refusal
 
 
-class Counter:
-    """It shows as 0 from the start, so that a rate over its first rise is right."""
+class Metric:
+    """It shows from the start, so that a rate over its first rise is right."""
 
-    def __init__(self, name: str, label: str | None = None, values: Iterable[str] = ("",)) -> None:
-        self._metrics: dict[str, Any] = {}
-        # A metric dies with its family, so this is kept too.
-        self._family = backend.MetricFamily(
-            name=name, description=_DESCRIPTIONS[name], kind=backend.MetricFamily.COUNTER
-        )
-        for value in values:
-            self._metrics[value] = self._family.Metric(labels={label: str(value)} if label else {})
+    def __init__(self, family: Any, **options: object) -> None:
+        self._family, self._metric = family, family.Metric(**options)  # It dies with its family.
+        self._lock = threading.Lock()  # The backend has one slot for a metric's next value.
 
-    def add(self, amount: float = 1, value: str = "") -> None:
-        if amount:  # Each rise is a round trip to Triton's process.
-            self._metrics[value].increment(float(amount))
+    def add(self, amount: float = 1) -> None:
+        if amount:  # Each change is a round trip to Triton's process.
+            self._send(self._metric.increment, amount)
+
+    def set(self, value: float) -> None:
+        self._send(self._metric.set, value)
+
+    def observe(self, value: float) -> None:
+        self._send(self._metric.observe, value)
+
+    def _send(self, change: Callable[[float], None], value: float) -> None:
+        with self._lock:
+            change(float(value))
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.candidates = _one("COUNTER", "candidates_total", "Candidates ranked")
+        self.truncated = _one("COUNTER", "truncated_candidates_total", "Of those, the cut ones")
+        self.tokens = _by("stage", Stage, "tokens_total", "Tokens scored, without padding")
+        self.waited = _by("stage", Stage, "waiting_seconds_total", "Time spent in the queue")
+        self.abandoned = _by("stage", Stage, "abandoned_requests_total", "Timed out, or cancelled")
+        self.refused = _by("reason", ["invalid", *Refusal], "refused_requests_total", "Not scored")
+        self.failed = _one("COUNTER", "failed_requests_total", "Failed through the server's fault")
+        self.depth = _one("GAUGE", "queue_depth", "Requests admitted and not yet answered")
+        self.latency = _one("HISTOGRAM", "request_seconds", "From arrival to the ranking")
+        self.queued = _one("HISTOGRAM", "queue_seconds", "The part of that spent in the queue")
+
+
+def _one(kind: str, name: str, description: str) -> Metric:
+    buckets = {"buckets": LATENCY_BUCKETS} if kind == "HISTOGRAM" else {}
+    return Metric(_family(kind, name, description), labels={}, **buckets)
+
+
+def _by(label: str, values: Iterable[str], name: str, description: str) -> dict[Any, Metric]:
+    family = _family("COUNTER", name, description)
+    return {value: Metric(family, labels={label: str(value)}) for value in values}
+
+
+def _family(kind: str, name: str, description: str) -> Any:
+    kind = getattr(triton.MetricFamily, kind)
+    return triton.MetricFamily(name=f"h2ce_{name}", description=description, kind=kind)

@@ -20,17 +20,15 @@ class Runtime(NamedTuple):
     environment: dict[str, str]
 
 
-def prepare_runtime(repository: Path, scratch: Path, full_triton: Path | None) -> Runtime:
-    """Lay out links in `scratch`, and return the command that serves the repository from there."""
+def prepare_runtime(scratch: Path, full_triton: Path | None) -> Runtime:
+    """Lay out links in `scratch`, and return the command that runs Triton from there."""
     # Triton starts each step through a shell, with its paths unquoted.
     if shlex.quote(str(scratch)) != str(scratch):
         raise ServerError(f"Triton cannot run from {scratch.parent}; set TMPDIR to a plainer path")
-    (models := scratch / "models").symlink_to(repository.resolve())
-    serving = f"--model-repository={models}"
     # A step embeds libpython, which finds its packages from the first `python3` on PATH.
     environment = os.environ | _first_on("PATH", Path(sys.executable).parent)
     if full_triton is not None:
-        return Runtime([str(full_triton.absolute()), serving], environment)
+        return Runtime([str(full_triton.absolute())], environment)
 
     # The backend needs its stub beside it, and site-packages is not ours to change.
     triton = _triton_folder()
@@ -40,7 +38,7 @@ def prepare_runtime(repository: Path, scratch: Path, full_triton: Path | None) -
     for source in [stub, *(triton / "backends" / "python").glob("*.*")]:
         (backend / source.name).symlink_to(source)
     return Runtime(
-        [str(triton / "bin" / "tritonserver"), serving, f"--backend-directory={backend.parent}"],
+        [str(triton / "bin" / "tritonserver"), f"--backend-directory={backend.parent}"],
         environment | _first_on("LD_LIBRARY_PATH", _libpython_folder()),
     )
 

@@ -1,217 +1,109 @@
-"""The five models of the ensemble, as Triton's Python backend runs them.
+"""The ensemble's models, as Triton's Python backend runs them. None keeps any state between calls.
 
-Every exported repository imports these classes by name. Each warms up in `initialize`, which
-Triton waits for before it says that it is ready.
+Each is loaded and warm when `initialize` returns, and Triton opens no port before that.
 """
 
-import os
-import time
 import traceback
 from abc import ABC, abstractmethod
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import triton_python_backend_utils as backend
-from numpy.typing import NDArray
 
-from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
+from h2ce.api.errors import H2ceError, InvalidRequestError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import CPU
-from h2ce.engines.base import CHUNK_TOKENS, no_logits
-from h2ce.export.repository import Repository
-from h2ce.pipeline.arrays import Bools, Floats, as_tensors, from_tensors
-from h2ce.pipeline.candidates import Candidates, pack_candidates
-from h2ce.pipeline.copeland import rank
+from h2ce.pipeline.arrays import Tensors, as_tensors, from_tensors
+from h2ce.pipeline.flow import FLOW
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import LOGITS, Rows, pack
-from h2ce.pipeline.pairs import Shortlist, expected_pair_tokens, pack_pairs
-from h2ce.pipeline.probe import probe_sequences
-from h2ce.serve import metrics
-from h2ce.serve.backlog import Phase, Refusal
-from h2ce.serve.contract import (
-    CANDIDATE_PREFIX,
-    CANDIDATE_TICKET,
-    OVERLOADED,
-    SHORTLIST_PREFIX,
-    SHORTLIST_TICKET,
-)
-from h2ce.serve.gate import Gate
-from h2ce.serve.ledger import Ledger, capacity_in
-from h2ce.serve.metrics import Counter
-from h2ce.serve.responses import EXPIRED, failure, inputs_of, response, timeout_of
-
-_INVALID = "invalid"
-_REFUSALS = {
-    Refusal.FULL: f"{OVERLOADED}: the queue is full; try again shortly, or on another server",
-    Refusal.LATE: f"{OVERLOADED}: the queue is too long for this request's timeout",
-    Refusal.STOPPING: "the server is stopping; try another",
-}
+from h2ce.pipeline.pack import LOGITS, Rows, pack, unpack
+from h2ce.serve.backend import Model, inputs_of, log_error, response
+from h2ce.serve.messages import INVALID, JOB, Envelope
 
 
-class _Step(ABC):
-    def initialize(self, args: dict[str, str]) -> None:
-        self.repository = Repository.open(Path(args["model_repository"]).parent)
-        self.layout = self.repository.manifest.layout
-        self.ledger = Ledger.of_this_server()
-
+class _Step(Model, ABC):
     def execute(self, requests: list[Any]) -> list[Any]:
+        self.beat()
+        return [response(outcome) for outcome in self.answer_all(requests)]
+
+    def answer_all(self, requests: list[Any]) -> Sequence[Tensors | H2ceError]:
         return [self._answer_alone(request) for request in requests]
 
     @abstractmethod
-    def answer(self, request: Any) -> Any:
-        """A response, or None if a gate holds it."""
+    def answer(self, inputs: Tensors) -> Tensors: ...
 
-    def gate_to(self, stage: Stage) -> Gate:
-        """A GPU gets through a full queue in moments, and needs it all at hand for its batches."""
-        return Gate(self.ledger, stage, holds=self.repository.manifest.target.device == "cpu")
-
-    def _answer_alone(self, request: Any) -> Any:
+    def _answer_alone(self, request: Any) -> Tensors | H2ceError:
         """An exception that escaped would fail the whole batch and send a traceback to callers."""
         try:
-            return self.answer(request)
+            return self.answer(inputs_of(request))
+        except InvalidRequestError as error:
+            return InvalidRequestError(f"{INVALID}{error}")
         except H2ceError as error:
-            return failure(error)
+            return error
         except Exception as error:
-            backend.Logger.log_error(self._describe(error))
-            step = type(self).__name__.lower()
-            return failure(H2ceError(f"the {step} step failed; the server's log says why"))
+            self._log(error, [request])
+            return H2ceError(f"the {self.name} step failed; the server's log says why")
 
-    def _describe(self, error: Exception) -> str:
-        return "".join(traceback.format_exception(error))
-
-
-class Tokenize(_Step):
-    """It also admits requests, and what it refuses is never parsed."""
-
-    def initialize(self, args: dict[str, str]) -> None:
-        super().initialize(args)
-        self.ledger.clear()  # A Triton that was killed may have left tickets.
-        self._capacity, self._gate = capacity_in(os.environ), self.gate_to(Stage.POINTWISE)
-        self._refused = Counter(metrics.REFUSED, "reason", [_INVALID, *Refusal])
-        self._tokenize = self.repository.tokenizer()
-        self._tokenize(EncodedRequest.from_arguments("warm up", []))
-
-    def finalize(self) -> None:
-        self.ledger.path.unlink(missing_ok=True)
-
-    def answer(self, request: Any) -> Any:
-        ticket = self._admit(timeout_of(request))
-        try:
-            with self.ledger.working(Phase.TOKENIZE):
-                asked = EncodedRequest.from_tensors(inputs_of(request))
-                rows, candidates = pack_candidates(
-                    self.layout, self._tokenize(asked), asked.top_k, asked.half_matrix
-                )
-        except InvalidRequestError:
-            with self.ledger.backlog() as backlog:
-                backlog.release(ticket)
-            self._refused.add(value=_INVALID)
-            raise
-        numbered = {CANDIDATE_TICKET: np.array([ticket], np.int64)}
-        outputs = response(as_tensors(rows), as_tensors(candidates, CANDIDATE_PREFIX), numbered)
-        in_all = rows.tokens + expected_pair_tokens(self.layout, candidates)
-        return self._gate.enter(request, outputs, ticket, rows.tokens, in_all)
-
-    def _admit(self, timeout: float) -> int:
-        with self.ledger.backlog() as backlog:
-            if (refusal := backlog.refusal(self._capacity, timeout)) is None:
-                return backlog.admit(timeout)
-        self._refused.add(value=refusal)
-        raise UnavailableError(_REFUSALS[refusal])
-
-    def _describe(self, error: Exception) -> str:
-        """Without the message, which could quote a query or a position."""
-        return "".join([*traceback.format_tb(error.__traceback__), type(error).__name__])
+    def _log(self, error: Exception, requests: list[Any]) -> None:
+        """The first step's message is left out, since it could quote a query or a position."""
+        cause = type(error).__name__ if self.name == FLOW[0].name else repr(error)
+        trace = "".join(traceback.format_tb(error.__traceback__))
+        log_error(f"{self.name}: {cause}\n{trace}", *(each.request_id() for each in requests))
 
 
-class _EngineStep(_Step):
-    stage: Stage
+class JobStep(_Step):
+    """Gives a job its text, or the last engine's logits, and packs its batch for the next."""
 
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
-        on_gpu = args["model_instance_kind"] == "GPU"
-        device = (
-            self.repository.device(f"cuda:{args['model_instance_device_id']}") if on_gpu else CPU
-        )
-        self._engine = self.repository.engine(self.stage, device)
-        self._abandoned = Counter(metrics.ABANDONED, "stage", [self.stage])
-        shape = self.layout.row_shape(self.stage)
-        # A GPU engine's own chunk, and so large enough for any engine to run at full pace.
-        self._rows_at_once = max(1, CHUNK_TOKENS["cuda"] // shape.width)
-        self._engine(pack(probe_sequences(self.layout, self.stage), shape)[0])
+        place = next((i for i, step in enumerate(FLOW) if step.name == self.name), len(FLOW))
+        self._before, self._own = (None, *FLOW, None)[place : place + 2]
+        if self._before is None:
+            self._tokenize = self.repository.tokenizer()
+            self._tokenize(EncodedRequest.from_arguments("warm up", []))
 
-    def execute(self, requests: list[Any]) -> list[Any]:
-        """Score the rows of all requests as one batch. If that fails, find whose fault it was."""
+    def answer(self, inputs: Tensors) -> Tensors:
+        job, text, slots = Envelope.decode(inputs[JOB])
+        if text is not None:
+            is_part = job.read is not None or len(text.candidates) < job.unread
+            job.add(self._tokenize(text, is_part))
+        if self._before is not None and slots is not None:
+            job.record(self._before.stage, inputs[LOGITS].take(slots))
+        if self._own is None:
+            job.end_pass()
+            return Envelope(job).to_tensors()
+        # An ensemble has no conditional step, and Triton refuses a batch of no rows.
+        batch, shape = job.next_batch(self._own), self.layout.row_shape(self._own.stage)
+        rows, slots = (shape.padding(1), None) if batch is None else pack(batch, shape)
+        return {**as_tensors(rows), **Envelope(job, slots=slots).to_tensors()}
+
+
+class EngineStep(_Step):
+    """Stands where a native backend would, and so takes packed rows, from many calls at once."""
+
+    def initialize(self, args: dict[str, str]) -> None:
+        super().initialize(args)
+        if (stage := Stage(self.name)) in self.layout.stages:
+            on_gpu, number = args["model_instance_kind"] == "GPU", args["model_instance_device_id"]
+            device = self.repository.device(f"cuda:{number}") if on_gpu else CPU
+            self._engine = self.repository.engine(stage, device)
+            self.repository.check(stage, self._engine)
+
+    def answer_all(self, requests: list[Any]) -> Sequence[Tensors | H2ceError]:
+        """As one batch. If that fails, each is tried again by itself."""
         try:
             parts = [from_tensors(Rows, inputs_of(request)) for request in requests]
             rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
-            counts = [len(part.token_ids) for part in parts]
-            with self.ledger.working(Phase(self.stage), rows.tokens) as backlog:
-                deadlines = [backlog.deadline_for(timeout_of(request)) for request in requests]
-                logits, is_scored = self._score(rows, np.repeat(deadlines, counts))
-        except Exception:
-            return super().execute(requests)
-        borders = np.cumsum(counts[:-1], dtype=int)
-        by_request = zip(
-            parts, np.split(logits, borders), np.split(is_scored, borders), strict=True
-        )
-        return [
-            response({LOGITS: own}) if scored.all() else self._given_up(part, scored)
-            for part, own, scored in by_request
-        ]
+            logits = self.answer(as_tensors(rows))[LOGITS]
+        except Exception as error:
+            self._log(error, requests)
+            return super().answer_all(requests)
+        borders = np.cumsum([len(part.segments) for part in parts[:-1]], dtype=int)
+        return [{LOGITS: own} for own in np.split(logits, borders)]
 
-    def answer(self, request: Any) -> Any:
-        return response({LOGITS: self._engine(from_tensors(Rows, inputs_of(request)))})
-
-    def _score(self, rows: Rows, deadlines: NDArray[np.float64]) -> tuple[Floats, Bools]:
-        """A slice at a time, leaving out the rows whose deadline has passed by then."""
-        logits, is_scored = no_logits(rows), np.zeros(len(deadlines), bool)
-        while len(wanted := np.flatnonzero(~is_scored & (deadlines > time.monotonic()))):
-            chosen = wanted[: self._rows_at_once]
-            logits[chosen] = self._engine(Rows._make(array[chosen] for array in rows))
-            is_scored[chosen] = True
-        return logits, is_scored
-
-    def _given_up(self, rows: Rows, is_scored: Bools) -> Any:
-        with self.ledger.backlog() as backlog:  # Or the time spent would pass for a slower pace.
-            backlog.scored_tokens += int(np.count_nonzero(rows.segments[is_scored]))
-        self._abandoned.add(value=self.stage)
-        return failure(EXPIRED)
-
-
-class Pointwise(_EngineStep):
-    stage = Stage.POINTWISE
-
-
-class Pairs(_Step):
-    def initialize(self, args: dict[str, str]) -> None:
-        super().initialize(args)
-        self._gate = self.gate_to(Stage.PAIRWISE)
-
-    def answer(self, request: Any) -> Any:
-        inputs = inputs_of(request)
-        candidates = from_tensors(Candidates, inputs, CANDIDATE_PREFIX)
-        rows, shortlist = pack_pairs(self.layout, candidates, inputs[LOGITS])
-        numbered = {SHORTLIST_TICKET: (ticket := inputs[CANDIDATE_TICKET])}
-        outputs = response(as_tensors(rows), as_tensors(shortlist, SHORTLIST_PREFIX), numbered)
-        return self._gate.enter(request, outputs, ticket.item(), rows.tokens, rows.tokens)
-
-
-class Pairwise(_EngineStep):
-    stage = Stage.PAIRWISE
-
-
-class Copeland(_Step):
-    def initialize(self, args: dict[str, str]) -> None:
-        super().initialize(args)
-        self._candidates, self._truncated = Counter(metrics.CANDIDATES), Counter(metrics.TRUNCATED)
-
-    def answer(self, request: Any) -> Any:
-        inputs = inputs_of(request)
-        with self.ledger.backlog() as backlog:
-            backlog.release(inputs[SHORTLIST_TICKET].item())
-        ranked = rank(from_tensors(Shortlist, inputs, SHORTLIST_PREFIX), inputs[LOGITS])
-        self._candidates.add(len(ranked.order))
-        self._truncated.add(int(ranked.truncated.sum()))
-        return response(as_tensors(ranked))
+    def answer(self, inputs: Tensors) -> Tensors:
+        sequences, slots = unpack(rows := from_tensors(Rows, inputs))
+        logits = np.zeros(rows.cls_offsets.shape, np.float32)
+        if len(slots):
+            logits.put(slots, self._engine(sequences))
+        return {LOGITS: logits}

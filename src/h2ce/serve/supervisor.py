@@ -1,11 +1,13 @@
-"""A Triton server as a child process."""
+"""A Triton server as a child process, which lives only for as long as it is whole."""
 
 import ctypes
 import http.client
 import os
+import resource
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -14,44 +16,50 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
 import psutil
 
+from h2ce.api.contract import FRONT
 from h2ce.api.errors import ServerError
 from h2ce.api.target import DeviceKind
 from h2ce.export.repository import Repository
 from h2ce.serve.address import Address
-from h2ce.serve.backlog import Capacity
 from h2ce.serve.configs import python_config_name
-from h2ce.serve.contract import ENSEMBLE
-from h2ce.serve.ledger import SHARED_MEMORY, Ledger
+from h2ce.serve.health import LEAST_PATIENCE_SECONDS, TICK_SECONDS
 from h2ce.serve.log import Log
+from h2ce.serve.messages import DEVICE, DRAIN, REPORT, REPOSITORY, STEP_LOST, SUPERVISOR, Status
+from h2ce.serve.queue import Capacity
 from h2ce.serve.runtime import prepare_runtime
-from h2ce.serve.self_check import check_served_stages
+from h2ce.serve.tuning import lay_out
 
+SHARED_MEMORY = Path("/dev/shm")
 MIN_SHARED_MEMORY = 128 * 2**20
-"""The steps pass their tensors through it. This holds the largest request, with a full queue."""
+"""The models pass their tensors through it. This holds the largest request, with a full queue."""
+MAX_REGION_BYTES = 96 * 2**20
+"""Triton copies a message into a model's region before the model can refuse it, and a region
+never shrinks. Only a limit on the size of its files keeps it from growing."""
 
 _CLOSED_APIS = "model-repository,shared-memory,trace,logging"
 _EXIT_SECONDS = 10
-_POLL_SECONDS = 0.1
 _SECONDS_TO_COLLECT = 3
-_STEP_DIED = "the process of one of its steps died or froze, perhaps for lack of memory"
+_PATIENCE_IN_TICKS = int(LEAST_PATIENCE_SECONDS / TICK_SECONDS) // 2
+"""Counted and not timed, since a pause of the whole host then takes one tick."""
 _PR_SET_PDEATHSIG = 1
 
 
 class Server:
-    """One that is ready."""
+    """One whose models have loaded. `front` is a connection to its front."""
 
-    def __init__(self, process: subprocess.Popen[str], ledger: Ledger) -> None:
-        self.pid, self._process, self._ledger = process.pid, process, ledger
-        children = psutil.Process(process.pid).children()
-        self._steps = [child for child in children if _is_step(child)]
+    def __init__(self, process: subprocess.Popen[str], front: socket.socket) -> None:
+        self.pid, self._process, self._front = process.pid, process, front
+        self._processes = [triton := psutil.Process(process.pid), *triton.children()]
+        self._ticks_frozen = 0
+        front.settimeout(TICK_SECONDS)
 
     def watch(self) -> NoReturn:
-        """Wait for as long as the server is whole."""
         while True:
-            self._check()
-            time.sleep(_POLL_SECONDS)
+            self.status()
+            time.sleep(TICK_SECONDS)
 
     def drain(self, seconds: float) -> int:
         """Refuse new requests and wait for those admitted. Return how many were not finished.
@@ -60,29 +68,40 @@ class Server:
         """
         until = time.monotonic() + seconds
         with suppress(KeyboardInterrupt):
-            while self._close() and time.monotonic() < until:
-                self._check()
-                time.sleep(_POLL_SECONDS)
-            time.sleep(_POLL_SECONDS)  # The last answer is sent just after its ticket is released.
-        if unfinished := self._close():
+            while self.status(DRAIN).requests and time.monotonic() < until:
+                time.sleep(TICK_SECONDS)
+            time.sleep(TICK_SECONDS)  # The last answer is sent just after it leaves the queue.
+        if unfinished := self.status(DRAIN).requests:
             _kill_group(self._process)  # Asked to stop, it would wait for the stage to end.
         return unfinished
 
-    def _close(self) -> int:
-        with self._ledger.backlog() as backlog:
-            backlog.closed = True
-        return len(backlog.tickets)
+    def status(self, order: bytes = REPORT) -> Status:
+        """Or end the server, if it is not whole. Triton would stay ready, and fail every call."""
+        status = self._ask(order)
+        if fault := self._fault_of_processes() or (status.fault if status else STEP_LOST):
+            _kill_group(self._process)
+            raise ServerError(f"Triton stopped: {fault}")
+        assert status is not None
+        return status
 
-    def _check(self) -> None:
-        """Triton stays ready when a step has died, and would fail every request."""
+    def _ask(self, order: bytes) -> Status | None:
+        with suppress(OSError, msgspec.DecodeError):
+            self._front.send(order)
+            for _ in range(_PATIENCE_IN_TICKS):
+                with suppress(TimeoutError):
+                    return msgspec.json.decode(self._front.recv(2**16), type=Status)
+        return None
+
+    def _fault_of_processes(self) -> str | None:
         if self._process.poll() is not None:
-            fault = f"it exited with status {self._process.returncode}"
-        elif not all(map(_is_step, self._steps)):
-            fault = _STEP_DIED
-        else:
-            return
-        _kill_group(self._process)
-        raise ServerError(f"Triton stopped: {fault}")
+            return f"it exited with status {self._process.returncode}"
+        try:
+            states = {process.status() for process in self._processes}
+        except psutil.NoSuchProcess:
+            return STEP_LOST
+        self._ticks_frozen = self._ticks_frozen + 1 if psutil.STATUS_STOPPED in states else 0
+        is_lost = psutil.STATUS_ZOMBIE in states or self._ticks_frozen > _PATIENCE_IN_TICKS
+        return STEP_LOST if is_lost else None
 
 
 @contextmanager
@@ -94,7 +113,7 @@ def running_server(
     triton_options: Sequence[str] = (),
     capacity: Capacity = Capacity(),  # noqa: B008 (it is frozen)
 ) -> Iterator[Server]:
-    """Serve a repository. The block starts once it is warm, and its end leaves nothing behind."""
+    """Serve a repository. The block starts once it is checked; its end leaves nothing behind."""
     repository = Repository.open(folder)
     kind = repository.device(device).kind
     if full_triton is None or kind == "cpu":  # The embedded Triton has the Python backend alone.
@@ -104,18 +123,24 @@ def running_server(
     repository.verify()
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="h2ce-")))
-        runtime = prepare_runtime(folder, scratch, full_triton)
-        memory_prefix = stack.enter_context(_shared_memory_prefix())
-        ledger = Ledger(SHARED_MEMORY / f"{memory_prefix}ledger")
-        stack.callback(ledger.remove)
+        runtime = prepare_runtime(scratch, full_triton)
+        lay_out(repository, models := scratch / "models")
+        prefix = stack.enter_context(_shared_memory_prefix())
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        listener.bind(link := f"{SHARED_MEMORY}/{prefix}front")
+        listener.listen()
+        listener.settimeout(LEAST_PATIENCE_SECONDS)
+        ours = {REPOSITORY: str(folder.resolve()), DEVICE: kind, SUPERVISOR: link}
         process = _start(
-            [*runtime.command, *_options(address, memory_prefix), *triton_options],
-            runtime.environment | ledger.environment(capacity),
+            [*runtime.command, *_options(models, address, prefix), *triton_options],
+            runtime.environment | capacity.environment() | ours,
         )
         stack.callback(_stop, process)
-        _wait_until_ready(process, address, Log(process.stdout or (), kind))
-        server = Server(process, ledger)
-        check_served_stages(repository, *address.listeners["http"])
+        _wait_until_loaded(process, address, Log(process.stdout or (), kind))
+        server = Server(process, stack.enter_context(listener.accept()[0]))
+        Path(link).unlink()
+        while not server.status().is_checked:
+            time.sleep(TICK_SECONDS)
         yield server
 
 
@@ -137,11 +162,13 @@ def _shared_memory_prefix() -> Iterator[str]:
             region.unlink(missing_ok=True)
 
 
-def _options(address: Address, memory_prefix: str) -> list[str]:
+def _options(models: Path, address: Address, memory_prefix: str) -> list[str]:
     # Triton closes an API only by asking for a key, so it gets one that no caller is told.
     closed = f"{_CLOSED_APIS}:closed={secrets.token_hex(16)}"
     return [
+        f"--model-repository={models}",
         *address.triton_options(),
+        *(f"--{port}-header-forward-pattern=^x-request-id$" for port in ("grpc", "http")),
         f"--http-restricted-api={closed}",
         f"--grpc-restricted-protocol={closed}",
         f"--backend-config=python,shm-region-prefix-name={memory_prefix}",
@@ -154,7 +181,7 @@ def _options(address: Address, memory_prefix: str) -> list[str]:
 
 def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[str]:
     prctl = ctypes.CDLL(None).prctl
-    return subprocess.Popen(
+    process = subprocess.Popen(
         command,
         env=environment | {"PYTHONDONTWRITEBYTECODE": "1"},
         stdin=subprocess.DEVNULL,
@@ -163,25 +190,29 @@ def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[
         errors="replace",
         # Ctrl-C must reach only us: a step that died first would make Triton's exit hang.
         start_new_session=True,
-        # If we are killed, Triton still stops in good order, with SIGPIPE left ignored.
+        # If we are killed, Triton still stops in good order, with SIGPIPE and SIGXFSZ ignored.
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
         restore_signals=False,
     )
+    # The limit would also cut off a log or a trace that the user has Triton write.
+    if not any(option.startswith(("--log-file", "--trace")) for option in command):
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (MAX_REGION_BYTES, MAX_REGION_BYTES))
+    return process
 
 
-def _wait_until_ready(process: subprocess.Popen[str], address: Address, log: Log) -> None:
+def _wait_until_loaded(process: subprocess.Popen[str], address: Address, log: Log) -> None:
     while not _is_ready(address):
         if fault := _start_up_fault(process):
             _kill_group(process)
             raise ServerError(f"Triton failed to start: {log.cause() or fault}")
-        time.sleep(_POLL_SECONDS)
+        time.sleep(TICK_SECONDS)
     log.release()
 
 
 def _is_ready(address: Address) -> bool:
     try:
         with closing(http.client.HTTPConnection(*address.listeners["http"], timeout=5)) as server:
-            server.request("GET", f"/v2/models/{ENSEMBLE}/ready")
+            server.request("GET", f"/v2/models/{FRONT}/ready")
             return server.getresponse().status == http.client.OK
     except OSError:
         return False
@@ -197,16 +228,8 @@ def _start_up_fault(process: subprocess.Popen[str]) -> str | None:
         # Triton has short-lived helpers too, but it collects those, and never a step.
         time.sleep(_SECONDS_TO_COLLECT if ended else 0)
         if any(child.is_running() for child in ended):  # True of a zombie, until it is collected.
-            return _STEP_DIED
+            return STEP_LOST
     return None
-
-
-def _is_step(process: psutil.Process) -> bool:
-    """And alive: a dead process has no command line."""
-    try:
-        return any(word.endswith("triton_python_backend_stub") for word in process.cmdline()[:1])
-    except psutil.NoSuchProcess:
-        return False
 
 
 def _stop(process: subprocess.Popen[str]) -> None:

@@ -18,13 +18,13 @@ def read_versioned(
     version: int,
     decode: Callable[[str], Any] = msgspec.json.decode,
 ) -> Document:
-    """Read a file so that one from a later release says so, and is not misread."""
+    """Read a file of any version up to this one. A later release's says so, and is not misread."""
     try:
         content = decode(path.read_text(encoding="utf-8-sig"))
         stated = content.get("version") if isinstance(content, dict) else None
-        if isinstance(stated, int) and stated != version:
+        if isinstance(stated, int) and not 1 <= stated <= version:
             raise ModelError(
-                f"{path} has version {stated} and this h2ce reads version {version}; "
+                f"{path} has version {stated} and this h2ce reads up to {version}; "
                 "if a later release wrote it, upgrade h2ce"
             )
         return msgspec.convert(content, kind)

@@ -11,7 +11,7 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.records import blamed_on
 from h2ce.pipeline.arrays import Floats, Ints
-from h2ce.pipeline.sequences import Sequences, Template, Tokenized, splice
+from h2ce.pipeline.sequences import Sequences, Template, Tokenized
 from h2ce.pipeline.tokenize import RequestTokenizer
 
 SAMPLED_OF_EACH_CLASS = 16
@@ -70,7 +70,7 @@ def pairwise_examples(
     drawn = list(permutations(random.permutation(shortlist)[:DRAWN_FOR_PAIRS], 2))
     pairs = np.array([(a, b) for a, b in drawn if labels[a] != labels[b]], np.int32).reshape(-1, 2)
     return Examples(
-        splice(template, tokens.pair_query, len(tokens.pair_query), tokens.pair_sides, pairs),
+        tokens.pairs(template, pairs),
         (labels[pairs[:, 0]] > labels[pairs[:, 1]]).astype(np.float32),
         tied_pairs=len(drawn) - len(pairs),
     )

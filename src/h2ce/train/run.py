@@ -12,7 +12,7 @@ import torch
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import DEFAULT_TOP_K
-from h2ce.engines.base import Engine, UnpackingEngine
+from h2ce.engines.base import Engine
 from h2ce.models.checkpoint import Config, Model, base_of, save_checkpoint
 from h2ce.models.head import with_scalar_fusion, with_second_side
 from h2ce.models.lora import merge_adapters
@@ -142,11 +142,11 @@ class _Run:
 
 
 def _pairs_of_shortlist(
-    stage_1: UnpackingEngine, template: Template, request: Labelled, random: np.random.Generator
+    stage_1: Engine, template: Template, request: Labelled, random: np.random.Generator
 ) -> Examples:
     shortlist: Ints = np.arange(len(request.labels))
     if len(shortlist) > DEFAULT_TOP_K:
-        logits = stage_1.score(request.tokens.sequences)
+        logits = stage_1(request.tokens.sequences)
         shortlist = np.argsort(-logits, kind="stable")[:DEFAULT_TOP_K]
     return pairwise_examples(request, shortlist, template, random)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from h2ce.api.limits import DEFAULT_TOP_K
-from h2ce.engines.base import Engine, no_logits
+from h2ce.engines.base import Engine
 from h2ce.evaluate.metrics import grades, ndcg
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Layout, Stage
@@ -22,7 +22,7 @@ class Validation:
 
     def __call__(self, engines: Mapping[Stage, Engine]) -> float:
         layout = replace(self._layout, stages=tuple(engines))
-        pipeline = Pipeline(layout, {Stage.PAIRWISE: no_logits, **engines})
+        pipeline = Pipeline(layout, engines)
         orders = [pipeline(each, DEFAULT_TOP_K, False).order.tolist() for each in self._tokens]
         [total] = self._workers.totals(ndcg(VALIDATION_CUTOFF, self._grades, orders).sum())
         return total / self._count

@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 
 import msgspec
 from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
 
 from h2ce.api.errors import (
     DeadlineExceededError,
@@ -24,7 +26,9 @@ from h2ce.api.errors import (
 )
 from h2ce.api.model_info import ModelInfo
 from h2ce.client.grpc import AsyncClient
+from h2ce.serve.rest.connections import HAS_KEY
 from h2ce.serve.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
+from h2ce.serve.rest.observing import REQUEST_ID, Observed
 from h2ce.serve.rest.openapi import describe_operation, with_components
 from h2ce.serve.rest.settings import Settings
 from h2ce.terminal.progress import console
@@ -58,9 +62,10 @@ class _RefusedError(Exception):
 
 
 class _Api:
-    def __init__(self, client: AsyncClient, settings: Settings, draining: Event) -> None:
-        self._client, self._settings, self._draining = client, settings, draining
+    def __init__(self, client: AsyncClient, settings: Settings, serving: Event) -> None:
+        self._client, self._settings, self._serving = client, settings, serving
         self._info: tuple[float, ModelInfo | None] = -math.inf, None
+        self.registry = CollectorRegistry()
 
     async def rerank(self, request: Request) -> Response:
         dialects = ROUTES[request.scope["route"].path]
@@ -69,37 +74,45 @@ class _Api:
             self._check_key(request)
             fields = _decoded(await self._body(request))
             dialect = _dialect_of(fields, dialects)
-            return _json(await _unless_caller_leaves(request, self._answer(fields, dialect)))
+            answer = self._answer(fields, dialect, request.scope[REQUEST_ID])
+            return _json(await _unless_caller_leaves(request, answer))
         except _RefusedError as refusal:
             status, message = refusal.status, str(refusal)
         except InvalidRequestError as error:
             status, message = HTTPStatus.BAD_REQUEST, str(error)
         except H2ceError as error:
             status, message = _FAILURES.get(type(error), _OTHER_FAILURE)
-            if type(error) not in _FAILURES:
-                console.print(f"h2ce: {error}")
+            if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                console.print(f"h2ce: [request {request.scope[REQUEST_ID]!r}] {error}")
         except ClientDisconnect:
             return Response(status_code=HTTPStatus.REQUEST_TIMEOUT)
         return _json(dialect.error(status, message), status)
 
     async def ready(self) -> Response:
         with suppress(H2ceError):
-            if not self._draining.is_set() and await self._client.model_info():
+            if self._serving.is_set() and await self._client.model_info():
                 return _json({"status": "ready"})
         return _json({"status": "unavailable"}, HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def live(self) -> Response:
         return _json({"status": "live"})
 
-    async def _answer(self, fields: dict[str, Any], dialect: type[Body]) -> object:
+    async def metrics(self, request: Request) -> Response:
+        try:
+            self._check_key(request)
+        except _RefusedError as refusal:
+            return _json(Body.error(refusal.status, str(refusal)), refusal.status)
+        return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def _answer(self, fields: dict[str, Any], dialect: type[Body], id: str) -> object:
         try:
             body = msgspec.convert(fields, dialect)
         except msgspec.ValidationError as error:
             raise InvalidRequestError(str(error)) from None
         info = await self._model_info()
-        stage_2: dict[str, Any] = {"top_k": self._settings.top_k} | body.stage_2()
+        options: dict[str, Any] = {"top_k": self._settings.top_k, "request_id": id} | body.stage_2()
         candidates = body.candidates_for(info.format)
-        ranking = await self._client.rerank(body.query, candidates, body.position, **stage_2)
+        ranking = await self._client.rerank(body.query, candidates, body.position, **options)
         return body.answer(ranking, info.model)
 
     async def _model_info(self) -> ModelInfo:
@@ -119,6 +132,7 @@ class _Api:
             raise _RefusedError(
                 HTTPStatus.UNAUTHORIZED, "send the key as `Authorization: Bearer KEY`"
             )
+        request.scope[HAS_KEY] = True
 
     async def _body(self, request: Request) -> bytearray:
         limit, body = self._settings.max_body_bytes, bytearray()
@@ -134,8 +148,8 @@ class _Api:
         )
 
 
-def create_app(client: AsyncClient, settings: Settings, draining: Event) -> FastAPI:
-    api = _Api(client, settings, draining)
+def create_app(client: AsyncClient, settings: Settings, serving: Event) -> ASGIApp:
+    api = _Api(client, settings, serving)
     silent: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)
     app = FastAPI(title="h2ce", version=version("h2ce"), redoc_url=None, telemetry=silent)
     for path, dialects in ROUTES.items():
@@ -143,8 +157,9 @@ def create_app(client: AsyncClient, settings: Settings, draining: Event) -> Fast
         app.post(path, openapi_extra=operation)(api.rerank)
     app.get("/health", summary="200 if it can rank, and otherwise 503")(api.ready)
     app.get("/health/live", summary="200 for as long as this process runs")(api.live)
+    app.get("/metrics", summary="For Prometheus", response_class=Response)(api.metrics)
     app.openapi_schema = with_components(app.openapi())
-    return app
+    return Observed(app, api.registry)
 
 
 def _decoded(body: bytearray) -> dict[str, Any]:

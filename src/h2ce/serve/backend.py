@@ -1,0 +1,124 @@
+"""Triton's Python backend, in our arrays and errors."""
+
+import json
+import math
+import mmap
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+from numpy.typing import NDArray
+
+from h2ce.api.errors import H2ceError, InvalidRequestError, ServerError, UnavailableError
+from h2ce.export.repository import Repository
+from h2ce.pipeline.arrays import Tensors
+from h2ce.serve.messages import ENSEMBLE, INVALID, REPOSITORY
+
+_BEAT_SECONDS = 0.02
+_REFERENCE_COUNT_BYTES = 16
+
+
+class Model:
+    def initialize(self, args: dict[str, str]) -> None:
+        self.name, self._flag = args["model_name"], _health_flag()
+        folder = os.environ.get(REPOSITORY) or Path(args["model_repository"]).parent
+        self.repository = Repository.open(Path(folder))
+        self.layout = self.repository.manifest.layout
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+
+    def beat(self) -> None:
+        """Triton clears a flag as a call begins, and each second after, and gives the process up
+        for good if a second then passes with the flag unset. The backend sets it only every 300 ms,
+        so any pause of the host that begins in between would pass for a dead process.
+        """
+        self._flag[0] = 1
+
+    def _keep_beating(self) -> None:
+        while True:
+            self.beat()
+            time.sleep(_BEAT_SECONDS)
+
+
+def _health_flag() -> memoryview:
+    """The first byte of the backend's `IPCControlShm`. We know its place only in the embedded
+    Triton, whose version is pinned, so any other gets a byte that means nothing.
+    """
+    if "pytriton" not in Path("/proc/self/exe").resolve().parts:
+        return memoryview(bytearray(1))
+    _, _, region, _, _, _, _, handle, *_ = Path("/proc/self/cmdline").read_text().split("\0")
+    offset = int(handle) + _REFERENCE_COUNT_BYTES
+    with Path("/dev/shm", region.lstrip("/")).open("r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), offset + 1))[offset:]
+
+
+class Caller:
+    """The way back to whoever sent a request. Any thread may use it, and only one answer goes."""
+
+    def __init__(self, request: Any) -> None:
+        self.id: str = request.request_id() or headers_of(request).get("x-request-id", "")
+        self.timeout = float(request.timeout() / 1e6) or math.inf
+        """In seconds. It is Triton's own field, since a model never sees a gRPC deadline."""
+        self.arrived = time.monotonic()
+        self.deadline = self.arrived + self.timeout
+        self._outputs, self._sender = (
+            request.requested_output_names(),
+            request.get_response_sender(),
+        )
+        self._lock = threading.Lock()  # Triton frees what is behind the sender as it answers.
+
+    def has_left(self) -> bool:
+        with self._lock:
+            return self._sender is None or bool(self._sender.is_cancelled())
+
+    def answer(self, outcome: Tensors | H2ceError) -> None:
+        if not isinstance(outcome, H2ceError):
+            outcome = {name: outcome[name] for name in self._outputs}
+        with self._lock:
+            sender, self._sender = self._sender, None
+        if sender is not None:
+            sender.send(response(outcome), flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+
+def headers_of(request: Any) -> dict[str, str]:
+    return {key.lower(): str(value) for key, value in json.loads(request.parameters()).items()}
+
+
+def inputs_of(request: Any) -> Tensors:
+    return {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+
+
+def response(outcome: Tensors | H2ceError) -> Any:
+    if not isinstance(outcome, H2ceError):
+        return triton.InferenceResponse([triton.Tensor(*each) for each in outcome.items()])
+    codes = {InvalidRequestError: "INVALID_ARG", UnavailableError: "UNAVAILABLE"}
+    code = next((name for kind, name in codes.items() if isinstance(outcome, kind)), "INTERNAL")
+    cause = triton.TritonError(str(outcome), getattr(triton.TritonError, code))
+    return triton.InferenceResponse(error=cause)
+
+
+def call(model: str, inputs: Tensors, output: str, request_id: str) -> NDArray[Any]:
+    tensors = [triton.Tensor(*each) for each in inputs.items()]
+    on_cpu = triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0)
+    answer = triton.InferenceRequest(
+        request_id=request_id,
+        model_name=model,
+        inputs=tensors,
+        requested_output_names=[output],
+        preferred_memory=on_cpu,
+    ).exec()
+    if not answer.has_error():
+        return np.asarray(answer.output_tensors()[0].as_numpy())
+    message = answer.error().message().removeprefix(f"in ensemble '{ENSEMBLE}', ")
+    if message.startswith(INVALID):
+        raise InvalidRequestError(message.removeprefix(INVALID))
+    raise ServerError(message)
+
+
+def log_error(message: str, *request_ids: str) -> None:
+    """An id is the caller's text, so it is quoted, and cannot pass for a line of the log."""
+    named = "".join(f"[request {each[:128]!r}] " for each in request_ids if each)
+    triton.Logger.log_error(named + message)

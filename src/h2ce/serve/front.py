@@ -1,0 +1,272 @@
+"""`rerank`: the one owner of each request, from its arrival to its answer.
+
+`execute` only admits. A pool of threads calls the ensemble, a bounded piece of a request at a time,
+and one more thread watches deadlines, callers and calls. The lock guards the queue, and is never
+held while Triton is asked anything. Whoever takes a request out of the queue answers it.
+"""
+
+import math
+import os
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from h2ce.api.contract import EXPIRED, GIVEN_UP, OVERLOADED, UNLOADED
+from h2ce.api.errors import H2ceError, InvalidRequestError, ServerError, UnavailableError
+from h2ce.api.request import EncodedRequest
+from h2ce.pipeline.arrays import Floats, Tensors, as_tensors
+from h2ce.pipeline.copeland import Ranked
+from h2ce.pipeline.flow import Job
+from h2ce.pipeline.formats.render import Renderer
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.pack import LOGITS, pack
+from h2ce.pipeline.sequences import Sequences
+from h2ce.serve import backend
+from h2ce.serve.health import TICK_SECONDS, Watchdog
+from h2ce.serve.messages import (
+    DEVICE,
+    DRAIN,
+    ENSEMBLE,
+    RESULT,
+    STEP_LOST,
+    SUPERVISOR,
+    Envelope,
+    Status,
+)
+from h2ce.serve.metrics import Metrics
+from h2ce.serve.pieces import WINDOW_TOKENS, budget_for, guess_tokens, next_text
+from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, RecentRatio, Refusal
+
+_REFUSALS = {
+    Refusal.FULL: f"{OVERLOADED}: the queue is full; try again shortly, or on another server",
+    Refusal.LATE: f"{OVERLOADED}: the queue is too long for this request's timeout",
+    Refusal.STOPPING: "the server is stopping; try another",
+}
+_CHECKS_TO_FAIL = 3
+_GUESS_MEMORY_TOKENS = 200_000
+
+
+@dataclass(eq=False, kw_only=True)
+class _Request(Entry):
+    caller: backend.Caller
+    text: EncodedRequest
+    job: Job
+    guess: int
+    waiting_since: float = field(default_factory=time.monotonic)
+    waited: float = 0.0
+
+
+class Front(backend.Model):
+    def initialize(self, args: dict[str, str]) -> None:
+        super().initialize(args)
+        manifest = self.repository.manifest
+        self._device = os.environ.get(DEVICE, manifest.target.device)
+        self._render = Renderer(manifest.format)
+        capacity = Capacity.in_environment(os.environ)
+        self._queue = Queue[_Request](capacity, WINDOW_TOKENS[self._device])
+        self._tokens_for_a_guess = RecentRatio(_GUESS_MEMORY_TOKENS, amount=1, per=1)
+        self._metrics, self._watchdog = Metrics(), Watchdog()
+        self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(MAX_CALLS)
+        self._is_checked, self._is_stopping = False, False
+        self._fault: str | None = None
+        self._is_urgent, self._is_in_doubt = threading.Event(), threading.Event()
+        self._is_loaded = threading.Event()
+        """The other models may be called. We know it once Triton passes anything on to us."""
+        for duty in (self._watch, self._check_health, self._report):
+            threading.Thread(target=self._guarded, args=[duty], daemon=True).start()
+
+    def is_ready(self) -> bool:
+        """Newer Tritons ask. In the embedded one, every engine is checked before a port opens."""
+        self._is_loaded.set()
+        return self._is_checked and not (self._is_stopping or self._fault)
+
+    def execute(self, requests: list[Any]) -> None:
+        self.beat()
+        self._is_loaded.set()
+        for request in requests:
+            self._guarded(self._admit, request)
+
+    def _admit(self, incoming: Any) -> None:
+        caller = backend.Caller(incoming)
+        try:
+            text = EncodedRequest.from_tensors(backend.inputs_of(incoming))
+        except InvalidRequestError as error:
+            self._fail(caller, error)
+            return
+        budget, guess = budget_for(text, self._device), guess_tokens(self.layout, text)
+        job = Job(self.layout, text.top_k, text.half_matrix, len(text.candidates), budget)
+        size = round(guess * float(self._tokens_for_a_guess))
+        request = _Request(size, budget, caller=caller, text=text, job=job, guess=guess)
+        with self._lock:
+            is_closed = self._is_stopping or self._fault
+            refusal = Refusal.STOPPING if is_closed else self._queue.admit(request, caller.timeout)
+            self._dispatch()
+        if refusal:
+            self._metrics.refused[refusal].add()
+            caller.answer(UnavailableError(_REFUSALS[refusal]))
+        elif caller.timeout < TICK_SECONDS:
+            self._is_urgent.set()
+
+    def _dispatch(self) -> None:
+        """With the lock."""
+        while self._is_checked and (
+            request := self._queue.start_call(self._watchdog.awake_seconds())
+        ):
+            self._pool.submit(self._guarded, self._advance, request)
+
+    def _advance(self, request: _Request) -> None:
+        """Make one call of the ensemble."""
+        before = job = request.job
+        request.waited += (waited := time.monotonic() - request.waiting_since)
+        failure = None
+        try:
+            job = self._next_pass(request)
+        except H2ceError as error:
+            failure = error
+        with self._lock:
+            if job.is_read and not before.is_read:
+                self._tokens_for_a_guess.add(job.size, request.guess)
+            request.job, request.waiting_since = job, time.monotonic()
+            size, scored = job.size if job.is_read else request.size, sum(job.scored.values())
+            self._queue.end_call(request, size, scored, self._watchdog.awake_seconds())
+            is_over = (failure or job.ranked) and self._queue.remove(request)
+            self._dispatch()
+        if is_over and job.ranked:
+            self._answer(request, job.ranked)
+        elif is_over and failure:
+            self._fail(request.caller, failure)
+        self._metrics.waited[before.stage].add(waited)
+        for stage, tokens in job.scored.items():
+            self._metrics.tokens[stage].add(tokens - before.scored.get(stage, 0))
+
+    def _next_pass(self, request: _Request) -> Job:
+        job, text = request.job, None
+        if not job.is_read:
+            text = next_text(request.text, job.unread)
+            if job.read is None and len(text.candidates) < job.unread:
+                self._render(request.text)  # Only the whole shows every fault, by the right number.
+        inputs = Envelope(job, text).to_tensors()
+        answer = self._call(ENSEMBLE, inputs, RESULT, request.in_flight, request.caller.id)
+        return Envelope.decode(answer).job
+
+    def _call(self, model: str, inputs: Tensors, output: str, tokens: int, id: str = "") -> Any:
+        try:
+            with self._watchdog.watching(self._queue.seconds_for_call(tokens)):
+                return backend.call(model, inputs, output, id)
+        except ServerError as error:
+            if GIVEN_UP.search(str(error)):
+                # It is then out of step with that process, and could take one answer for another's.
+                self._break_down(STEP_LOST)
+            elif not UNLOADED.search(str(error)):
+                self._is_in_doubt.set()
+                raise
+            raise UnavailableError(_REFUSALS[Refusal.STOPPING]) from None
+
+    def _answer(self, request: _Request, ranked: Ranked) -> None:
+        request.caller.answer(as_tensors(ranked))
+        self._metrics.candidates.add(len(ranked.order))
+        self._metrics.truncated.add(ranked.truncated.sum())
+        self._metrics.latency.observe(time.monotonic() - request.caller.arrived)
+        self._metrics.queued.observe(request.waited)
+
+    def _fail(self, caller: backend.Caller, error: H2ceError) -> None:
+        if isinstance(error, InvalidRequestError):
+            self._metrics.refused["invalid"].add()
+        else:
+            self._metrics.failed.add()
+            backend.log_error(str(error), caller.id)
+        caller.answer(error)
+
+    def _watch(self) -> None:
+        """Give up each request whose timeout has passed, or whose caller has gone."""
+        while True:
+            self._is_urgent.clear()
+            requests, now = list(self._queue.requests), time.monotonic()
+            self._metrics.depth.set(len(requests))
+            for request in requests:
+                if request.caller.deadline <= now or request.caller.has_left():
+                    self._abandon(request)
+            if self._watchdog.sees_a_hang():
+                self._break_down("one of its steps hangs")
+            due = min((each.caller.deadline for each in self._queue.requests), default=math.inf)
+            self._is_urgent.wait(min(TICK_SECONDS, due - time.monotonic()))
+
+    def _abandon(self, request: _Request) -> None:
+        with self._lock:
+            was_held, stage = self._queue.remove(request), request.job.stage
+            self._dispatch()
+        if was_held:
+            self._metrics.abandoned[stage].add()
+            request.caller.answer(UnavailableError(EXPIRED))
+
+    def _check_health(self) -> None:
+        """At the start, and after any failure. One request's bad luck must not end the server."""
+        self._is_loaded.wait()
+        failures = 0
+        while failures < _CHECKS_TO_FAIL:
+            self._is_in_doubt.clear()
+            try:
+                self._check_steps()
+            except H2ceError as error:
+                failures, cause = failures + 1, error
+                time.sleep(1)
+                continue
+            with self._lock:
+                failures, self._is_checked = 0, True
+                self._dispatch()
+            self._is_in_doubt.wait()
+        self._break_down(f"one of its steps keeps failing: {cause}")
+
+    def _check_steps(self) -> None:
+        """Native backends can be checked only so, from outside. It also gives the first pace."""
+
+        def score(stage: Stage, sequences: Sequences) -> Floats:
+            (rows, slots), start = pack(sequences, self.layout.row_shape(stage)), time.monotonic()
+            logits: Floats = self._call(stage, as_tensors(rows), LOGITS, len(sequences.token_ids))
+            if not self._is_checked:
+                self._queue.pace.add(len(sequences.token_ids), time.monotonic() - start)
+            return logits.take(slots)
+
+        empty = Envelope(Job(self.layout, 0, False, 0), EncodedRequest.from_arguments("check", []))
+        self._call(ENSEMBLE, empty.to_tensors(), RESULT, tokens=0)
+        for stage in self.layout.stages:
+            self.repository.check(stage, partial(score, stage))
+
+    def _report(self) -> None:
+        """To `h2ce serve`, if that is what started Triton."""
+        if SUPERVISOR not in os.environ:
+            return
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link, suppress(OSError):
+            link.connect(os.environ[SUPERVISOR])
+            while order := link.recv(16):
+                self._is_loaded.set()
+                with self._lock:
+                    self._is_stopping |= order == DRAIN
+                    status = Status(self._is_checked, self._fault, len(self._queue.requests))
+                link.send(msgspec.json.encode(status))
+
+    def _guarded(self, duty: Callable[..., None], *arguments: object) -> None:
+        """A fault of our own could leave a request unanswered for ever, so it ends the server."""
+        try:
+            duty(*arguments)
+        except Exception as error:
+            backend.log_error("".join(traceback.format_tb(error.__traceback__)))
+            self._break_down(f"its front failed with {type(error).__name__}")
+
+    def _break_down(self, fault: str) -> None:
+        with self._lock:
+            is_first, self._fault = not self._fault, self._fault or fault
+            requests, self._queue.requests = self._queue.requests, []
+        if is_first:
+            backend.log_error(f"the server is unhealthy: {fault}")
+        for request in requests:
+            self._fail(request.caller, UnavailableError(_REFUSALS[Refusal.STOPPING]))

@@ -1,0 +1,41 @@
+"""How much of a request one call of the ensemble takes on."""
+
+from bisect import bisect_right
+from itertools import accumulate
+
+from h2ce.api.request import EncodedRequest
+from h2ce.pipeline.flow import Budget
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pairs import pair_count
+
+_BUDGET = {"cpu": Budget(whole=12_288, piece=3_072), "cuda": Budget(whole=16_384, piece=8_192)}
+"""100 places with K = 10 go whole. A piece takes about half as long, and still fills an engine."""
+_MOST_CANDIDATES_WHOLE = 128
+WINDOW_TOKENS = {"cpu": 4_096, "cuda": 65_536}
+"""On a CPU a second call only fills the first one's gaps. A GPU needs many for its batches."""
+TEXT_BYTES = 256 * 1024
+_BYTES_FOR_A_TOKEN = 4
+
+
+def budget_for(text: EncodedRequest, device: str) -> Budget:
+    budget, is_usual = _BUDGET[device], len(text.candidates) <= _MOST_CANDIDATES_WHOLE
+    return budget if is_usual else budget._replace(whole=budget.piece)
+
+
+def next_text(text: EncodedRequest, unread: int) -> EncodedRequest:
+    """The first of the unread candidates, and as many more as fit."""
+    rest = text.candidates[len(text.candidates) - unread :]
+    count = bisect_right(list(accumulate(map(len, rest))), TEXT_BYTES)
+    return text._replace(candidates=rest[: max(1, count)])
+
+
+def guess_tokens(layout: Layout, text: EncodedRequest) -> int:
+    """From its bytes alone, so that what is refused is never parsed."""
+    count, most = len(text.candidates), layout.max_tokens * _BYTES_FOR_A_TOKEN
+    mean = sum(min(len(each), most) for each in text.candidates) // max(1, count)
+    sequences = {
+        Stage.POINTWISE: count,
+        Stage.PAIRWISE: pair_count(count, text.top_k, text.half_matrix),
+    }
+    size = sum(sequences[s] * min(len(text.query) + s.sides * mean, most) for s in layout.stages)
+    return size // _BYTES_FOR_A_TOKEN

@@ -1,0 +1,170 @@
+"""Whom the server admits, and whose turn it is. It has no clock, no thread and no Triton.
+
+Requests wait in lanes by size, each four times the last. The lanes that hold any share the engines
+equally, by start-time fair queueing, and within a lane the first to come is served first. So no
+size of request can keep another out, or waiting for more than its turn.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Generic, Self, TypeVar
+
+from h2ce.api.errors import ModelError
+from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_QUEUED_SECONDS
+from h2ce.pipeline.flow import Budget
+
+MAX_CALLS = 24
+"""Each takes one of the Python backend's 32 threads, which must also send the answers."""
+_CALL_TOKENS = 32  # What a call costs when it scores nothing.
+_FIRST_LANE_TOKENS = 1024
+_SHARE_OF_TIMEOUT_TO_WAIT, _SHARE_OF_TIMEOUT_TO_FINISH = 0.5, 0.9
+_PACE_MEMORY_SECONDS = 30
+
+
+class Refusal(StrEnum):
+    FULL = "full"
+    LATE = "late"
+    STOPPING = "stopping"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """Each is a bound on what is ahead of a request, so any request fits an idle server."""
+
+    requests: int = MAX_QUEUED_REQUESTS
+    tokens: int | None = None
+    seconds: int | None = None
+    """With neither this nor `tokens`, it is MAX_QUEUED_SECONDS."""
+
+    @classmethod
+    def in_environment(cls, environment: Mapping[str, str]) -> Self:
+        given = {key: environment[name] for key, name in _VARIABLES.items() if name in environment}
+        for key, value in given.items():
+            if not (value.isdecimal() and int(value)):
+                raise ModelError(f"{_VARIABLES[key]} must be a whole number above 0")
+        return cls(**{key: int(value) for key, value in given.items()})
+
+    def environment(self) -> dict[str, str]:
+        return {_VARIABLES[key]: str(value) for key, value in vars(self).items() if value}
+
+
+_VARIABLES = {key: f"H2CE_MAX_QUEUED_{key.upper()}" for key in vars(Capacity())}
+
+
+@dataclass
+class RecentRatio:
+    """Of two sums, which forget all but about the last `memory` of the second."""
+
+    memory: float
+    amount: float
+    per: float
+
+    def add(self, amount: float, per: float) -> None:
+        kept = math.exp(-per / self.memory)
+        self.amount, self.per = self.amount * kept + amount, self.per * kept + per
+
+    def __float__(self) -> float:
+        return self.amount / self.per
+
+
+@dataclass(eq=False)
+class Entry:
+    size: int
+    """In tokens. It is a guess until the request is tokenized."""
+    budget: Budget
+    scored: int = 0
+    in_flight: int = 0
+    """What its call may score, while it has one."""
+
+    @property
+    def work(self) -> int:
+        return self.size - self.scored + _CALL_TOKENS
+
+    @property
+    def lane(self) -> int:
+        return ((self.size // _FIRST_LANE_TOKENS).bit_length() + 1) // 2
+
+
+Request = TypeVar("Request", bound=Entry)
+
+
+class Queue(Generic[Request]):
+    def __init__(self, capacity: Capacity, window: int) -> None:
+        """A call starts while fewer than `window` tokens are in flight, and so past recall."""
+        self._capacity, self._window = capacity, window
+        self.requests: list[Request] = []
+        self._calls: set[Request] = set()
+        self.pace = RecentRatio(_PACE_MEMORY_SECONDS, amount=0.01, per=0.0001)
+        """Tokens a second. Until it is first measured, it is that of a large model on two cores."""
+        self._served: defaultdict[int, int] = defaultdict(int)
+        self._virtual_time, self._busy_since = 0, 0.0
+
+    def admit(self, request: Request, timeout: float = math.inf) -> Refusal | None:
+        if self.requests and (refusal := self._refusal(request, timeout)):
+            return refusal
+        self.requests.append(request)
+        return None
+
+    def start_call(self, now: float) -> Request | None:
+        """The request whose turn it is, unless that turn must wait for a call to end."""
+        firsts: dict[int, Request] = {}
+        for request in self.requests:
+            if request.in_flight < request.work:  # One in its last call holds no other back.
+                firsts.setdefault(request.lane, request)
+        calls = [request.in_flight for request in self._calls]
+        if not firsts or sum(calls) >= self._window or len(calls) >= MAX_CALLS:
+            return None
+        # A lane earns nothing while it is empty.
+        start, lane = min((max(self._served[lane], self._virtual_time), lane) for lane in firsts)
+        if (request := firsts[lane]).in_flight:
+            return None
+        allowed = request.budget.for_job(request.size) + _CALL_TOKENS
+        request.in_flight = int(min(request.work, allowed))
+        self._virtual_time, self._served[lane] = start, start + request.in_flight
+        self._busy_since = self._busy_since if calls else now
+        self._calls.add(request)
+        return request
+
+    def end_call(self, request: Request, size: int, scored: int, now: float) -> None:
+        """With what is now known of the request. It stays until it is removed."""
+        self.pace.add(scored - request.scored + _CALL_TOKENS, now - self._busy_since)
+        request.size, request.scored, request.in_flight, self._busy_since = size, scored, 0, now
+        self._calls.remove(request)
+
+    def remove(self, request: Request) -> bool:
+        """Return whether it was here. Its call, if it has one, fills the window until it ends."""
+        if is_here := request in self.requests:
+            self.requests.remove(request)
+        return is_here
+
+    def seconds_for_call(self, tokens: int) -> float:
+        """At the recent pace, beside a full window."""
+        return (tokens + self._window) / float(self.pace)
+
+    def _refusal(self, request: Request, timeout: float) -> Refusal | None:
+        lanes: defaultdict[int, list[int]] = defaultdict(list)
+        for each in self.requests:
+            lanes[each.lane].append(each.work)
+        own = lanes.pop(request.lane, [])
+        others, capacity = list(lanes.values()), self._capacity
+
+        def is_full(measure: Callable[[list[int]], int], limit: int | None) -> bool:
+            """In all, or for the lane's equal share."""
+            held = measure(own) + sum(map(measure, others))
+            return max(held, measure(own) * (len(others) + 1)) >= (limit or math.inf)
+
+        def seconds(tokens: int) -> float:
+            """Until the lane has been served so much. A lane with a queue will stay busy."""
+            beside = (tokens if len(lane) > 1 else min(tokens, lane[0]) for lane in others)
+            return (tokens + sum(beside)) / float(self.pace)
+
+        wait, finish = seconds(sum(own)), seconds(sum(own) + request.work)
+        longest = capacity.seconds or (math.inf if capacity.tokens else MAX_QUEUED_SECONDS)
+        if wait > longest or is_full(len, capacity.requests) or is_full(sum, capacity.tokens):
+            return Refusal.FULL
+        # Otherwise, under lasting overload, the engines would work on requests that then expire.
+        is_late = wait > _SHARE_OF_TIMEOUT_TO_WAIT * timeout
+        return Refusal.LATE if is_late or finish > _SHARE_OF_TIMEOUT_TO_FINISH * timeout else None

@@ -1,0 +1,91 @@
+"""A live server whose engines a test can slow, hold and break, through the files of a folder.
+
+`python -m tests.sabotage FOLDER serve ...` is `h2ce serve ...` with such engines.
+"""
+
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+from h2ce.serve import configs, health
+
+PROJECT = Path(__file__).parents[1]
+_HOOK = """
+import sys
+sys.path.append({project!r})
+from tests.sabotage import Sabotage
+Sabotage({folder!r}).install()
+"""
+
+
+class Sabotage:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    @property
+    def program(self):
+        return "env", f"PYTHONPATH={PROJECT}", sys.executable, "-m", __name__, self.folder
+
+    @contextmanager
+    def applied(self):
+        hook = _HOOK.format(project=str(PROJECT), folder=str(self.folder))
+        with mock.patch.object(configs, "_SOURCE", configs._SOURCE + hook):
+            yield
+
+    def set(self, **settings):
+        """`turns` engine calls may run in all; `failures` of the next fail; stage 2 takes
+        `seconds` for 256 tokens; and the front waits `patience` seconds for a call. None unsets.
+        """
+        for name, value in settings.items():
+            (draft := self.folder / "draft").write_text("" if value is None else str(value))
+            draft.replace(self.folder / name)
+        return self
+
+    def calls(self):
+        """The stage and the tokens of each engine call that has begun."""
+        lines = self._text("calls").splitlines()
+        return [(stage, int(tokens)) for stage, tokens in map(str.split, lines)]
+
+    def hold(self):
+        """Every later call waits for its turn. Return how many there have been."""
+        self.set(turns=(count := len(self.calls())))
+        return count
+
+    def install(self):
+        health.LEAST_PATIENCE_SECONDS = self._number("patience", health.LEAST_PATIENCE_SECONDS)
+        from h2ce.export.repository import Repository
+
+        open_engine = Repository.engine
+        Repository.engine = lambda own, stage, device: self._wrapped(
+            stage, open_engine(own, stage, device)
+        )
+
+    def _wrapped(self, stage, engine):
+        def score(sequences):
+            tokens, number = len(sequences.token_ids), len(self.calls()) + 1
+            with (self.folder / "calls").open("a") as calls:
+                calls.write(f"{stage} {tokens}\n")
+            while number > self._number("turns", number):
+                time.sleep(0.01)
+            if failures := self._number("failures", 0):
+                self.set(failures=failures - 1)
+                raise RuntimeError("the engine broke")
+            time.sleep(self._number("seconds", 0) * tokens / 256 * (stage == "pairwise"))
+            return engine(sequences)
+
+        return score
+
+    def _number(self, name, default):
+        return float(self._text(name) or default)
+
+    def _text(self, name):
+        return path.read_text() if (path := self.folder / name).exists() else ""
+
+
+if __name__ == "__main__":
+    from h2ce.cli.app import main
+
+    with Sabotage(sys.argv.pop(1)).applied():
+        main()

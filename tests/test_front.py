@@ -1,0 +1,226 @@
+"""The live front. The tests hold the engines and give them turns, so that none depends on speed."""
+
+import json
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import psutil
+import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
+
+from h2ce import Client, InvalidRequestError, OverloadedError, ServerError
+from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_TOP_K
+from h2ce.serve.address import Address
+from h2ce.serve.supervisor import MAX_REGION_BYTES
+from tests.places import invented_places
+from tests.sabotage import Sabotage
+from tests.support import (
+    assert_same_ranking,
+    bare_infer,
+    bare_inputs,
+    metrics_of,
+    serve_command,
+    wait_until,
+)
+
+SMALL, LARGE = invented_places(3), invented_places(300)
+ENCODED = [json.dumps(place).encode() for place in LARGE]
+LONG = [f"{number} " * 200 for number in range(MAX_TOP_K)]
+PIECE = 3072
+DEPTH, ABANDONED = "h2ce_queue_depth", 'h2ce_abandoned_requests_total{stage="pointwise"}'
+CALLS = 'nv_inference_request_success{model="ensemble",version="1"}'
+
+
+@pytest.fixture(scope="module")
+def running(tiny_repository, tmp_path_factory):
+    engines = Sabotage(tmp_path_factory.mktemp("sabotage")).set(patience=600)
+    address, port = Address.on_free_ports(), Address.on_free_ports().http_port
+    options = [f"--rest-port={port}", "--max-queued-seconds=9999"]
+    with ExitStack() as stack:
+        command = serve_command(tiny_repository, options, engines.program, address)
+        process, url = stack.enter_context(command)
+        log = []
+        ThreadPoolExecutor(1).submit(log.extend, process.stderr)
+        yield SimpleNamespace(
+            process=process,
+            engines=engines,
+            log=log,
+            api=f"http://127.0.0.1:{port}",
+            client=stack.enter_context(Client(url, retries=0)),
+            bare=stack.enter_context(triton.InferenceServerClient(url)),
+            metrics=lambda: metrics_of(address),
+        )
+
+
+@pytest.fixture
+def server(running):
+    with ThreadPoolExecutor(200) as running.pool:
+        yield running
+        running.engines.set(turns=None, failures=None)
+    settle(running)
+
+
+def settle(server):
+    """Metrics follow an answer, and abandoned calls end in their own time."""
+    server.client.rerank("bar", [])
+    wait_until(lambda: server.metrics()[DEPTH] == 0)
+
+
+def wait_for_calls(server, count):
+    wait_until(lambda: len(server.engines.calls()) >= count)
+
+
+@pytest.mark.parametrize(("places", "top_k"), [(LARGE, 10), (LONG, MAX_TOP_K)], ids=["N", "K"])
+def test_a_small_request_goes_between_the_pieces_of_a_large_one(
+    server, tiny_reranker, places, top_k
+):
+    first = server.engines.hold()
+    large = server.pool.submit(server.client.rerank, "bar", places, top_k=top_k)
+    wait_for_calls(server, first + 1)
+    small = server.pool.submit(server.client.rerank, "bar", SMALL)
+    wait_until(lambda: server.metrics()[DEPTH] == 2)
+    server.engines.set(turns=first + 4)  # Two of its own, and the two pieces beside them.
+    assert_same_ranking(small.result(timeout=60), tiny_reranker.rerank("bar", SMALL))
+    assert not large.done()
+
+    server.engines.set(turns=None)
+    expected = tiny_reranker.rerank("bar", places, top_k=top_k)
+    assert_same_ranking(large.result(), expected)
+    assert large.result().tokens == expected.tokens
+    assert max(tokens for _, tokens in server.engines.calls()[first:]) <= PIECE + 200
+
+
+def test_a_usual_request_is_one_call_of_the_ensemble(server):
+    before = server.metrics()[CALLS]
+    assert server.client.rerank("bar", invented_places(100), top_k=5).tokens > 2 * PIECE
+    settle(server)
+    wait_until(lambda: server.metrics()[CALLS] >= before + 2)
+    assert server.metrics()[CALLS] == before + 2
+
+
+def test_text_that_is_read_in_parts_is_still_one_request(server, tiny_reranker):
+    """The equal places lie in different parts, and some parts have no key that the format reads."""
+    filler, sol = {"notes": "x" * 100_000}, {"name": "Sol"}
+    places = [sol | filler, *[filler] * 5, sol, {"name": "Vela " * 20_000}, sol | filler]
+    ranking, expected = (each.rerank("bar", places) for each in (server.client, tiny_reranker))
+    assert_same_ranking(ranking, expected)
+    assert (ranking.order, ranking.tokens) == (expected.order, expected.tokens)
+
+    first = len(server.engines.calls())
+    with pytest.raises(InvalidRequestError, match=r"^candidate 9: `rating`"):
+        server.client.rerank("bar", [*places, {"rating": 9}])
+    with pytest.raises(InvalidRequestError, match="such as 'notes'"):
+        server.client.rerank("bar", [filler] * 6)
+    assert len(server.engines.calls()) == first
+
+
+def time_out(server):
+    with pytest.raises(InferenceServerException, match="timeout passed") as error:
+        bare_infer(server.bare, b"bar", ENCODED, timeout=1_000_000, client_timeout=60)
+    assert error.value.status() == "StatusCode.UNAVAILABLE"
+
+
+def pass_the_grpc_deadline(server):
+    with pytest.raises(InferenceServerException, match="Deadline"):
+        bare_infer(server.bare, b"bar", ENCODED, client_timeout=1)
+
+
+def cancel(server):
+    call = server.bare.async_infer("rerank", bare_inputs(b"bar", ENCODED), lambda **_: None)
+    wait_until(lambda: server.metrics()[DEPTH] == 1)
+    call.cancel()
+
+
+def hang_up_on_the_api(server):
+    with pytest.raises(httpx.ReadTimeout):
+        httpx.post(f"{server.api}/rerank", json={"query": "bar", "candidates": LARGE}, timeout=2)
+
+
+@pytest.mark.parametrize("leave", [time_out, pass_the_grpc_deadline, cancel, hang_up_on_the_api])
+def test_work_that_no_one_waits_for_stops_at_its_next_piece(server, leave):
+    before, first = server.metrics(), server.engines.hold()
+    leave(server)
+    wait_until(lambda: server.metrics()[ABANDONED] == before[ABANDONED] + 1)
+    server.engines.set(turns=None)
+    server.client.rerank("bar", LARGE, top_k=0)
+    scored = sum(tokens for _, tokens in server.engines.calls()[first:])
+    assert 0 < scored - server.client.rerank("bar", LARGE, top_k=0).tokens <= PIECE
+
+
+def test_a_full_queue_refuses_at_once_and_answers_the_rest(server, tiny_reranker):
+    before, extra = server.metrics(), 30
+    server.engines.hold()
+    with Client(server.client._urls, timeout=None, retries=0) as patient:
+        calls = [
+            server.pool.submit(patient.rerank, "bar", SMALL)
+            for _ in range(MAX_QUEUED_REQUESTS + extra)
+        ]
+        refused = [each.exception() for each in islice(as_completed(calls, 60), extra)]
+        assert Counter(map(type, refused)) == {OverloadedError: extra}
+        wait_until(lambda: server.metrics()[DEPTH] == MAX_QUEUED_REQUESTS)
+        assert (server.metrics() - before)['h2ce_refused_requests_total{reason="full"}'] == extra
+        server.engines.set(turns=None)
+        answers = [each.result() for each in calls if not each.exception()]
+    assert len(answers) == MAX_QUEUED_REQUESTS
+    for answer in answers:
+        assert_same_ranking(answer, tiny_reranker.rerank("bar", SMALL))
+
+
+def test_the_histograms_tell_queueing_from_scoring(server):
+    before = server.metrics()
+    server.engines.hold()
+    usual = invented_places(100)
+    calls = [server.pool.submit(server.client.rerank, "bar", usual, top_k=5) for _ in range(2)]
+    wait_until(lambda: server.metrics()[DEPTH] == 2)
+    server.engines.set(turns=None)
+    assert all(each.result() for each in calls)
+    wait_until(lambda: (server.metrics() - before)["h2ce_queue_seconds_count"] == 2)
+    rise = server.metrics() - before
+    assert rise['h2ce_request_seconds_bucket{le="+Inf"}'] == 2
+    # One of the two never queued, and the other did for about as long as the first took.
+    assert 0.01 < rise["h2ce_queue_seconds_sum"] / rise["h2ce_request_seconds_sum"] < 0.5
+
+
+def test_an_engine_that_fails_once_is_logged_by_the_requests_id_alone(server):
+    server.engines.set(failures=1)
+    body, headers = {"query": "quagga", "texts": ["okapi", "Sol"]}, {"x-request-id": "once-1"}
+    answer = httpx.post(f"{server.api}/rerank", json=body, headers=headers)
+    assert (answer.status_code, answer.headers["x-request-id"]) == (200, "once-1")
+    wait_until(lambda: re.search("'once-1'.*the engine broke", "".join(server.log)))
+    assert not re.search("quagga|okapi", "".join(server.log))
+
+
+def test_requests_that_fail_do_not_end_a_server_that_passes_its_check(server):
+    before = server.metrics()
+    for number in range(4):
+        first = len(server.engines.calls())
+        server.engines.set(failures=2)
+        with pytest.raises(ServerError, match="the pointwise step failed") as error:
+            server.client.rerank("bar", SMALL, request_id=f"failed-{number}")
+        assert type(error.value) is ServerError
+        wait_for_calls(server, first + 4)  # It was tried twice, and then both stages were checked.
+    server.engines.set(failures=2)
+    with pytest.raises(InferenceServerException, match="step failed"):
+        bare_infer(server.bare, b"bar", ENCODED[:3], headers={"x-request-id": "a-header"})
+    wait_until(lambda: re.search("'a-header'.*step failed", "".join(server.log)))
+    assert re.search("'failed-3'.*step failed", "".join(server.log))
+    assert (server.metrics() - before)["h2ce_failed_requests_total"] == 5
+    assert len(server.client.rerank("bar", SMALL)) == 3
+
+
+def test_a_huge_message_is_refused_and_shared_memory_stays_bounded(server):
+    with pytest.raises(InferenceServerException, match="past the limit of 131,072"):
+        bare_infer(server.bare, b"bar", [b"a" * 20_000_000])
+    with pytest.raises(InferenceServerException, match="shared memory"):
+        bare_infer(server.bare, b"bar", [b"a" * 200_000_000])
+    [triton_process] = psutil.Process(server.process.pid).children()
+    regions = {Path(each.path) for each in triton_process.memory_maps() if "/shm/" in each.path}
+    assert 20_000_000 < sum(path.stat().st_size for path in regions) < MAX_REGION_BYTES
+    assert len(server.client.rerank("bar", SMALL)) == 3

@@ -1,0 +1,214 @@
+"""The front's scheduling and its watchdog, on simulated time."""
+
+import heapq
+import math
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from h2ce import ModelError
+from h2ce.api.limits import MAX_QUEUED_SECONDS
+from h2ce.api.request import EncodedRequest
+from h2ce.pipeline.flow import Budget
+from h2ce.serve.health import LEAST_PATIENCE_SECONDS, TICK_SECONDS, Watchdog
+from h2ce.serve.pieces import TEXT_BYTES, WINDOW_TOKENS, budget_for, next_text
+from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, Refusal
+
+BUDGET, WINDOW = budget_for(EncodedRequest.from_arguments("", []), "cpu"), WINDOW_TOKENS["cpu"]
+SMALL, USUAL, LARGE = 400, 8_000, 35_000
+PACE = USUAL
+"""So a second is a usual request."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Request(Entry):
+    arrived: float = 0
+    timeout: float = math.inf
+
+
+def new_queue(window=WINDOW, **capacity):
+    queue = Queue(Capacity(**capacity), window)
+    queue.pace.add(PACE, 1)
+    return queue
+
+
+def admitted(queue, *sizes):
+    requests = [Request(size, BUDGET) for size in sizes]
+    assert [queue.admit(each) for each in requests] == [None] * len(sizes)
+    return requests
+
+
+def finish_call(queue, request, now=0):
+    scored = min(request.size, request.scored + request.budget.for_job(request.size))
+    queue.end_call(request, request.size, scored, now)
+    return scored == request.size and queue.remove(request)
+
+
+def simulate(queue, arrivals):
+    """One engine takes calls in turn. Give each request's outcome, and when it came."""
+    events = [(each.arrived, order, "arrives", each) for order, each in enumerate(arrivals)]
+    order, free_at, outcomes = len(events), 0, {}
+    while events:
+        now, _, event, request = heapq.heappop(events)
+        if event == "arrives" and (refusal := queue.admit(request, request.timeout)):
+            outcomes[request] = refusal, now
+        elif event == "arrives" and request.timeout < math.inf:
+            heapq.heappush(events, (now + request.timeout, order := order + 1, "expires", request))
+        elif event == "expires" and queue.remove(request):
+            outcomes[request] = "expired", now
+        elif event == "ends" and finish_call(queue, request, now):
+            outcomes[request] = "answered", now
+        while called := queue.start_call(now):
+            free_at = max(free_at, now) + called.in_flight / PACE
+            heapq.heappush(events, (free_at, order := order + 1, "ends", called))
+    return outcomes
+
+
+def poisson(sizes, load, seconds, timeout):
+    """Each size brings an equal share of the work."""
+    random = Random(0)
+    arrivals = [
+        Request(size, BUDGET, arrived=random.uniform(0, seconds), timeout=timeout)
+        for size in sizes
+        for _ in range(round(load * seconds * PACE / size / len(sizes)))
+    ]
+    return sorted(arrivals, key=lambda each: each.arrived)
+
+
+@pytest.mark.parametrize("after", [0.01, 1, 3.3])
+def test_a_small_request_waits_for_one_piece_of_a_large_one(after):
+    large, small = Request(LARGE, BUDGET), Request(SMALL, BUDGET, arrived=after)
+    outcomes = simulate(new_queue(), [large, small])
+    assert outcomes[small][1] - after < (BUDGET.piece + 2 * SMALL) / PACE
+    assert outcomes[large][1] < 1.05 * LARGE / PACE
+
+
+def test_a_small_request_overtakes_a_queue_of_usual_ones():
+    small = Request(SMALL, BUDGET, arrived=0.5)
+    outcomes = simulate(new_queue(), [*(Request(USUAL, BUDGET) for _ in range(10)), small])
+    assert outcomes[small][1] < 1.1
+
+
+def test_requests_of_one_size_finish_in_order_and_none_is_slowed_by_the_next():
+    requests = [Request(LARGE, BUDGET) for _ in range(3)]
+    outcomes = simulate(new_queue(), requests)
+    ends = [outcomes[each][1] * PACE / LARGE for each in requests]
+    assert ends == pytest.approx([1, 2, 3], abs=0.05)
+
+
+@pytest.mark.parametrize("sizes", [(SMALL, USUAL), (SMALL, LARGE), (SMALL, USUAL, LARGE)])
+@pytest.mark.parametrize("timeout", [20, math.inf])
+@pytest.mark.parametrize("load", [2, 10])
+def test_under_mixed_overload_no_size_starves_and_no_work_is_wasted(sizes, timeout, load):
+    outcomes = simulate(new_queue(), poisson(sizes, load, 120, timeout))
+    answered = {each: at for each, (outcome, at) in outcomes.items() if outcome == "answered"}
+    work = Counter()
+    for each in answered:
+        work[each.size] += each.size / PACE / max(answered.values())
+    assert work.total() > 0.9
+    assert all(work[size] > 0.6 / len(sizes) for size in sizes)
+    assert max(at - each.arrived for each, at in answered.items()) < 2 * MAX_QUEUED_SECONDS
+
+
+def test_a_lane_saves_up_no_turns_while_it_is_empty():
+    large = Request(10 * LARGE, BUDGET)
+    burst = [Request(USUAL, BUDGET, arrived=39) for _ in range(20)]
+    outcomes = simulate(new_queue(seconds=99), [large, *burst])
+    assert outcomes[large][1] < 39 + 2 * (10 * LARGE / PACE - 39) + 2
+
+
+def test_the_default_queue_is_bounded_by_the_time_that_it_would_take():
+    def room(seconds_for_usual, **capacity):
+        queue = new_queue(**capacity)
+        for turn in range(200):
+            [request] = admitted(queue, USUAL)
+            finish_call(queue, queue.start_call(turn * 100), turn * 100 + seconds_for_usual)
+            assert request not in queue.requests
+        return [queue.admit(Request(USUAL, BUDGET)) for _ in range(99)].index(Refusal.FULL)
+
+    assert [room(0.9), room(7), room(0.01)] == [34, 5, 64]
+    assert [room(7, seconds=15), room(7, tokens=10 * USUAL), room(0.9, requests=3)] == [3, 10, 3]
+
+
+def test_a_request_is_refused_if_it_would_wait_or_finish_too_late_but_never_when_alone():
+    queue = new_queue()
+    assert queue.admit(Request(LARGE, BUDGET), timeout=1e-9) is None
+    assert queue.admit(Request(LARGE, BUDGET), timeout=9.5) is Refusal.LATE
+    admitted(queue := new_queue(), *[USUAL] * 6)
+    assert [queue.admit(Request(USUAL, BUDGET), t) for t in (11, 13)] == [Refusal.LATE, None]
+    assert [queue.admit(Request(LARGE, BUDGET), t) for t in (9, 10)] == [Refusal.LATE, None]
+
+
+def test_one_size_cannot_keep_all_the_places():
+    admitted(queue := new_queue(requests=10), *[SMALL] * 5, USUAL)
+    assert queue.admit(Request(SMALL, BUDGET)) is Refusal.FULL
+    assert queue.admit(Request(USUAL, BUDGET)) is None
+
+
+def test_an_abandoned_request_frees_its_place_at_once_and_the_window_when_its_call_ends():
+    [gone] = admitted(queue := new_queue(requests=1), USUAL)
+    assert queue.start_call(0) is gone
+    assert [queue.remove(gone), queue.remove(gone)] == [True, False]
+    [later] = admitted(queue, USUAL)
+    assert queue.start_call(0) is None
+    finish_call(queue, gone)
+    assert queue.start_call(0) is later
+
+
+@given(st.lists(st.integers(0, 60_000), max_size=64), st.sampled_from([1, WINDOW, 10**9]))
+def test_every_request_is_finished_in_bounded_calls(sizes, window):
+    admitted(queue := new_queue(window, seconds=10**6, requests=10**6), *sizes)
+    calls, finished = [], 0
+    while queue.requests:
+        while called := queue.start_call(0):
+            assert called not in calls
+            assert sum(each.in_flight for each in calls) < window
+            calls.append(called)
+        assert 0 < len(calls) <= MAX_CALLS
+        finished += finish_call(queue, calls.pop(0))
+    assert finished == len(sizes)
+
+
+def test_calls_leave_the_backend_threads_to_answer_with():
+    admitted(queue := new_queue(10**9), *[0] * 40)
+    assert len(list(iter(lambda: queue.start_call(0), None))) == MAX_CALLS < 32
+
+
+def test_the_limits_pass_through_the_environment():
+    assert Capacity.in_environment(Capacity(3, None, 5).environment()) == Capacity(3, None, 5)
+    assert Capacity.in_environment({"H2CE_MAX_QUEUED_TOKENS": "7"}) == Capacity(tokens=7)
+    with pytest.raises(ModelError, match="H2CE_MAX_QUEUED_REQUESTS must be a whole number"):
+        Capacity.in_environment({"H2CE_MAX_QUEUED_REQUESTS": "0"})
+
+
+@given(st.lists(st.integers(0, 131_000), min_size=1, max_size=12))
+def test_text_is_read_in_order_and_in_bounded_parts(sizes):
+    text, read = EncodedRequest.from_arguments("bar", ["a" * size for size in sizes]), []
+    while unread := len(sizes) - len(read):
+        part = next_text(text, unread).candidates
+        assert 0 < sum(map(len, part)) <= TEXT_BYTES
+        read += part
+    assert read == text.candidates
+
+
+def test_only_a_usual_number_of_candidates_goes_whole():
+    many = EncodedRequest.from_arguments("bar", ["Sol"] * 300)
+    assert budget_for(many, "cpu") == Budget(BUDGET.piece, BUDGET.piece)
+    assert BUDGET.for_job(USUAL) >= USUAL > 2 * BUDGET.for_job(LARGE)
+
+
+@pytest.mark.parametrize(("usual", "patience"), [(0.01, LEAST_PATIENCE_SECONDS), (100, 600)])
+def test_the_watchdog_sees_a_hang_but_not_a_pause(usual, patience):
+    now = 0
+    watchdog = Watchdog(lambda: now)
+    with watchdog.watching(usual):
+        now = resumed = 10_000
+        while not watchdog.sees_a_hang():
+            now += TICK_SECONDS
+            assert now < resumed + 2 * patience
+        assert now - resumed == pytest.approx(patience, abs=1)
+    assert not watchdog.sees_a_hang()

@@ -1,0 +1,7 @@
+"""Triton loads this file. The step itself is part of the h2ce package."""
+
+from h2ce.triton.steps import Tokenize
+
+
+class TritonPythonModel(Tokenize):
+    pass
