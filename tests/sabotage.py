@@ -1,4 +1,4 @@
-"""A live server whose engines a test can slow, hold and break, through the files of a folder.
+"""A live server whose engines a test can hold and break, through the files of a folder.
 
 `python -m tests.sabotage FOLDER serve ...` is `h2ce serve ...` with such engines.
 """
@@ -35,8 +35,8 @@ class Sabotage:
             yield
 
     def set(self, **settings):
-        """`turns` engine calls may run in all; `failures` of the next fail; stage 2 takes
-        `seconds` for 256 tokens; and the front waits `patience` seconds for a call. None unsets.
+        """`turns` engine calls may run in all; the next `failures` fail; and the front waits
+        `patience` seconds for a call. None unsets.
         """
         for name, value in settings.items():
             (draft := self.folder / "draft").write_text("" if value is None else str(value))
@@ -72,7 +72,6 @@ class Sabotage:
             if failures := self._number("failures", 0):
                 self.set(failures=failures - 1)
                 raise RuntimeError("the engine broke")
-            time.sleep(self._number("seconds", 0) * tokens / 256 * (stage == "pairwise"))
             return engine(sequences)
 
         return score

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -103,6 +104,20 @@ def test_a_usual_request_is_one_call_of_the_ensemble(server):
     settle(server)
     wait_until(lambda: server.metrics()[CALLS] >= before + 2)
     assert server.metrics()[CALLS] == before + 2
+
+
+def test_requests_that_wait_for_an_engine_share_its_next_batch(server, tiny_reranker):
+    first, requests = server.engines.hold(), [invented_places(2, seed) for seed in range(5)]
+    tokenized = 'nv_inference_request_success{model="tokenize",version="1"}'
+    before, rerank = server.metrics()[tokenized], partial(server.client.rerank, "bar", top_k=0)
+    calls = [server.pool.submit(rerank, requests[0])]
+    wait_for_calls(server, first + 1)
+    calls += [server.pool.submit(rerank, places) for places in requests[1:]]
+    wait_until(lambda: server.metrics()[tokenized] >= before + 5)
+    server.engines.set(turns=None)
+    for places, call in zip(requests, calls, strict=True):
+        assert_same_ranking(call.result(), tiny_reranker.rerank("bar", places, top_k=0))
+    assert len(server.engines.calls()) - first <= 3
 
 
 def test_text_that_is_read_in_parts_is_still_one_request(server, tiny_reranker):

@@ -158,12 +158,9 @@ def test_a_built_repository_ranks_and_refuses_another_platform(
 
 
 def test_a_batch_is_cut_to_fit_the_plans_profile(gpu, tiny_fp16, tmp_path):
-    shape, plan = (
-        Repository.open(tiny_fp16).manifest.layout.row_shape(Stage.POINTWISE),
-        tmp_path / "p",
-    )
-    builder = PlanBuilder(tensorrt_rtx, tmp_path / "cache")
-    builder.build(tiny_fp16 / "pointwise/1/model.onnx", plan, shape, max_rows=24)
+    shape = Repository.open(tiny_fp16).manifest.layout.row_shape(Stage.POINTWISE)
+    graph, plan = tiny_fp16 / "pointwise/1/model.onnx", tmp_path / "plan"
+    PlanBuilder(tensorrt_rtx, tmp_path / "cache").build(graph, plan, shape, 24)
     many = Reference.load(tiny_fp16 / "pointwise/1/reference.npz").repeated(30)
     assert many.check(TensorRTEngine(plan, shape, 24, GPU), "fp16", "the plan") < FP16
     with pytest.raises(ModelError, match=r"does not take TOKEN_IDS as \(25, 256\)"):

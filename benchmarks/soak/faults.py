@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from random import Random
 
 import psutil
 from rig import ANSWERED, USUAL, Served, require, served, timed
@@ -20,9 +21,12 @@ FAULTS: dict[str, Callable[[Served], None]] = {
     "Triton killed": lambda server: server.processes[0].kill(),
     "stage 1 killed": lambda server: _step(server, "pointwise").kill(),
     "tokenize killed": lambda server: _step(server, "tokenize").kill(),
+    "the front killed": lambda server: _step(server, "rerank").kill(),
+    "stage 2 frozen": lambda server: _step(server, "pairwise").suspend(),
+    "the front frozen": lambda server: _step(server, "rerank").suspend(),
     "h2ce serve killed": lambda server: server.command.kill(),
 }
-CALLERS = 4
+CALLERS, PAUSES, PAUSE_SECONDS = 4, 40, 1.2
 
 
 async def faults(repository: Path) -> str:
@@ -56,6 +60,33 @@ async def faults(repository: Path) -> str:
     left = set(SHARED_MEMORY.iterdir()) - shared_before
     require(not left, f"left in shared memory: {left}")
     return "\n  ".join([*reports, f"{outcomes[ANSWERED]} requests, and none lost"])
+
+
+async def pauses(repository: Path) -> str:
+    """Every process stops and goes on, as on a host that is busy or being moved."""
+    random, outcomes = Random(0), Counter[str]()
+    with served(repository) as server:
+        processes = [psutil.Process(server.command.pid), *server.processes]
+        async with AsyncClient(server.url, retries=0) as client:
+
+            async def call_for_ever(size: int) -> None:
+                while True:
+                    call = await timed(client.rerank(USUAL.query, USUAL.candidates[:size]))
+                    outcomes[call.outcome] += 1
+
+            callers = [asyncio.create_task(call_for_ever(size)) for size in (3, 100)]
+            for done in range(PAUSES):
+                await asyncio.sleep(random.uniform(0.5, 1.5))
+                require(server.command.poll() is None, f"it ended after {done} pauses")
+                for process in processes:
+                    process.suspend()
+                await asyncio.sleep(PAUSE_SECONDS)
+                for process in processes:
+                    process.resume()
+            for caller in callers:
+                caller.cancel()
+    require(list(outcomes) == [ANSWERED], f"requests were lost: {outcomes}")
+    return f"{PAUSES} of {PAUSE_SECONDS} s; {outcomes[ANSWERED]} requests, and none lost"
 
 
 def _step(server: Served, name: str) -> psutil.Process:

@@ -1,23 +1,30 @@
 """More work than the server can do, and input past its limits."""
 
 import asyncio
+import math
 import resource
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
-from rig import ANSWERED, USUAL, bare_call, largest_change, require, served, timed
+from rig import ANSWERED, USUAL, Call, bare_call, largest_change, require, served, timed
 
 from h2ce import AsyncClient
 from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
 from h2ce.bench.load import closed_loop, open_loop
+from h2ce.bench.workload import invented_requests
+from h2ce.serve.supervisor import MIN_SHARED_MEMORY
 
 BURST, DEADLINE_SECONDS, SECONDS_TO_RECOVER = 200, 10, 10
 OVERLOAD, OVERLOADED_SECONDS = 3, 45
+SIZES, MIXED_OVERLOADS, MIXED_TIMEOUT_SECONDS = (3, 100, 300), (2, 10), 20
+[LARGEST] = invented_requests(count=1, candidates=max(SIZES))
 SPARE_MEMORY = 512 * 2**20
 ARGUMENTS = USUAL.query, USUAL.candidates, USUAL.position
 
@@ -79,6 +86,54 @@ async def sustained(repository: Path) -> str:
     return report
 
 
+async def mixed_sizes(repository: Path) -> str:
+    """Each size brings an equal share of the work, by its time alone on an idle server."""
+    reports = []
+    with served(repository) as server:
+        async with AsyncClient(server.url, retries=0) as client:
+            await client.rerank(*ARGUMENTS)
+            cost = {
+                size: median([(await timed(_send(client, size))).seconds for _ in range(3)])
+                for size in SIZES
+            }
+        for load, timeout in product(MIXED_OVERLOADS, (MIXED_TIMEOUT_SECONDS, None)):
+            async with AsyncClient(server.url, timeout, retries=0) as client:
+                reports.append(await _mixed_load(client, cost, load, timeout))
+    return "\n  ".join(reports)
+
+
+def _send(client: AsyncClient, size: int) -> Awaitable[Any]:
+    return client.rerank(LARGEST.query, LARGEST.candidates[:size], LARGEST.position)
+
+
+async def _mixed_load(
+    client: AsyncClient, cost: dict[int, float], load: int, timeout: float | None
+) -> str:
+    calls: dict[int, list[Call]] = {size: [] for size in cost}
+
+    async def send(size: int, _: int) -> None:
+        calls[size].append(await timed(_send(client, size)))
+
+    rates, start = {size: load / len(cost) / cost[size] for size in cost}, time.monotonic()
+    await asyncio.gather(
+        *(
+            open_loop(partial(send, size), rate, round(rate * OVERLOADED_SECONDS), math.inf)
+            for size, rate in rates.items()
+        )
+    )
+    elapsed, parts, shares = time.monotonic() - start, [], []
+    for size, own in calls.items():
+        answered = [each.seconds for each in own if each.outcome == ANSWERED]
+        shares.append(len(answered) * cost[size] / elapsed)
+        parts.append(
+            f"{size} places: {dict(Counter(each.outcome for each in own))}, {shares[-1]:.0%} of "
+            f"capacity, within {max(answered, default=math.nan):.1f} s"
+        )
+    report = f"{load} times, timeout {timeout}: {sum(shares):.0%} in all; {'; '.join(parts)}"
+    require(sum(shares) >= 0.9 and min(shares) > 0.3 / len(shares), report)
+    return report
+
+
 async def limits(repository: Path) -> str:
     """Each step may take only so much more memory than it has at rest."""
     too_much = {
@@ -101,5 +156,9 @@ async def limits(repository: Path) -> str:
                 call = await timed(bare_call(server.url, arrays, 60))
                 require("past the limit" in str(call.answer), f"{name}: {call.answer}")
                 reports.append(f"{name}: refused in {call.seconds:.2f} s")
+            huge = arrays | {"CANDIDATES": np.array([b"a" * 200_000_000], object)}
+            call, (_, shared) = await timed(bare_call(server.url, huge, 60)), server.memory_mb()
+            reports.append(f"200 MB: refused in {call.seconds:.2f} s; {shared} MB of shared memory")
+            require(call.outcome != ANSWERED and shared * 10**6 < MIN_SHARED_MEMORY, reports[-1])
             require(await client.rerank("bar", ["Sol"]), "no answer afterwards")
     return "\n  ".join(reports)

@@ -8,10 +8,13 @@ import sys
 from pathlib import Path
 
 from endurance import mixed, repeated
-from faults import faults
-from overload import burst, limits, sustained
+from faults import faults, pauses
+from overload import burst, limits, mixed_sizes, sustained
 
-TRIALS = {each.__name__: each for each in (burst, sustained, limits, faults, repeated, mixed)}
+TRIALS = {
+    each.__name__: each
+    for each in (burst, sustained, mixed_sizes, limits, faults, pauses, repeated, mixed)
+}
 
 
 def main(repository: str, *names: str) -> None:
