@@ -77,7 +77,8 @@ async def pauses(repository: Path) -> str:
             callers = [asyncio.create_task(call_for_ever(size)) for size in (3, 100)]
             for done in range(PAUSES):
                 await asyncio.sleep(random.uniform(0.5, 1.5))
-                require(server.command.poll() is None, f"it ended after {done} pauses")
+                if server.command.poll() is not None:
+                    require(False, f"after {done} pauses: {list(server.command.stderr or ())}")
                 for process in processes:
                     process.suspend()
                 await asyncio.sleep(PAUSE_SECONDS)

@@ -87,19 +87,21 @@ async def sustained(repository: Path) -> str:
 
 
 async def mixed_sizes(repository: Path) -> str:
-    """Each size brings an equal share of the work, by its time alone on an idle server."""
+    """Each size brings an equal share of the work, by its cost on a server kept busy with it."""
     reports = []
     with served(repository) as server:
         async with AsyncClient(server.url, retries=0) as client:
-            await client.rerank(*ARGUMENTS)
-            cost = {
-                size: median([(await timed(_send(client, size))).seconds for _ in range(3)])
-                for size in SIZES
-            }
+            cost = {size: await _seconds_for_each(client, size) for size in SIZES}
         for load, timeout in product(MIXED_OVERLOADS, (MIXED_TIMEOUT_SECONDS, None)):
             async with AsyncClient(server.url, timeout, retries=0) as client:
                 reports.append(await _mixed_load(client, cost, load, timeout))
     return "\n  ".join(reports)
+
+
+async def _seconds_for_each(client: AsyncClient, size: int) -> float:
+    callers, start = 16 if size < 100 else 2, time.monotonic()
+    await closed_loop(lambda _: _send(client, size), callers, count=4 * callers)
+    return (time.monotonic() - start) / (4 * callers)
 
 
 def _send(client: AsyncClient, size: int) -> Awaitable[Any]:

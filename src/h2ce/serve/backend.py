@@ -2,7 +2,6 @@
 
 import json
 import math
-import mmap
 import os
 import threading
 import time
@@ -16,43 +15,16 @@ from numpy.typing import NDArray
 from h2ce.api.errors import H2ceError, InvalidRequestError, ServerError, UnavailableError
 from h2ce.export.repository import Repository
 from h2ce.pipeline.arrays import Tensors
+from h2ce.serve.heartbeat import Heartbeat
 from h2ce.serve.messages import ENSEMBLE, INVALID, REPOSITORY
-
-_BEAT_SECONDS = 0.02
-_REFERENCE_COUNT_BYTES = 16
 
 
 class Model:
     def initialize(self, args: dict[str, str]) -> None:
-        self.name, self._flag = args["model_name"], _health_flag()
+        self.name, self.heartbeat = args["model_name"], Heartbeat()
         folder = os.environ.get(REPOSITORY) or Path(args["model_repository"]).parent
         self.repository = Repository.open(Path(folder))
         self.layout = self.repository.manifest.layout
-        threading.Thread(target=self._keep_beating, daemon=True).start()
-
-    def beat(self) -> None:
-        """Triton clears a flag as a call begins, and each second after, and gives the process up
-        for good if a second then passes with the flag unset. The backend sets it only every 300 ms,
-        so any pause of the host that begins in between would pass for a dead process.
-        """
-        self._flag[0] = 1
-
-    def _keep_beating(self) -> None:
-        while True:
-            self.beat()
-            time.sleep(_BEAT_SECONDS)
-
-
-def _health_flag() -> memoryview:
-    """The first byte of the backend's `IPCControlShm`. We know its place only in the embedded
-    Triton, whose version is pinned, so any other gets a byte that means nothing.
-    """
-    if "pytriton" not in Path("/proc/self/exe").resolve().parts:
-        return memoryview(bytearray(1))
-    _, _, region, _, _, _, _, handle, *_ = Path("/proc/self/cmdline").read_text().split("\0")
-    offset = int(handle) + _REFERENCE_COUNT_BYTES
-    with Path("/dev/shm", region.lstrip("/")).open("r+b") as file:
-        return memoryview(mmap.mmap(file.fileno(), offset + 1))[offset:]
 
 
 class Caller:

@@ -76,13 +76,12 @@ class Front(backend.Model):
         self._tokens_for_a_guess = RecentRatio(_GUESS_MEMORY_TOKENS, amount=1, per=1)
         self._metrics, self._watchdog = Metrics(), Watchdog()
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(MAX_CALLS)
-        self._is_checked, self._is_stopping = False, False
+        self._is_checked = self._is_stopping = self._is_finalized = False
         self._fault: str | None = None
         self._is_urgent, self._is_in_doubt = threading.Event(), threading.Event()
         self._is_loaded = threading.Event()
         """The other models may be called. We know it once Triton passes anything on to us."""
-        for duty in (self._watch, self._check_health, self._report):
-            threading.Thread(target=self._guarded, args=[duty], daemon=True).start()
+        self._watcher, *_ = map(self._start, (self._watch, self._check_health, self._report))
 
     def is_ready(self) -> bool:
         """Newer Tritons ask. In the embedded one, every engine is checked before a port opens."""
@@ -90,10 +89,17 @@ class Front(backend.Model):
         return self._is_checked and not (self._is_stopping or self._fault)
 
     def execute(self, requests: list[Any]) -> None:
-        self.beat()
-        self._is_loaded.set()
-        for request in requests:
-            self._guarded(self._admit, request)
+        with self.heartbeat.during_call():
+            self._is_loaded.set()
+            for request in requests:
+                self._guarded(self._admit, request)
+
+    def finalize(self) -> None:
+        """Whatever still spoke to Triton after this would crash the process."""
+        self._is_finalized = True
+        self._watcher.join()
+        self._pool.shutdown()
+        del self._metrics
 
     def _admit(self, incoming: Any) -> None:
         caller = backend.Caller(incoming)
@@ -188,7 +194,7 @@ class Front(backend.Model):
 
     def _watch(self) -> None:
         """Give up each request whose timeout has passed, or whose caller has gone."""
-        while True:
+        while not self._is_finalized:
             self._is_urgent.clear()
             requests, now = list(self._queue.requests), time.monotonic()
             self._metrics.depth.set(len(requests))
@@ -253,6 +259,10 @@ class Front(backend.Model):
                     self._is_stopping |= order == DRAIN
                     status = Status(self._is_checked, self._fault, len(self._queue.requests))
                 link.send(msgspec.json.encode(status))
+
+    def _start(self, duty: Callable[[], None]) -> threading.Thread:
+        (thread := threading.Thread(target=self._guarded, args=[duty], daemon=True)).start()
+        return thread
 
     def _guarded(self, duty: Callable[..., None], *arguments: object) -> None:
         """A fault of our own could leave a request unanswered for ever, so it ends the server."""

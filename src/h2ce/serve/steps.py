@@ -23,8 +23,8 @@ from h2ce.serve.messages import INVALID, JOB, Envelope
 
 class _Step(Model, ABC):
     def execute(self, requests: list[Any]) -> list[Any]:
-        self.beat()
-        return [response(outcome) for outcome in self.answer_all(requests)]
+        with self.heartbeat.during_call():
+            return [response(outcome) for outcome in self.answer_all(requests)]
 
     def answer_all(self, requests: list[Any]) -> Sequence[Tensors | H2ceError]:
         return [self._answer_alone(request) for request in requests]
