@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from h2ce.serve import configs, health
+from h2ce.serve import configs, watchdog
 
 PROJECT = Path(__file__).parents[1]
 _HOOK = """
@@ -54,7 +54,7 @@ class Sabotage:
         return count
 
     def install(self):
-        health.LEAST_PATIENCE_SECONDS = self._number("patience", health.LEAST_PATIENCE_SECONDS)
+        watchdog.LEAST_PATIENCE_SECONDS = self._number("patience", watchdog.LEAST_PATIENCE_SECONDS)
         from h2ce.export.repository import Repository
 
         open_engine = Repository.engine
@@ -65,12 +65,13 @@ class Sabotage:
     def _wrapped(self, stage, engine):
         def score(sequences):
             tokens, number = len(sequences.token_ids), len(self.calls()) + 1
+            if failures := self._number("failures", 0):
+                self.set(failures=failures - 1)
             with (self.folder / "calls").open("a") as calls:
                 calls.write(f"{stage} {tokens}\n")
             while number > self._number("turns", number):
                 time.sleep(0.01)
-            if failures := self._number("failures", 0):
-                self.set(failures=failures - 1)
+            if failures:
                 raise RuntimeError("the engine broke")
             return engine(sequences)
 

@@ -54,6 +54,7 @@ def running(tiny_repository, tmp_path_factory):
             engines=engines,
             log=log,
             api=f"http://127.0.0.1:{port}",
+            infer=f"http://127.0.0.1:{address.http_port}/v2/models/rerank/infer",
             client=stack.enter_context(Client(url, retries=0)),
             bare=stack.enter_context(triton.InferenceServerClient(url)),
             metrics=lambda: metrics_of(address),
@@ -227,6 +228,20 @@ def test_requests_that_fail_do_not_end_a_server_that_passes_its_check(server):
     wait_until(lambda: re.search("'a-header'.*step failed", "".join(server.log)))
     assert re.search("'failed-3'.*step failed", "".join(server.log))
     assert (server.metrics() - before)["h2ce_failed_requests_total"] == 5
+    assert len(server.client.rerank("bar", SMALL)) == 3
+
+
+@pytest.mark.parametrize(
+    ("field", "header"), [(b"\xff", b"a"), (b"", b"\xff"), (b"", b'"'), (b"\\u0000", b"")]
+)
+def test_an_id_that_is_not_text_harms_nothing(server, field, header):
+    inputs = b",".join(
+        b'{"name": "%s", "shape": [1], "datatype": "BYTES", "data": ["\\"Sol\\""]}' % name
+        for name in (b"QUERY", b"CANDIDATES")
+    )
+    body = b'{"id": "%s", "inputs": [%s]}' % (field, inputs)
+    answer = httpx.post(server.infer, content=body, headers={b"x-request-id": header})
+    assert answer.status_code in (200, 400)
     assert len(server.client.rerank("bar", SMALL)) == 3
 
 

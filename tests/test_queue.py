@@ -14,9 +14,9 @@ from h2ce import ModelError
 from h2ce.api.limits import MAX_QUEUED_SECONDS
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.flow import Budget
-from h2ce.serve.health import LEAST_PATIENCE_SECONDS, TICK_SECONDS, Watchdog
 from h2ce.serve.pieces import TEXT_BYTES, WINDOW_TOKENS, budget_for, next_text
 from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, Refusal
+from h2ce.serve.watchdog import LEAST_PATIENCE_SECONDS, TICK_SECONDS, Watchdog
 
 BUDGET, WINDOW = budget_for(EncodedRequest.from_arguments("", []), "cpu"), WINDOW_TOKENS["cpu"]
 SMALL, USUAL, LARGE = 400, 8_000, 35_000

@@ -8,6 +8,7 @@ INFO_MODEL, INFO_PARAMETER = "tokenize", "model_info"
 """That parameter of that model's config tells clients what is being served."""
 OVERLOADED = "overloaded"
 """Begins a refusal that says nothing against the server's health."""
+STOPPING = "the server is stopping; try another"
 EXPIRED = "the request's timeout passed before it was scored"
 GIVEN_UP = re.compile("is not healthy|health mutex")
 UNLOADED = re.compile("has no available versions|not at ready state|Server (is stopping|not ready)")

@@ -18,6 +18,8 @@ from h2ce.pipeline.arrays import Tensors
 from h2ce.serve.heartbeat import Heartbeat
 from h2ce.serve.messages import ENSEMBLE, INVALID, REPOSITORY
 
+_LONGEST_ID = 128
+
 
 class Model:
     def initialize(self, args: dict[str, str]) -> None:
@@ -31,7 +33,7 @@ class Caller:
     """The way back to whoever sent a request. Any thread may use it, and only one answer goes."""
 
     def __init__(self, request: Any) -> None:
-        self.id: str = request.request_id() or headers_of(request).get("x-request-id", "")
+        self.id = _id_of(request)
         self.timeout = float(request.timeout() / 1e6) or math.inf
         """In seconds. It is Triton's own field, since a model never sees a gRPC deadline."""
         self.arrived = time.monotonic()
@@ -52,11 +54,19 @@ class Caller:
         with self._lock:
             sender, self._sender = self._sender, None
         if sender is not None:
-            sender.send(response(outcome), flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+            try:
+                sender.send(response(outcome), flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+            except triton.TritonModelException as error:
+                log_error(f"the answer could not be sent: {error}", self.id)
 
 
-def headers_of(request: Any) -> dict[str, str]:
-    return {key.lower(): str(value) for key, value in json.loads(request.parameters()).items()}
+def _id_of(request: Any) -> str:
+    """Triton's own field, or else the header, which it passes on as a parameter."""
+    try:
+        parameters = {key.lower(): value for key, value in json.loads(request.parameters()).items()}
+        return str(request.request_id() or parameters.get("x-request-id", ""))[:_LONGEST_ID]
+    except ValueError:  # It is not UTF-8.
+        return ""
 
 
 def inputs_of(request: Any) -> Tensors:
@@ -92,5 +102,5 @@ def call(model: str, inputs: Tensors, output: str, request_id: str) -> NDArray[A
 
 def log_error(message: str, *request_ids: str) -> None:
     """An id is the caller's text, so it is quoted, and cannot pass for a line of the log."""
-    named = "".join(f"[request {each[:128]!r}] " for each in request_ids if each)
+    named = "".join(f"[request {each!r}] " for each in request_ids if each)
     triton.Logger.log_error(named + message)

@@ -15,29 +15,22 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import msgspec
 
-from h2ce.api.contract import EXPIRED, GIVEN_UP, OVERLOADED, UNLOADED
-from h2ce.api.errors import H2ceError, InvalidRequestError, ServerError, UnavailableError
+from h2ce.api.contract import EXPIRED, OVERLOADED, STOPPING
+from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.api.request import EncodedRequest
-from h2ce.pipeline.arrays import Floats, Tensors, as_tensors
+from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.copeland import Ranked
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.formats.render import Renderer
-from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import LOGITS, pack
-from h2ce.pipeline.sequences import Sequences
 from h2ce.serve import backend
-from h2ce.serve.health import TICK_SECONDS, Watchdog
+from h2ce.serve.ensemble import Ensemble
 from h2ce.serve.messages import (
     DEVICE,
     DRAIN,
-    ENSEMBLE,
-    RESULT,
-    STEP_LOST,
     SUPERVISOR,
     Envelope,
     Status,
@@ -45,13 +38,13 @@ from h2ce.serve.messages import (
 from h2ce.serve.metrics import Metrics
 from h2ce.serve.pieces import WINDOW_TOKENS, budget_for, guess_tokens, next_text
 from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, RecentRatio, Refusal
+from h2ce.serve.watchdog import TICK_SECONDS
 
 _REFUSALS = {
     Refusal.FULL: f"{OVERLOADED}: the queue is full; try again shortly, or on another server",
     Refusal.LATE: f"{OVERLOADED}: the queue is too long for this request's timeout",
-    Refusal.STOPPING: "the server is stopping; try another",
+    Refusal.STOPPING: STOPPING,
 }
-_CHECKS_TO_FAIL = 3
 _GUESS_MEMORY_TOKENS = 200_000
 
 
@@ -74,23 +67,21 @@ class Front(backend.Model):
         capacity = Capacity.in_environment(os.environ)
         self._queue = Queue[_Request](capacity, WINDOW_TOKENS[self._device])
         self._tokens_for_a_guess = RecentRatio(_GUESS_MEMORY_TOKENS, amount=1, per=1)
-        self._metrics, self._watchdog = Metrics(), Watchdog()
+        self._ensemble = Ensemble(self.repository, self._queue, self._break_down)
+        self._clock, self._metrics = self._ensemble.watchdog.awake_seconds, Metrics()
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(MAX_CALLS)
-        self._is_checked = self._is_stopping = self._is_finalized = False
+        self._is_stopping, self._is_finalized, self._is_urgent = False, False, threading.Event()
         self._fault: str | None = None
-        self._is_urgent, self._is_in_doubt = threading.Event(), threading.Event()
-        self._is_loaded = threading.Event()
-        """The other models may be called. We know it once Triton passes anything on to us."""
-        self._watcher, *_ = map(self._start, (self._watch, self._check_health, self._report))
+        self._watcher, *_ = map(self._start, (self._watch, self._check, self._report))
 
     def is_ready(self) -> bool:
         """Newer Tritons ask. In the embedded one, every engine is checked before a port opens."""
-        self._is_loaded.set()
-        return self._is_checked and not (self._is_stopping or self._fault)
+        self._ensemble.is_loaded.set()
+        return self._ensemble.is_checked and not (self._is_stopping or self._fault)
 
     def execute(self, requests: list[Any]) -> None:
         with self.heartbeat.during_call():
-            self._is_loaded.set()
+            self._ensemble.is_loaded.set()
             for request in requests:
                 self._guarded(self._admit, request)
 
@@ -115,7 +106,7 @@ class Front(backend.Model):
         with self._lock:
             is_closed = self._is_stopping or self._fault
             refusal = Refusal.STOPPING if is_closed else self._queue.admit(request, caller.timeout)
-            self._dispatch()
+        self._dispatch()
         if refusal:
             self._metrics.refused[refusal].add()
             caller.answer(UnavailableError(_REFUSALS[refusal]))
@@ -123,11 +114,9 @@ class Front(backend.Model):
             self._is_urgent.set()
 
     def _dispatch(self) -> None:
-        """With the lock."""
-        while self._is_checked and (
-            request := self._queue.start_call(self._watchdog.awake_seconds())
-        ):
-            self._pool.submit(self._guarded, self._advance, request)
+        with self._lock:
+            while self._ensemble.is_checked and (request := self._queue.start_call(self._clock())):
+                self._pool.submit(self._guarded, self._advance, request)
 
     def _advance(self, request: _Request) -> None:
         """Make one call of the ensemble."""
@@ -143,9 +132,9 @@ class Front(backend.Model):
                 self._tokens_for_a_guess.add(job.size, request.guess)
             request.job, request.waiting_since = job, time.monotonic()
             size, scored = job.size if job.is_read else request.size, sum(job.scored.values())
-            self._queue.end_call(request, size, scored, self._watchdog.awake_seconds())
+            self._queue.end_call(request, size, scored, self._clock())
             is_over = (failure or job.ranked) and self._queue.remove(request)
-            self._dispatch()
+        self._dispatch()
         if is_over and job.ranked:
             self._answer(request, job.ranked)
         elif is_over and failure:
@@ -160,22 +149,7 @@ class Front(backend.Model):
             text = next_text(request.text, job.unread)
             if job.read is None and len(text.candidates) < job.unread:
                 self._render(request.text)  # Only the whole shows every fault, by the right number.
-        inputs = Envelope(job, text).to_tensors()
-        answer = self._call(ENSEMBLE, inputs, RESULT, request.in_flight, request.caller.id)
-        return Envelope.decode(answer).job
-
-    def _call(self, model: str, inputs: Tensors, output: str, tokens: int, id: str = "") -> Any:
-        try:
-            with self._watchdog.watching(self._queue.seconds_for_call(tokens)):
-                return backend.call(model, inputs, output, id)
-        except ServerError as error:
-            if GIVEN_UP.search(str(error)):
-                # It is then out of step with that process, and could take one answer for another's.
-                self._break_down(STEP_LOST)
-            elif not UNLOADED.search(str(error)):
-                self._is_in_doubt.set()
-                raise
-            raise UnavailableError(_REFUSALS[Refusal.STOPPING]) from None
+        return self._ensemble.advance(Envelope(job, text), request.in_flight, request.caller.id)
 
     def _answer(self, request: _Request, ranked: Ranked) -> None:
         request.caller.answer(as_tensors(ranked))
@@ -201,7 +175,7 @@ class Front(backend.Model):
             for request in requests:
                 if request.caller.deadline <= now or request.caller.has_left():
                     self._abandon(request)
-            if self._watchdog.sees_a_hang():
+            if self._ensemble.watchdog.sees_a_hang():
                 self._break_down("one of its steps hangs")
             due = min((each.caller.deadline for each in self._queue.requests), default=math.inf)
             self._is_urgent.wait(min(TICK_SECONDS, due - time.monotonic()))
@@ -209,43 +183,13 @@ class Front(backend.Model):
     def _abandon(self, request: _Request) -> None:
         with self._lock:
             was_held, stage = self._queue.remove(request), request.job.stage
-            self._dispatch()
+        self._dispatch()
         if was_held:
             self._metrics.abandoned[stage].add()
             request.caller.answer(UnavailableError(EXPIRED))
 
-    def _check_health(self) -> None:
-        """At the start, and after any failure. One request's bad luck must not end the server."""
-        self._is_loaded.wait()
-        failures = 0
-        while failures < _CHECKS_TO_FAIL:
-            self._is_in_doubt.clear()
-            try:
-                self._check_steps()
-            except H2ceError as error:
-                failures, cause = failures + 1, error
-                time.sleep(1)
-                continue
-            with self._lock:
-                failures, self._is_checked = 0, True
-                self._dispatch()
-            self._is_in_doubt.wait()
-        self._break_down(f"one of its steps keeps failing: {cause}")
-
-    def _check_steps(self) -> None:
-        """Native backends can be checked only so, from outside. It also gives the first pace."""
-
-        def score(stage: Stage, sequences: Sequences) -> Floats:
-            (rows, slots), start = pack(sequences, self.layout.row_shape(stage)), time.monotonic()
-            logits: Floats = self._call(stage, as_tensors(rows), LOGITS, len(sequences.token_ids))
-            if not self._is_checked:
-                self._queue.pace.add(len(sequences.token_ids), time.monotonic() - start)
-            return logits.take(slots)
-
-        empty = Envelope(Job(self.layout, 0, False, 0), EncodedRequest.from_arguments("check", []))
-        self._call(ENSEMBLE, empty.to_tensors(), RESULT, tokens=0)
-        for stage in self.layout.stages:
-            self.repository.check(stage, partial(score, stage))
+    def _check(self) -> None:
+        self._ensemble.keep_checking(on_passed=self._dispatch)
 
     def _report(self) -> None:
         """To `h2ce serve`, if that is what started Triton."""
@@ -254,10 +198,11 @@ class Front(backend.Model):
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link, suppress(OSError):
             link.connect(os.environ[SUPERVISOR])
             while order := link.recv(16):
-                self._is_loaded.set()
+                self._ensemble.is_loaded.set()
                 with self._lock:
                     self._is_stopping |= order == DRAIN
-                    status = Status(self._is_checked, self._fault, len(self._queue.requests))
+                    held = len(self._queue.requests)
+                status = Status(self._ensemble.is_checked, self._fault, held)
                 link.send(msgspec.json.encode(status))
 
     def _start(self, duty: Callable[[], None]) -> threading.Thread:
@@ -279,4 +224,4 @@ class Front(backend.Model):
         if is_first:
             backend.log_error(f"the server is unhealthy: {fault}")
         for request in requests:
-            self._fail(request.caller, UnavailableError(_REFUSALS[Refusal.STOPPING]))
+            self._fail(request.caller, UnavailableError(STOPPING))

@@ -25,12 +25,12 @@ from h2ce.api.target import DeviceKind
 from h2ce.export.repository import Repository
 from h2ce.serve.address import Address
 from h2ce.serve.configs import python_config_name
-from h2ce.serve.health import LEAST_PATIENCE_SECONDS, TICK_SECONDS
 from h2ce.serve.log import Log
 from h2ce.serve.messages import DEVICE, DRAIN, REPORT, REPOSITORY, STEP_LOST, SUPERVISOR, Status
 from h2ce.serve.queue import Capacity
 from h2ce.serve.runtime import prepare_runtime
 from h2ce.serve.tuning import lay_out
+from h2ce.serve.watchdog import LEAST_PATIENCE_SECONDS, TICK_SECONDS
 
 SHARED_MEMORY = Path("/dev/shm")
 MIN_SHARED_MEMORY = 128 * 2**20
