@@ -54,7 +54,8 @@ class Sabotage:
         return count
 
     def install(self):
-        watchdog.LEAST_PATIENCE_SECONDS = self._number("patience", watchdog.LEAST_PATIENCE_SECONDS)
+        if patience := self._number("patience", 0):
+            watchdog.LEAST_PATIENCE_SECONDS, watchdog._PATIENCE_IN_USUAL_TIMES = patience, 0
         from h2ce.export.repository import Repository
 
         open_engine = Repository.engine

@@ -99,6 +99,12 @@ def test_a_small_request_goes_between_the_pieces_of_a_large_one(
     assert max(tokens for _, tokens in server.engines.calls()[first:]) <= PIECE + 200
 
 
+def test_a_request_that_is_far_larger_than_its_bytes_suggest_is_held_to_its_guess(server):
+    first, wide = len(server.engines.calls()), ["x" * n for n in range(170, 200)]
+    tokens = server.client.rerank("bar", wide, top_k=0).tokens
+    assert server.engines.calls()[first][1] < 0.5 * tokens
+
+
 def test_a_usual_request_is_one_call_of_the_ensemble(server):
     before = server.metrics()[CALLS]
     assert server.client.rerank("bar", invented_places(100), top_k=5).tokens > 2 * PIECE
@@ -206,10 +212,10 @@ def test_the_histograms_tell_queueing_from_scoring(server):
 
 def test_an_engine_that_fails_once_is_logged_by_the_requests_id_alone(server):
     server.engines.set(failures=1)
-    body, headers = {"query": "quagga", "texts": ["okapi", "Sol"]}, {"x-request-id": "once-1"}
+    body, headers = {"query": "quagga", "texts": ["okapi", "Sol"]}, {"x-request-id": "once-cuda"}
     answer = httpx.post(f"{server.api}/rerank", json=body, headers=headers)
-    assert (answer.status_code, answer.headers["x-request-id"]) == (200, "once-1")
-    wait_until(lambda: re.search("'once-1'.*the engine broke", "".join(server.log)))
+    assert (answer.status_code, answer.headers["x-request-id"]) == (200, "once-cuda")
+    wait_until(lambda: re.search("'once-cuda'.*the engine broke", "".join(server.log)))
     assert not re.search("quagga|okapi", "".join(server.log))
 
 

@@ -14,7 +14,7 @@ from h2ce import ModelError
 from h2ce.api.limits import MAX_QUEUED_SECONDS
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.flow import Budget
-from h2ce.serve.pieces import TEXT_BYTES, WINDOW_TOKENS, budget_for, next_text
+from h2ce.serve.pieces import TEXT_BYTES, WINDOW_TOKENS, budget_for, budget_while_unread, next_text
 from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, Refusal
 from h2ce.serve.watchdog import LEAST_PATIENCE_SECONDS, TICK_SECONDS, Watchdog
 
@@ -44,7 +44,8 @@ def admitted(queue, *sizes):
 
 def finish_call(queue, request, now=0):
     scored = min(request.size, request.scored + request.budget.for_job(request.size))
-    queue.end_call(request, request.size, scored, now)
+    queue.end_call(request, scored, now)
+    request.tokenizing = 0
     return scored == request.size and queue.remove(request)
 
 
@@ -138,9 +139,33 @@ def test_a_request_is_refused_if_it_would_wait_or_finish_too_late_but_never_when
     queue = new_queue()
     assert queue.admit(Request(LARGE, BUDGET), timeout=1e-9) is None
     assert queue.admit(Request(LARGE, BUDGET), timeout=9.5) is Refusal.LATE
+    assert queue.admit(Request(USUAL, BUDGET), timeout=1) is None  # No queue is in its way.
     admitted(queue := new_queue(), *[USUAL] * 6)
     assert [queue.admit(Request(USUAL, BUDGET), t) for t in (11, 13)] == [Refusal.LATE, None]
     assert [queue.admit(Request(LARGE, BUDGET), t) for t in (9, 10)] == [Refusal.LATE, None]
+
+
+def test_small_calls_on_an_idle_server_do_not_pass_for_a_slow_pace():
+    queue = new_queue()
+    for second in range(100):
+        admitted(queue, 20)
+        finish_call(queue, queue.start_call(second), second + 0.5)
+    assert float(queue.pace) == pytest.approx(PACE, rel=0.01)
+
+
+def test_text_that_is_slow_to_tokenize_keeps_out_of_the_small_requests_way():
+    endless = [Request(300, Budget(512, 512), tokenizing=2700) for _ in range(20)]
+    small = Request(SMALL, BUDGET, arrived=0.1)
+    assert simulate(new_queue(), [*endless, small])[small][1] < 1
+
+
+def test_a_call_is_booked_at_all_that_it_may_score_whatever_its_guess():
+    budget = budget_while_unread(BUDGET, guess=4000)
+    assert budget == Budget(6000, BUDGET.piece)
+    queue = new_queue()
+    for _ in range(9):
+        queue.admit(Request(1, budget, tokenizing=1))
+    assert [each.in_flight for each in iter(lambda: queue.start_call(0), None)] == [6001]
 
 
 def test_one_size_cannot_keep_all_the_places():

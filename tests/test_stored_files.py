@@ -68,6 +68,7 @@ def test_it_ranks_the_same_in_process(name):
 def test_a_repository_is_served_untouched_and_as_it_was_tuned(repository, capfd, monkeypatch):
     edit(repository / "pointwise/config.pbtxt", "count: 1", "count: 2")
     edit(repository / "pairwise/config.pbtxt", "dynamic_batching {\n}", "")
+    edit(repository / "pairwise/config.pbtxt", "max_batch_size: 1560", "max_batch_size: 2")
     edit(repository / "pairs/config.pbtxt", "count: 1", "count: 3")
     edit(repository / "rerank/config.pbtxt", "platform", "response_cache { enable: true } platform")
     edit(repository / "copeland/1/model.py", "pass", "answer = None")
@@ -90,6 +91,7 @@ def test_a_repository_is_served_untouched_and_as_it_was_tuned(repository, capfd,
     assert contents(repository) == before
     assert sorted(capfd.readouterr().err.splitlines()) == [
         f"{repository}/copeland/1/model.py: h2ce writes this file itself, and drops the edit",
+        f"{repository}/pairwise/config.pbtxt: h2ce sets max_batch_size itself, and drops the edit",
         f"{repository}/rerank/config.pbtxt: h2ce sets response_cache itself, and drops the edit",
     ]
 

@@ -11,8 +11,11 @@ OVERLOADED = "overloaded"
 STOPPING = "the server is stopping; try another"
 EXPIRED = "the request's timeout passed before it was scored"
 GIVEN_UP = re.compile("is not healthy|health mutex")
-UNLOADED = re.compile("has no available versions|not at ready state|Server (is stopping|not ready)")
-"""Triton's own words, under several codes, for a process that it has lost, and as it stops."""
+"""Triton's own words, as INTERNAL, for a model's process that it has lost."""
+PASSING = re.compile(
+    "has no available versions|not at ready state|Server (is stopping|not ready)|shared memory pool"
+)
+"""Its words as it stops, or while another caller's huge message fills its memory."""
 ANY = -1
 
 

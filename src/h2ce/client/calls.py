@@ -16,8 +16,8 @@ from h2ce.api.contract import (
     INFO_MODEL,
     INFO_PARAMETER,
     OVERLOADED,
+    PASSING,
     RANKED,
-    UNLOADED,
 )
 from h2ce.api.errors import (
     DeadlineExceededError,
@@ -88,7 +88,7 @@ def typed_errors(url: str) -> Iterator[None]:
             raise DeadlineExceededError(f"the server at {url} did not answer in time") from None
         if status == "UNAVAILABLE" and message.startswith(OVERLOADED):
             raise OverloadedError(f"the server at {url} is {message}") from None
-        is_going_down = GIVEN_UP.search(message) or UNLOADED.search(message)
-        if status in ("UNAVAILABLE", "CANCELLED") or is_going_down:
+        may_pass = GIVEN_UP.search(message) or PASSING.search(message)
+        if status in ("UNAVAILABLE", "CANCELLED") or may_pass:
             raise UnavailableError(f"the server at {url} is unavailable: {message}") from None
         raise ServerError(f"the server at {url} failed: {message}") from None

@@ -97,14 +97,14 @@ class Client(_Client):
         position: PositionLike | None = None,
         top_k: int | None = None,
         half_matrix: bool = False,
-        request_id: str = "",
+        request_id: str | None = None,
     ) -> Ranking:
         """Rank every candidate. Stage 2 reorders the best `top_k`: 10 by default, none if 0.
 
         The server logs `request_id` with any failure.
         """
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        return ranking_in(self._call(inference(request, request_id)), candidates)
+        return ranking_in(self._call(inference(request, request_id or "")), candidates)
 
     def model_info(self) -> ModelInfo:
         """The served model's name and format. It fails unless a server is ready."""
@@ -141,11 +141,11 @@ class AsyncClient(_Client):
         position: PositionLike | None = None,
         top_k: int | None = None,
         half_matrix: bool = False,
-        request_id: str = "",
+        request_id: str | None = None,
     ) -> Ranking:
         """See `Client.rerank`."""
         request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        return ranking_in(await self._call(inference(request, request_id)), candidates)
+        return ranking_in(await self._call(inference(request, request_id or "")), candidates)
 
     async def model_info(self) -> ModelInfo:
         """The served model's name and format. It fails unless a server is ready."""

@@ -85,16 +85,21 @@ def response(outcome: Tensors | H2ceError) -> Any:
 def call(model: str, inputs: Tensors, output: str, request_id: str) -> NDArray[Any]:
     tensors = [triton.Tensor(*each) for each in inputs.items()]
     on_cpu = triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0)
-    answer = triton.InferenceRequest(
+    request = triton.InferenceRequest(
         request_id=request_id,
         model_name=model,
         inputs=tensors,
         requested_output_names=[output],
         preferred_memory=on_cpu,
-    ).exec()
-    if not answer.has_error():
-        return np.asarray(answer.output_tensors()[0].as_numpy())
-    message = answer.error().message().removeprefix(f"in ensemble '{ENSEMBLE}', ")
+    )
+    try:
+        if not (answer := request.exec()).has_error():
+            return np.asarray(answer.output_tensors()[0].as_numpy())
+        message = answer.error().message().removeprefix(f"in ensemble '{ENSEMBLE}', ")
+    except triton.TritonModelException as error:
+        message = str(error)
+    # The id is the caller's text, and must not pass for Triton's words.
+    message = message.replace(f"[request id: {request_id}] ", "")
     if message.startswith(INVALID):
         raise InvalidRequestError(message.removeprefix(INVALID))
     raise ServerError(message)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from h2ce.api.contract import GIVEN_UP, STOPPING, UNLOADED
+from h2ce.api.contract import GIVEN_UP, PASSING, STOPPING
 from h2ce.api.errors import H2ceError, ServerError, UnavailableError
 from h2ce.api.request import EncodedRequest
 from h2ce.export.repository import Repository
@@ -78,7 +78,8 @@ class Ensemble:
             if GIVEN_UP.search(str(error)):
                 # Triton is then out of step with it, and could take one answer for another's.
                 self._on_fault(STEP_LOST)
-            elif not UNLOADED.search(str(error)):
-                self._is_in_doubt.set()
-                raise
-            raise UnavailableError(STOPPING) from None
+                raise UnavailableError(STOPPING) from None
+            if PASSING.search(str(error)):
+                raise UnavailableError(str(error)) from None
+            self._is_in_doubt.set()
+            raise

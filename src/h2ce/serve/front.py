@@ -14,7 +14,8 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -36,7 +37,14 @@ from h2ce.serve.messages import (
     Status,
 )
 from h2ce.serve.metrics import Metrics
-from h2ce.serve.pieces import WINDOW_TOKENS, budget_for, guess_tokens, next_text
+from h2ce.serve.pieces import (
+    WINDOW_TOKENS,
+    budget_for,
+    budget_while_unread,
+    guess_tokens,
+    next_text,
+    tokenizing_cost,
+)
 from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, RecentRatio, Refusal
 from h2ce.serve.watchdog import TICK_SECONDS
 
@@ -45,7 +53,7 @@ _REFUSALS = {
     Refusal.LATE: f"{OVERLOADED}: the queue is too long for this request's timeout",
     Refusal.STOPPING: STOPPING,
 }
-_GUESS_MEMORY_TOKENS = 200_000
+_GUESSES_REMEMBERED, _WORST_GUESS = 16, 4
 
 
 @dataclass(eq=False, kw_only=True)
@@ -54,7 +62,9 @@ class _Request(Entry):
     text: EncodedRequest
     job: Job
     guess: int
-    waiting_since: float = field(default_factory=time.monotonic)
+    part: EncodedRequest | None = None
+    """The text that its next call reads."""
+    waiting_since: float = 0.0
     waited: float = 0.0
 
 
@@ -66,13 +76,15 @@ class Front(backend.Model):
         self._render = Renderer(manifest.format)
         capacity = Capacity.in_environment(os.environ)
         self._queue = Queue[_Request](capacity, WINDOW_TOKENS[self._device])
-        self._tokens_for_a_guess = RecentRatio(_GUESS_MEMORY_TOKENS, amount=1, per=1)
+        self._tokens_for_a_guess = RecentRatio(_GUESSES_REMEMBERED, amount=1, per=1)
         self._ensemble = Ensemble(self.repository, self._queue, self._break_down)
         self._clock, self._metrics = self._ensemble.watchdog.awake_seconds, Metrics()
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(MAX_CALLS)
         self._is_stopping, self._is_finalized, self._is_urgent = False, False, threading.Event()
         self._fault: str | None = None
-        self._watcher, *_ = map(self._start, (self._watch, self._check, self._report))
+        self._watcher = self._start(self._watch)
+        self._start(partial(self._ensemble.keep_checking, on_passed=self._dispatch))
+        self._start(self._report)
 
     def is_ready(self) -> bool:
         """Newer Tritons ask. In the embedded one, every engine is checked before a port opens."""
@@ -99,10 +111,11 @@ class Front(backend.Model):
         except InvalidRequestError as error:
             self._fail(caller, error)
             return
-        budget, guess = budget_for(text, self._device), guess_tokens(self.layout, text)
-        job = Job(self.layout, text.top_k, text.half_matrix, len(text.candidates), budget)
+        guess = guess_tokens(self.layout, text)
+        job = Job(self.layout, text.top_k, text.half_matrix, len(text.candidates))
         size = round(guess * float(self._tokens_for_a_guess))
-        request = _Request(size, budget, caller=caller, text=text, job=job, guess=guess)
+        request = _Request(size, job.budget, caller=caller, text=text, job=job, guess=guess)
+        self._plan(request, job)
         with self._lock:
             is_closed = self._is_stopping or self._fault
             refusal = Refusal.STOPPING if is_closed else self._queue.admit(request, caller.timeout)
@@ -128,11 +141,11 @@ class Front(backend.Model):
         except H2ceError as error:
             failure = error
         with self._lock:
+            self._queue.end_call(request, sum(job.scored.values()), self._clock())
             if job.is_read and not before.is_read:
-                self._tokens_for_a_guess.add(job.size, request.guess)
-            request.job, request.waiting_since = job, time.monotonic()
-            size, scored = job.size if job.is_read else request.size, sum(job.scored.values())
-            self._queue.end_call(request, size, scored, self._clock())
+                # Each request counts alike, and little, so that an odd one misleads no one.
+                self._tokens_for_a_guess.add(min(job.size / request.guess, _WORST_GUESS), per=1)
+            self._plan(request, job)
             is_over = (failure or job.ranked) and self._queue.remove(request)
         self._dispatch()
         if is_over and job.ranked:
@@ -143,13 +156,23 @@ class Front(backend.Model):
         for stage, tokens in job.scored.items():
             self._metrics.tokens[stage].add(tokens - before.scored.get(stage, 0))
 
+    def _plan(self, request: _Request, job: Job) -> None:
+        """Set out the request's next call."""
+        request.job, request.waiting_since = job, time.monotonic()
+        budget = budget_for(request.text, self._device)
+        if job.is_read:
+            request.size, request.part, request.tokenizing = job.size, None, 0
+        else:
+            request.part = next_text(request.text, job.unread)
+            request.tokenizing = tokenizing_cost(request.part)
+            budget = budget_while_unread(budget, request.guess)
+        request.budget = job.budget = budget
+
     def _next_pass(self, request: _Request) -> Job:
-        job, text = request.job, None
-        if not job.is_read:
-            text = next_text(request.text, job.unread)
-            if job.read is None and len(text.candidates) < job.unread:
-                self._render(request.text)  # Only the whole shows every fault, by the right number.
-        return self._ensemble.advance(Envelope(job, text), request.in_flight, request.caller.id)
+        job, part = request.job, request.part
+        if part and job.read is None and len(part.candidates) < job.unread:
+            self._render(request.text)  # Only the whole shows every fault, and before any work.
+        return self._ensemble.advance(Envelope(job, part), request.in_flight, request.caller.id)
 
     def _answer(self, request: _Request, ranked: Ranked) -> None:
         request.caller.answer(as_tensors(ranked))
@@ -187,9 +210,6 @@ class Front(backend.Model):
         if was_held:
             self._metrics.abandoned[stage].add()
             request.caller.answer(UnavailableError(EXPIRED))
-
-    def _check(self) -> None:
-        self._ensemble.keep_checking(on_passed=self._dispatch)
 
     def _report(self) -> None:
         """To `h2ce serve`, if that is what started Triton."""

@@ -12,9 +12,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
-_REFERENCE_COUNT_BYTES = 16
+_KNOWN_WHEEL, _REFERENCE_COUNT_BYTES = "0.7.0", 16
 _YIELDS, _SLOW_SECONDS, _QUICK_SECONDS = 10, 0.05, 0.001
 
 
@@ -47,7 +48,8 @@ def _health_flag() -> memoryview:
     We know its place only in the embedded Triton, whose version is pinned. In any other, we get a
     byte that means nothing.
     """
-    if "pytriton" not in Path("/proc/self/exe").resolve().parts:
+    is_embedded = "pytriton" in Path("/proc/self/exe").resolve().parts
+    if not (is_embedded and version("nvidia-pytriton") == _KNOWN_WHEEL):
         return memoryview(bytearray(1))
     _, _, region, _, _, _, _, handle, *_ = Path("/proc/self/cmdline").read_text().split("\0")
     offset = int(handle) + _REFERENCE_COUNT_BYTES

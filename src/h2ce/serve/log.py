@@ -11,6 +11,7 @@ _HARMLESS = {
     "cpu": re.compile(r"(?i)^Signal \(15\)|pinned (system )?memory|CUDA|DCGM"),
     "cuda": re.compile(r"^Signal \(15\)"),
 }
+_OURS = " backend.py:"
 
 
 class Log:
@@ -42,5 +43,5 @@ class Log:
 
     def _read(self, lines: Iterable[str], harmless: re.Pattern[str]) -> None:
         for line in lines:
-            if not harmless.search(line):
+            if _OURS in line or not harmless.search(line):
                 self._write(line)

@@ -1,4 +1,4 @@
-"""How much of a request one call of the ensemble takes on."""
+"""How much of a request one call of the ensemble takes on, and what it may cost."""
 
 from bisect import bisect_right
 from itertools import accumulate
@@ -15,11 +15,20 @@ WINDOW_TOKENS = {"cpu": 4_096, "cuda": 65_536}
 """On a CPU a second call only fills the first one's gaps. A GPU needs many for its batches."""
 TEXT_BYTES = 256 * 1024
 _BYTES_FOR_A_TOKEN = 4
+_ADDED_BYTES = 32  # For special tokens, labels and bucket words.
+_BYTES_TOKENIZED_FOR_A_TOKEN = 96
+"""Of the slowest text, in the time that a CPU scores one token."""
+_HEADROOM, _LEAST_TOKENS = 1.5, 512
 
 
 def budget_for(text: EncodedRequest, device: str) -> Budget:
     budget, is_usual = _BUDGET[device], len(text.candidates) <= _MOST_CANDIDATES_WHOLE
     return budget if is_usual else budget._replace(whole=budget.piece)
+
+
+def budget_while_unread(budget: Budget, guess: int) -> Budget:
+    """A request that was taken for small is held to that, until its size is known."""
+    return Budget(*(min(tokens, max(_HEADROOM * guess, _LEAST_TOKENS)) for tokens in budget))
 
 
 def next_text(text: EncodedRequest, unread: int) -> EncodedRequest:
@@ -29,13 +38,18 @@ def next_text(text: EncodedRequest, unread: int) -> EncodedRequest:
     return text._replace(candidates=rest[: max(1, count)])
 
 
+def tokenizing_cost(text: EncodedRequest) -> int:
+    size = len(text.query.encode()) + sum(map(len, text.candidates))
+    return 1 + size // _BYTES_TOKENIZED_FOR_A_TOKEN
+
+
 def guess_tokens(layout: Layout, text: EncodedRequest) -> int:
     """From its bytes alone, so that what is refused is never parsed."""
     count, most = len(text.candidates), layout.max_tokens * _BYTES_FOR_A_TOKEN
-    mean = sum(min(len(each), most) for each in text.candidates) // max(1, count)
+    mean = sum(min(len(each) + _ADDED_BYTES, most) for each in text.candidates) // max(1, count)
     sequences = {
         Stage.POINTWISE: count,
         Stage.PAIRWISE: pair_count(count, text.top_k, text.half_matrix),
     }
     size = sum(sequences[s] * min(len(text.query) + s.sides * mean, most) for s in layout.stages)
-    return size // _BYTES_FOR_A_TOKEN
+    return 1 + size // _BYTES_FOR_A_TOKEN

@@ -72,20 +72,30 @@ class RecentRatio:
 
 @dataclass(eq=False)
 class Entry:
+    """A request, with all that it costs in tokens."""
+
     size: int
-    """In tokens. It is a guess until the request is tokenized."""
+    """A guess, until it is tokenized."""
     budget: Budget
+    tokenizing: int = 0
+    """What its next call spends on that. It is 0 once all its text is read."""
     scored: int = 0
     in_flight: int = 0
-    """What its call may score, while it has one."""
+    """The most that its call can cost, while it has one."""
 
     @property
     def work(self) -> int:
         return self.size - self.scored + _CALL_TOKENS
 
     @property
+    def next_call(self) -> int:
+        if self.tokenizing:
+            return self.tokenizing + int(self.budget.whole)
+        return int(min(self.work, self.budget.for_job(self.size) + _CALL_TOKENS))
+
+    @property
     def lane(self) -> int:
-        return ((self.size // _FIRST_LANE_TOKENS).bit_length() + 1) // 2
+        return (((self.size + self.tokenizing) // _FIRST_LANE_TOKENS).bit_length() + 1) // 2
 
 
 Request = TypeVar("Request", bound=Entry)
@@ -103,10 +113,9 @@ class Queue(Generic[Request]):
         self._virtual_time, self._busy_since = 0, 0.0
 
     def admit(self, request: Request, timeout: float = math.inf) -> Refusal | None:
-        if self.requests and (refusal := self._refusal(request, timeout)):
-            return refusal
-        self.requests.append(request)
-        return None
+        if (refusal := self._refusal(request, timeout)) is None:
+            self.requests.append(request)
+        return refusal
 
     def start_call(self, now: float) -> Request | None:
         """The request whose turn it is, unless that turn must wait for a call to end."""
@@ -121,18 +130,22 @@ class Queue(Generic[Request]):
         start, lane = min((max(self._served[lane], self._virtual_time), lane) for lane in firsts)
         if (request := firsts[lane]).in_flight:
             return None
-        allowed = request.budget.for_job(request.size) + _CALL_TOKENS
-        request.in_flight = int(min(request.work, allowed))
+        request.in_flight = request.next_call
         self._virtual_time, self._served[lane] = start, start + request.in_flight
         self._busy_since = self._busy_since if calls else now
         self._calls.add(request)
         return request
 
-    def end_call(self, request: Request, size: int, scored: int, now: float) -> None:
-        """With what is now known of the request. It stays until it is removed."""
-        self.pace.add(scored - request.scored + _CALL_TOKENS, now - self._busy_since)
-        request.size, request.scored, request.in_flight, self._busy_since = size, scored, 0, now
+    def end_call(self, request: Request, scored: int, now: float) -> None:
+        """With all that the request has had scored. It stays until it is removed."""
         self._calls.remove(request)
+        cost = scored - request.scored + _CALL_TOKENS
+        self._served[request.lane] += cost + request.tokenizing - request.in_flight
+        # Small calls leave the engines half idle, and say nothing of how fast a queue would move.
+        others = (each.in_flight - each.tokenizing for each in self._calls)
+        if cost >= _FIRST_LANE_TOKENS or max(others, default=0) >= 2 * _FIRST_LANE_TOKENS:
+            self.pace.add(cost, now - self._busy_since)
+        request.scored, request.in_flight, self._busy_since = scored, 0, now
 
     def remove(self, request: Request) -> bool:
         """Return whether it was here. Its call, if it has one, fills the window until it ends."""
@@ -166,5 +179,8 @@ class Queue(Generic[Request]):
         if wait > longest or is_full(len, capacity.requests) or is_full(sum, capacity.tokens):
             return Refusal.FULL
         # Otherwise, under lasting overload, the engines would work on requests that then expire.
-        is_late = wait > _SHARE_OF_TIMEOUT_TO_WAIT * timeout
-        return Refusal.LATE if is_late or finish > _SHARE_OF_TIMEOUT_TO_FINISH * timeout else None
+        is_contended = own or any(len(lane) > 1 for lane in others)
+        is_late = wait > _SHARE_OF_TIMEOUT_TO_WAIT * timeout or (
+            is_contended and finish > _SHARE_OF_TIMEOUT_TO_FINISH * timeout
+        )
+        return Refusal.LATE if is_late else None

@@ -13,7 +13,7 @@ import numpy as np
 from h2ce.api.errors import H2ceError, InvalidRequestError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import CPU
-from h2ce.pipeline.arrays import Tensors, as_tensors, from_tensors
+from h2ce.pipeline.arrays import Floats, Tensors, as_tensors, from_tensors
 from h2ce.pipeline.flow import FLOW
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, Rows, pack, unpack
@@ -93,8 +93,7 @@ class EngineStep(_Step):
         """As one batch. If that fails, each is tried again by itself."""
         try:
             parts = [from_tensors(Rows, inputs_of(request)) for request in requests]
-            rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
-            logits = self.answer(as_tensors(rows))[LOGITS]
+            logits = self._score(Rows(*map(np.concatenate, zip(*parts, strict=True))))
         except Exception as error:
             self._log(error, requests)
             return super().answer_all(requests)
@@ -102,8 +101,11 @@ class EngineStep(_Step):
         return [{LOGITS: own} for own in np.split(logits, borders)]
 
     def answer(self, inputs: Tensors) -> Tensors:
-        sequences, slots = unpack(rows := from_tensors(Rows, inputs))
+        return {LOGITS: self._score(from_tensors(Rows, inputs))}
+
+    def _score(self, rows: Rows) -> Floats:
+        sequences, slots = unpack(rows)
         logits = np.zeros(rows.cls_offsets.shape, np.float32)
         if len(slots):
             logits.put(slots, self._engine(sequences))
-        return {LOGITS: logits}
+        return logits

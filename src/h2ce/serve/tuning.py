@@ -17,7 +17,7 @@ from h2ce.storage.publishing import published
 from h2ce.storage.versioned import write_versioned
 from h2ce.terminal.progress import console
 
-_WIRING = {"name", "platform", "input", "output", "ensemble_scheduling"}
+_WIRING = {"name", "platform", "input", "output", "max_batch_size", "ensemble_scheduling"}
 _CORES_FOR_AN_INSTANCE, _MOST_INSTANCES = 4, 4
 _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
