@@ -71,4 +71,4 @@ def test_the_cost_is_that_of_the_tokens_that_are_kept(vocabulary, bit, request):
         tokens = tokenize(EncodedRequest.from_arguments(text, [{"name": text, "rating": 4}]))
     read = [each for call in encode.call_args_list + locate.call_args_list for each in call.args[0]]
     assert tokens.sequences.lengths.tolist() == [256]
-    assert sum(map(len, read)) < 2 * 8 * 256
+    assert sum(map(len, read)) < 2 * 9 * 256

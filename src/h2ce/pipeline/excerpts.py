@@ -3,10 +3,11 @@
 A tokenizer splits text into words, and then each word by itself. So the middle of a long field can
 go, if enough tokens lie in whole words before the gap, and a new word starts between the gap and
 the field's end. Only the tokenizer knows its words, so each excerpt is checked once it is
-tokenized, and one that falls short is read further. One endless word is read to its end, since its
-first tokens may depend on its last letter.
+tokenized, and if it falls short, the whole text is read. So is one endless word, since its first
+tokens may depend on its last letter.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,8 +18,8 @@ from h2ce.pipeline.vocabulary import Located, Vocabulary
 
 Span = tuple[int, int]
 
-_CHARACTERS_FOR_A_TOKEN = 6  # Enough at the first try for prose in any language.
-_GROWTH, _TAIL_SHARE = 8, 8
+_CHARACTERS_FOR_A_TOKEN = 7  # More than prose takes.
+_TAIL_SHARE = 8
 _MARGIN = 32
 """Characters beside a gap, whose words a normaliser or a token with a space in it could change."""
 
@@ -42,14 +43,13 @@ def excerpts(
 ) -> list[Excerpt]:
     """Each text comes with its fields, and the first `depth` tokens of each are wanted."""
     found: dict[int, Excerpt] = {}
-    head = depth * _CHARACTERS_FOR_A_TOKEN
-    while pending := [index for index in range(len(texts)) if index not in found]:
+    for head in (depth * _CHARACTERS_FOR_A_TOKEN, math.inf):
+        pending = [index for index in range(len(texts)) if index not in found]
         shortened = [_shortened(*texts[index], head) for index in pending]
         located = vocabulary.locate([each.text for each in shortened])
         for index, text, tokens in zip(pending, shortened, located, strict=True):
             if (excerpt := _checked(text, tokens, depth)) is not None:
                 found[index] = excerpt
-        head *= _GROWTH
     return [found[index] for index in range(len(texts))]
 
 
