@@ -168,6 +168,15 @@ def test_a_call_is_booked_at_all_that_it_may_score_whatever_its_guess():
     assert [each.in_flight for each in iter(lambda: queue.start_call(0), None)] == [6001]
 
 
+def test_a_request_leaves_its_lane_only_if_its_guess_was_far_too_low():
+    [request] = admitted(new_queue(), USUAL)
+    first, lanes = request.lane, []
+    for size in (SMALL, 3 * USUAL, 30 * USUAL):
+        request.size = size
+        lanes.append(request.lane - first)
+    assert lanes == [0, 0, 1]
+
+
 def test_one_size_cannot_keep_all_the_places():
     admitted(queue := new_queue(requests=10), *[SMALL] * 5, USUAL)
     assert queue.admit(Request(SMALL, BUDGET)) is Refusal.FULL

@@ -82,6 +82,7 @@ class Entry:
     scored: int = 0
     in_flight: int = 0
     """The most that its call can cost, while it has one."""
+    first_lane: int = 0
 
     @property
     def work(self) -> int:
@@ -95,7 +96,12 @@ class Entry:
 
     @property
     def lane(self) -> int:
-        return (((self.size + self.tokenizing) // _FIRST_LANE_TOKENS).bit_length() + 1) // 2
+        """The one that admitted it, whose waits count on it, unless the guess was far too low."""
+        return max(self.first_lane, _lane_of(self.size) - 1)
+
+
+def _lane_of(tokens: int) -> int:
+    return ((tokens // _FIRST_LANE_TOKENS).bit_length() + 1) // 2
 
 
 Request = TypeVar("Request", bound=Entry)
@@ -113,6 +119,7 @@ class Queue(Generic[Request]):
         self._virtual_time, self._busy_since = 0, 0.0
 
     def admit(self, request: Request, timeout: float = math.inf) -> Refusal | None:
+        request.first_lane = _lane_of(request.size + request.tokenizing)
         if (refusal := self._refusal(request, timeout)) is None:
             self.requests.append(request)
         return refusal
