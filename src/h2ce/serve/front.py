@@ -5,6 +5,7 @@ and one more thread watches deadlines, callers and calls. The lock guards the qu
 held while Triton is asked anything. Whoever takes a request out of the queue answers it.
 """
 
+import gc
 import math
 import os
 import socket
@@ -98,11 +99,14 @@ class Front(backend.Model):
                 self._guarded(self._admit, request)
 
     def finalize(self) -> None:
-        """Whatever still spoke to Triton after this would crash the process."""
+        """Any thread or object that still used Triton's memory afterwards would crash us."""
         self._is_finalized = True
         self._watcher.join()
+        for request in list(self._queue.requests):
+            self._abandon(request)
         self._pool.shutdown()
         del self._metrics
+        gc.collect()  # Tracebacks hold failed calls, in cycles.
 
     def _admit(self, incoming: Any) -> None:
         caller = backend.Caller(incoming)
