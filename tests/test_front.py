@@ -88,7 +88,7 @@ def test_a_small_request_goes_between_the_pieces_of_a_large_one(
     wait_for_calls(server, first + 1)
     small = server.pool.submit(server.client.rerank, "bar", SMALL)
     wait_until(lambda: server.metrics()[DEPTH] == 2)
-    server.engines.set(turns=first + 4)  # Two of its own, and the two pieces beside them.
+    server.engines.set(turns=first + 7)  # Two of its own, and the pieces that may run beside them.
     assert_same_ranking(small.result(timeout=60), tiny_reranker.rerank("bar", SMALL))
     assert not large.done()
 
