@@ -107,7 +107,7 @@ class Ablation:
         if not (saved := runs / "report.json").exists():
             export(model, repository, Target.chosen("openvino", self.precision))
             evaluation = Evaluation(self.work / "dev.jsonl", Settings(TOP_KS))
-            report = evaluation.run(Reranker(repository).rerank, runs)
+            report = evaluation.run(Reranker(repository), runs)
             saved.write_bytes(msgspec.json.encode(report))
         return json.loads(saved.read_bytes())
 

@@ -30,8 +30,9 @@ from h2ce.engines.parity import Reference
 from h2ce.engines.torch import TorchEngine, torch_device
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats
+from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
-from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.layout import TWO_STAGES, Stage
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 
@@ -66,8 +67,8 @@ class Check:
         self.shape = TINY if tiny else LARGE
         self.warm_up, self.runs = (1, 2) if tiny else (10, 100)
         self.peak_flops = self._matrix_peak(size=256 if tiny else 8192)
-        self.scorers = {stage: random_scorer(self.shape, stage) for stage in Stage}
-        self.references = {stage: self._references(stage) for stage in Stage}
+        self.scorers = {stage: random_scorer(self.shape, stage) for stage in TWO_STAGES}
+        self.references = {stage: self._references(stage) for stage in TWO_STAGES}
 
     def run_engine(self, name: str, load: Loader) -> Report:
         gc.collect()
@@ -75,7 +76,7 @@ class Check:
         engines = {stage: load(scorer, stage) for stage, scorer in self.scorers.items()}
         error = max(
             reference.check(engines[stage], "fp16", f"{name}'s {stage} stage")
-            for stage in Stage
+            for stage in TWO_STAGES
             for reference in self.references[stage]
         )
         return {
@@ -88,7 +89,7 @@ class Check:
     def time_baseline(self, with_batch_tokens: Callable[[int], Engine]) -> Report:
         """Each case at its own best batch size."""
         engines = map(with_batch_tokens, BASELINE_BATCH_TOKENS)
-        tried = [self._time_cases(dict.fromkeys(Stage, engine)) for engine in engines]
+        tried = [self._time_cases(dict.fromkeys(TWO_STAGES, engine)) for engine in engines]
         return {
             case: min((each[case] for each in tried), key=lambda timing: timing["median_ms"])
             for case in CASES
@@ -106,7 +107,7 @@ class Check:
         for seed in range(self.warm_up + max(2, self.runs * 100 // candidates)):
             request = random_request(self.shape, candidates, seed)
             start = time.perf_counter()
-            pipeline(request, top_k, half)
+            pipeline(request, Plan(top_k, half))
             totals.append(time.perf_counter() - start)
         used = [each.calls[self.warm_up :] for each in metered.values() if each.calls]
         calls = np.sum(used, axis=0)
@@ -157,7 +158,7 @@ class Check:
         candidates, top_k, half = CASES[HEADLINE]
         request, kinds = random_request(self.shape, candidates, 0), torch.profiler.ProfilerActivity
         with torch.profiler.profile(activities=[kinds.CUDA if self.on_gpu else kinds.CPU]) as trace:
-            Pipeline(LAYOUT, engines)(request, top_k, half)
+            Pipeline(LAYOUT, engines)(request, Plan(top_k, half))
         attribute = "self_device_time_total" if self.on_gpu else "self_cpu_time_total"
         kernels = [
             {"name": event.key[:160], "calls": event.count, "ms": getattr(event, attribute) / 1000}

@@ -5,12 +5,12 @@ import torch
 
 from h2ce.models.bert import EncoderShape
 from h2ce.models.scorer import Scorer
-from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.layout import TWO_STAGES, Layout, Stage
 from h2ce.pipeline.sequences import Sides, Template, Tokenized, splice
 
 LARGE = EncoderShape(250_002, 512, 1024, 24, 16, 4096, 1e-5)
 TINY = EncoderShape(100, 256, 32, 2, 2, 64, 1e-5)
-LAYOUT = Layout(tuple(Stage), Template((0,), (2, 2), (2,)), max_tokens=256, channels=3)
+LAYOUT = Layout(TWO_STAGES, Template((0,), (2, 2), (2,)), max_tokens=256, channels=3)
 
 _QUERY_TOKENS, _PLACE_TOKENS, _PLACE_TOKENS_SPREAD = 8, 38, 9
 

@@ -33,7 +33,7 @@ def main(folder: str) -> None:
             print(precision, export(model, work / "models", target, calibration).parity)
             exact = None if precision == "fp32" else work / "fp32" / "stage-1.run"
             evaluation = Evaluation(splits["dev"], Settings(top_ks=(), against=exact))
-            print_report(evaluation.run(Reranker(work / "models").rerank, work / precision))
+            print_report(evaluation.run(Reranker(work / "models"), work / precision))
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def print_overhead(client: Client, view: ServerView, requests: Sequence[Request]
     for request in requests:
         before, latency_ms = view.counters(), 1000 * seconds(client, request)
         steps = {name: each.compute_ms for name, each in view.step_times_since(before).items()}
-        engines = sum(steps.pop(stage) for stage in Stage)
+        engines = sum(steps.pop(stage, 0) for stage in Stage)
         rest = latency_ms - engines
         latencies.append(latency_ms)
         rows.append(

@@ -6,7 +6,7 @@ from pathlib import Path
 from h2ce.api.target import Target
 from h2ce.export.repository import REPOSITORY_VERSION, Manifest
 from h2ce.pipeline.formats.schema import load_format
-from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.layout import TWO_STAGES, Layout
 from h2ce.pipeline.sequences import Template
 from h2ce.serve.configs import derived_configs, triton_files, write_files
 
@@ -15,7 +15,7 @@ XLM_R = Template(opening=(0,), border=(2, 2), closing=(2,))
 folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] / "model_repository"
 format = load_format("h2ce")
 assert format.max_tokens is not None
-layout = Layout(tuple(Stage), XLM_R, format.max_tokens, len(format.channels))
+layout = Layout(TWO_STAGES, XLM_R, format.max_tokens, len(format.channels))
 manifest = Manifest(
     REPOSITORY_VERSION, "example", Target("tensorrt", "fp16", "cuda"), layout, format
 )

@@ -3,14 +3,15 @@ from hypothesis import settings
 
 from h2ce import Client, Reranker
 from h2ce.api.target import Target
+from h2ce.distill.run import distill
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.serve.address import Address
 from h2ce.serve.supervisor import running_server
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
-from tests.places import invented_places
-from tests.support import write_lines
+from tests.places import invented_places, varied_requests
+from tests.support import QUICK_DISTILLING, with_config, write_lines
 from tests.tiny_models import save_tiny
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -35,10 +36,31 @@ def labelled_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_checkpoint(tmp_path_factory, tiny_backbone, labelled_file):
-    """Both stages, fully trained."""
+    """Both stages, fully trained, and with no cascade: the paper's model."""
     folder = tmp_path_factory.mktemp("tiny-checkpoint")
     recipe = Recipe(epochs=4, pairwise_epochs=4, head_learning_rate=3e-3, dropout=0)
     train(load_model(tiny_backbone, "h2ce"), labelled_file, folder, recipe)
+    return with_config(folder, cascade=None)
+
+
+@pytest.fixture(scope="session")
+def varied_file(tmp_path_factory):
+    return write_lines(tmp_path_factory.mktemp("varied") / "requests.jsonl", varied_requests(110))
+
+
+@pytest.fixture(scope="session")
+def tiny_cascade(tmp_path_factory, tiny_checkpoint, varied_file):
+    """With a screen that it was taught, and settings that the tests can count on."""
+    folder = tmp_path_factory.mktemp("tiny-cascade")
+    distill(load_model(tiny_checkpoint), varied_file, folder, QUICK_DISTILLING)
+    screen = {"share": 0.2, "margin": 0.02, "cost": 0.2, "usual_share": 0.25}
+    return with_config(folder, cascade={"contenders": {"count": 4, "margin": 5}, "screen": screen})
+
+
+@pytest.fixture(scope="session")
+def cascade_repository(tmp_path_factory, tiny_cascade):
+    folder = tmp_path_factory.mktemp("cascade-repository")
+    export(load_model(tiny_cascade), folder)
     return folder
 
 

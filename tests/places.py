@@ -22,3 +22,17 @@ def invented_places(count, seed=0):
         place = {"id": f"p{number}", "name": f"{random.choice(NAMES)} {number}"}
         places.append(place | {k: v for k, v in optional.items() if random.random() > 0.125})
     return places
+
+
+def varied_requests(count, candidates=40):
+    """Each has a query of its own, and labels that fall with distance."""
+    return [
+        {
+            "query": f"nearest {KINDS[seed % len(KINDS)]} {seed}",
+            "candidates": [
+                place | {"label": 1 / (1 + place.get("distance_km", 99))}
+                for place in invented_places(candidates, seed)
+            ],
+        }
+        for seed in range(count)
+    ]

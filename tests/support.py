@@ -19,6 +19,7 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from h2ce import Client
+from h2ce.distill.settings import Settings
 from h2ce.serve.address import Address
 from h2ce.serve.supervisor import running_server
 
@@ -29,6 +30,7 @@ SAME = 1e-4
 """Two FP32 runs of one model agree this closely, however they are batched."""
 FP16 = 0.05
 """An FP16 logit is this close to FP32's."""
+QUICK_DISTILLING = Settings(max_loss=4, epochs=3, layers=1, learning_rate=3e-3)
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 
@@ -60,6 +62,12 @@ def install(folder, requirement):
 def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
+
+
+def with_config(checkpoint, **changes):
+    path = checkpoint / "checkpoint.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return checkpoint
 
 
 @contextmanager
@@ -148,7 +156,7 @@ def logits_of(ranking):
 def assert_same_ranking(actual, expected):
     """Only candidates whose logits tie within the tolerance may change places."""
     assert logits_of(actual) == pytest.approx(logits_of(expected), abs=SAME)
-    for field in ("pointwise", "score", "copeland", "truncated"):
+    for field in ("pointwise", "score", "copeland", "truncated", "stage"):
         values = [[getattr(result, field) for result in each] for each in (actual, expected)]
         assert values[0] == pytest.approx(values[1], abs=SAME), field
     np.testing.assert_allclose(actual.preferences, expected.preferences, atol=SAME)

@@ -1,7 +1,5 @@
 """Properties of the array stages."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,16 +7,14 @@ from hypothesis import strategies as st
 
 from h2ce import ModelError
 from h2ce.pipeline.arrays import chunks_by_length
+from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.copeland import falling_scores
-from h2ce.pipeline.flow import Budget, Pipeline
-from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.flow import Budget
 from h2ce.pipeline.pack import RowShape, pack, unpack
-from h2ce.pipeline.sequences import Sequences, Sides, Template, Tokenized, splice
+from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.tokenize import cut_longest_first
+from tests.numbers import rank_numbers
 from tests.tiny_models import tiny_tokenizer
-
-TEMPLATE = Template((0,), (2, 2), (2,))
-LAYOUT = Layout(tuple(Stage), TEMPLATE, max_tokens=64, channels=1)
 
 
 def random_sequences(lengths):
@@ -72,22 +68,8 @@ def test_scores_fall_strictly_and_stay_stage_1_probabilities(logits):
 
 
 def rank_values(values, stage_2, top_k, half_matrix=False, budget=Budget(), batches=None):  # noqa: B008
-    """Each candidate is one number, which is its stage-1 logit too."""
-    count = len(values)
-    numbers = np.array([[[value, 1]] for value in values], np.float32).reshape(count, 1, 2)
-    sides = Sides(np.full(count, 7, np.int32), np.ones(count, np.int32), numbers)
-    query, uncut = np.array([5], np.int32), np.zeros(count, bool)
-    singles = splice(TEMPLATE, query, 1, sides, np.arange(count)[:, None])
-    scorers = {Stage.POINTWISE: lambda value: value, Stage.PAIRWISE: stage_2}
-
-    def engine(stage, sequences):
-        if batches is not None:
-            batches.append(sequences.lengths)
-        return scorers[stage](*sequences.numbers[..., 0, 0].T)
-
-    engines = {stage: partial(engine, stage) for stage in Stage}
-    tokens = Tokenized(singles, uncut, query, sides, uncut)
-    return Pipeline(LAYOUT, engines, budget)(tokens, top_k, half_matrix)
+    plan = Plan(top_k, half_matrix)
+    return rank_numbers(values, plan, stage_2=stage_2, budget=budget, batches=batches)
 
 
 @given(st.lists(st.integers(-4, 4), max_size=14), st.integers(0, 12), st.booleans())
@@ -115,8 +97,8 @@ def test_pieces_are_bounded_and_change_no_output(values, top_k, half, piece):
     whole, in_pieces = rank_values(*arguments), rank_values(*arguments, Budget(0, piece), batches)
     for actual, expected in zip(in_pieces, whole, strict=True):
         np.testing.assert_array_equal(actual, expected)
-    assert all(len(lengths) == 1 or lengths.sum() <= piece for lengths in batches)
-    assert sum(map(sum, batches)) == whole.tokens
+    assert all(len(lengths) == 1 or lengths.sum() <= piece for _, lengths in batches)
+    assert sum(lengths.sum() for _, lengths in batches) == whole.tokens
 
 
 def test_the_full_matrix_cancels_a_bias_for_the_first_side_and_the_half_matrix_cannot():

@@ -35,7 +35,8 @@ def repository(tmp_path):
 def assert_ranks_as_released(reranker):
     ranking, expected = reranker.rerank(**REQUEST), (STORED / "ranking.json").read_text()
     for result, released in zip(ranking, json.loads(expected), strict=True):
-        assert asdict(result) == pytest.approx(released, abs=SAME)
+        stage = 1 if released["copeland"] is None else 2
+        assert asdict(result) == pytest.approx(released | {"stage": stage}, abs=SAME)
 
 
 def edit(path, old, new):

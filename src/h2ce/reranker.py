@@ -1,18 +1,23 @@
 """Reranking in the caller's own process."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from h2ce.api.errors import ModelError
 from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import Candidate, EncodedRequest, PositionLike
+from h2ce.api.request import Candidate, EncodedRequest, PositionLike, check_timeout, check_top_n
 from h2ce.api.result import Ranking
 from h2ce.api.target import Device, Target
 from h2ce.export.repository import MANIFEST_FILE, Repository
 from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.tokenize import RequestTokenizer
+from h2ce.serve.pieces import budget_for
+
+_Loaded = tuple[ModelInfo, RequestTokenizer, Pipeline, Device]
 
 
 class Reranker:
@@ -30,7 +35,7 @@ class Reranker:
         device: str | None = None,
     ) -> None:
         load = _load_repository if (Path(model) / MANIFEST_FILE).exists() else _load_torch
-        self._info, self._tokenize, self._pipeline = load(model, format, device)
+        self._info, self._tokenize, self._pipeline, self._device = load(model, format, device)
 
     def rerank(
         self,
@@ -39,11 +44,23 @@ class Reranker:
         position: PositionLike | None = None,
         top_k: int | None = None,
         half_matrix: bool = False,
+        *,
+        exact: bool = False,
+        top_n: int | None = None,
+        timeout: float | None = None,
     ) -> Ranking:
-        """Rank every candidate. Stage 2 reorders the best `top_k`: 10 by default, none if 0."""
-        request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        ranked = self._pipeline(self._tokenize(request), request.top_k, request.half_matrix)
-        return Ranking.from_tensors(as_tensors(ranked), candidates)
+        """As `Client.rerank`. Past its `timeout`, the work stops at the next piece."""
+        check_top_n(top_n)
+        check_timeout(timeout)
+        request = EncodedRequest.from_arguments(
+            query, candidates, position, top_k, half_matrix, exact
+        )
+        pipeline, deadline = self._pipeline, None
+        if timeout is not None:
+            pipeline = replace(pipeline, budget=budget_for(request, self._device.kind))
+            deadline = Deadline.after(timeout)
+        ranked = pipeline(self._tokenize(request), request.plan(self._info.cascade), deadline)
+        return Ranking.from_tensors(as_tensors(ranked), candidates, top_n)
 
     def model_info(self) -> ModelInfo:
         return self._info
@@ -51,7 +68,7 @@ class Reranker:
 
 def _load_repository(
     folder: str | Path, format: str | Path | None, device_name: str | None
-) -> tuple[ModelInfo, RequestTokenizer, Pipeline]:
+) -> _Loaded:
     repository = Repository.open(Path(folder))
     if format is not None and load_format(format) != repository.manifest.format:
         raise ModelError(f"{folder} was exported with a format other than '{format}'")
@@ -59,12 +76,10 @@ def _load_repository(
     repository.verify()
     manifest = repository.manifest
     engines = {stage: repository.engine(stage, device) for stage in manifest.layout.stages}
-    return manifest.info, repository.tokenizer(), Pipeline(manifest.layout, engines)
+    return manifest.info, repository.tokenizer(), Pipeline(manifest.layout, engines), device
 
 
-def _load_torch(
-    name: str | Path, format: str | Path | None, device_name: str | None
-) -> tuple[ModelInfo, RequestTokenizer, Pipeline]:
+def _load_torch(name: str | Path, format: str | Path | None, device_name: str | None) -> _Loaded:
     from h2ce.engines.torch import torch_engine
     from h2ce.models.checkpoint import load_model
 
@@ -74,5 +89,5 @@ def _load_torch(
         stage: torch_engine(model.scorer(stage), layout.row_shape(stage), precision, device)
         for stage in layout.stages
     }
-    info = ModelInfo(model.source.label, model.config.format)
-    return info, model.tokenizer, Pipeline(layout, engines)
+    info = ModelInfo(model.source.label, model.config.format, layout.cascade)
+    return info, model.tokenizer, Pipeline(layout, engines), device

@@ -33,6 +33,7 @@ REQUEST: Specs = {
     "POSITION": Spec("FP64", (2,), optional=True),
     "TOP_K": Spec("INT32", (1,), optional=True),
     "HALF_MATRIX": Spec("BOOL", (1,), optional=True),
+    "EXACT": Spec("BOOL", (1,), optional=True),
 }
 
 RANKED: Specs = {
@@ -43,4 +44,6 @@ RANKED: Specs = {
     "COPELAND": Spec("FP32", (ANY,)),
     "PREFERENCES": Spec("FP32", (ANY, ANY)),
     "TOKENS": Spec("INT32", (1,)),
+    "STAGE": Spec("INT32", (ANY,)),
+    "DEGRADED": Spec("BOOL", (1,)),
 }

@@ -16,6 +16,8 @@ MAX_EXPLAINED_REQUESTS = 100
 """On one page."""
 DEFAULT_TIMEOUT_SECONDS = 300.0
 """Long enough for the largest request on a small CPU. A search service should set its own."""
+MAX_TIMEOUT_SECONDS = 1e9
+"""More would overflow gRPC's deadline."""
 MAX_QUEUED_REQUESTS = 64
 MAX_QUEUED_SECONDS = 30
 """A server's defaults: how many requests it holds, and how long a wait it admits one to."""

@@ -2,9 +2,11 @@
 
 import msgspec
 
+from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.formats.schema import Format
 
 
 class ModelInfo(msgspec.Struct, frozen=True):
     model: str
     format: Format
+    cascade: Cascade | None = None

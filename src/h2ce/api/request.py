@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -11,13 +12,14 @@ import numpy as np
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import checked_point
 from h2ce.api.limits import (
-    DEFAULT_TOP_K,
     MAX_CANDIDATES,
     MAX_REQUEST_BYTES,
     MAX_TEXT_BYTES,
+    MAX_TIMEOUT_SECONDS,
     MAX_TOP_K,
 )
 from h2ce.pipeline.arrays import Tensors
+from h2ce.pipeline.cascade import Cascade, Plan
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -37,8 +39,10 @@ class EncodedRequest(NamedTuple):
     query: str
     candidates: Sequence[bytes]
     position: tuple[float, float] | None
-    top_k: int
+    top_k: int | None
+    """None leaves stage 2 to the model."""
     half_matrix: bool
+    exact: bool
 
     @classmethod
     def from_arguments(
@@ -48,22 +52,20 @@ class EncodedRequest(NamedTuple):
         position: PositionLike | None = None,
         top_k: int | None = None,
         half_matrix: bool = False,
+        exact: bool = False,
     ) -> Self:
         if not isinstance(query, str):
             raise InvalidRequestError(f"query must be a string, not {type(query).__name__}")
         if not isinstance(candidates, Sequence) or isinstance(candidates, str | bytes):
             raise InvalidRequestError(f"candidates must be a list, not {type(candidates).__name__}")
         check_count(len(candidates))
-        try:
-            top_k = DEFAULT_TOP_K if top_k is None else operator.index(top_k)
-        except TypeError:
-            raise InvalidRequestError(f"top_k must be a whole number, not {top_k!r}") from None
         return cls._checked(
             query.encode(errors="surrogatepass"),
             [_encode_candidate(index, candidate) for index, candidate in enumerate(candidates)],
             lat_lon(position),
-            top_k,
+            _whole_number("top_k", top_k),
             bool(half_matrix),
+            bool(exact),
         )
 
     @classmethod
@@ -73,8 +75,9 @@ class EncodedRequest(NamedTuple):
             tensors["QUERY"][0],
             tensors["CANDIDATES"].tolist(),
             tuple(tensors["POSITION"].tolist()) if "POSITION" in tensors else None,
-            int(tensors["TOP_K"][0]) if "TOP_K" in tensors else DEFAULT_TOP_K,
+            int(tensors["TOP_K"][0]) if "TOP_K" in tensors else None,
             "HALF_MATRIX" in tensors and bool(tensors["HALF_MATRIX"][0]),
+            "EXACT" in tensors and bool(tensors["EXACT"][0]),
         )
 
     def to_tensors(self) -> Tensors:
@@ -82,12 +85,16 @@ class EncodedRequest(NamedTuple):
         tensors = {
             "QUERY": np.array([self.query.encode()], object),
             "CANDIDATES": np.array(self.candidates, object),
-            "TOP_K": np.array([self.top_k], np.int32),
-            "HALF_MATRIX": np.array([self.half_matrix]),
         }
         if self.position is not None:
             tensors["POSITION"] = np.array(self.position, np.float64)
-        return tensors
+        if self.top_k is not None:
+            tensors["TOP_K"] = np.array([self.top_k], np.int32)
+        flags = {"HALF_MATRIX": self.half_matrix, "EXACT": self.exact}
+        return tensors | {name: np.array([True]) for name, is_set in flags.items() if is_set}
+
+    def plan(self, cascade: Cascade | None) -> Plan:
+        return Plan.of(cascade, self.top_k, self.half_matrix, self.exact)
 
     @classmethod
     def _checked(
@@ -95,10 +102,11 @@ class EncodedRequest(NamedTuple):
         query: bytes,
         candidates: Sequence[bytes],
         position: tuple[float, float] | None,
-        top_k: int,
+        top_k: int | None,
         half_matrix: bool,
+        exact: bool,
     ) -> Self:
-        if not 0 <= top_k <= MAX_TOP_K:
+        if not 0 <= (top_k or 0) <= MAX_TOP_K:
             raise InvalidRequestError(f"top_k must be from 0 to {MAX_TOP_K}, not {top_k}")
         check_size("query", len(query), MAX_TEXT_BYTES)
         if (size := sum(map(len, candidates))) > MAX_TEXT_BYTES:
@@ -107,7 +115,7 @@ class EncodedRequest(NamedTuple):
         check_size("the candidate list", size, MAX_REQUEST_BYTES)
         try:
             point = position and checked_point(*position)
-            return cls(query.decode(), candidates, point, top_k, half_matrix)
+            return cls(query.decode(), candidates, point, top_k, half_matrix, exact)
         except InvalidRequestError as error:
             raise InvalidRequestError(f"position: {error}") from None
         except UnicodeDecodeError as error:
@@ -117,6 +125,23 @@ class EncodedRequest(NamedTuple):
 def check_count(count: int) -> None:
     if count > MAX_CANDIDATES:
         raise InvalidRequestError(f"{count:,} candidates are past the limit of {MAX_CANDIDATES:,}")
+
+
+def check_top_n(top_n: int | None) -> None:
+    if top_n is not None and (_whole_number("top_n", top_n) or 0) < 1:
+        raise InvalidRequestError(f"top_n must be 1 or more, or None for all, not {top_n}")
+
+
+def check_timeout(timeout: float | None) -> None:
+    if not (timeout is None or (isinstance(timeout, Real) and 0 < timeout < MAX_TIMEOUT_SECONDS)):
+        raise InvalidRequestError(f"timeout must be seconds above 0, or None, not {timeout!r}")
+
+
+def _whole_number(name: str, value: int | None) -> int | None:
+    try:
+        return None if value is None else operator.index(value)
+    except TypeError:
+        raise InvalidRequestError(f"{name} must be a whole number, not {value!r}") from None
 
 
 def check_size(what: str, size: int, limit: int) -> None:

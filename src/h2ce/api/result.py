@@ -16,26 +16,32 @@ class Result:
     score: float
     """In (0, 1] and strictly falling, so sorting by it gives the ranking back."""
     pointwise: float
-    """The stage-1 logit."""
+    """The stage-1 logit, or at `stage` 0 the screen's estimate, capped below every logit."""
     copeland: float | None
-    """Net wins over the rest of the top K, or None if stage 2 did not see the candidate."""
+    """Net wins over the others that stage 2 compared, or None if it did not see this one."""
     truncated: bool
     """Whether the token limit cut the candidate or the query."""
+    stage: int
+    """The last that scored the candidate: 0 for the screen, 1 or 2."""
 
 
 @dataclass(frozen=True)
 class Ranking(Sequence[Result]):
-    """One result for each candidate, best first."""
+    """One result for each candidate, or for the `top_n`, best first."""
 
     results: tuple[Result, ...]
     preferences: tuple[tuple[float, ...], ...]
     """`[i][j]` is stage 2's probability that result i belongs before result j."""
     tokens: int
-    """How many the model read, in both stages."""
+    """How many the model read, in all its stages."""
+    degraded: bool = False
+    """Whether stage 2 was left out, to answer within the caller's timeout."""
 
     @classmethod
-    def from_tensors(cls, tensors: Tensors, candidates: Sequence[object]) -> Self:
-        order, copeland = tensors["ORDER"].tolist(), tensors["COPELAND"].tolist()
+    def from_tensors(
+        cls, tensors: Tensors, candidates: Sequence[object], top_n: int | None = None
+    ) -> Self:
+        order, copeland = tensors["ORDER"][:top_n].tolist(), tensors["COPELAND"].tolist()
         ids = [each.get("id") if isinstance(each, Mapping) else None for each in candidates]
         results = map(
             Result,
@@ -45,9 +51,12 @@ class Ranking(Sequence[Result]):
             tensors["POINTWISE"].tolist(),
             copeland + [None] * (len(order) - len(copeland)),
             tensors["TRUNCATED"].tolist(),
+            tensors["STAGE"].tolist(),
         )
-        preferences = tuple(map(tuple, tensors["PREFERENCES"].tolist()))
-        return cls(tuple(results), preferences, tensors["TOKENS"].item())
+        preferences = tuple(map(tuple, tensors["PREFERENCES"][:top_n, :top_n].tolist()))
+        return cls(
+            tuple(results), preferences, tensors["TOKENS"].item(), tensors["DEGRADED"].item()
+        )
 
     @property
     def order(self) -> list[int]:

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from random import Random
+from typing import Any
 
 from h2ce.api.errors import InvalidRequestError, ServerError
 from h2ce.bench.load import (
@@ -21,6 +22,7 @@ from h2ce.bench.server_view import ServerView
 from h2ce.bench.settings import Mode, Settings
 from h2ce.client.grpc import AsyncClient
 from h2ce.data.files.requests import Request
+from h2ce.pipeline.layout import TWO_STAGES
 from h2ce.terminal.progress import progress_bar
 
 _REQUESTS_FOR_TOKEN_LENGTHS = 10
@@ -57,21 +59,20 @@ class _Session:
         # Shuffled, so that a short run is a sample of the whole file and not its start.
         self._requests = requests = Random(0).sample(requests, len(requests))
         self._settings, self._on_run = settings, on_run
-        spread = requests[:_REQUESTS_FOR_TOKEN_LENGTHS]
-        try:
-            lengths = view.token_lengths([request.encoded(settings.top_k) for request in spread])
-        except InvalidRequestError as error:
-            raise InvalidRequestError(f"the workload does not suit this server: {error}") from None
-        tokens = {str(stage): Tokens.of(own) for stage, own in lengths.items()}
+        tokens = self._tokens(exact=True)
+        if view.layout.cascade:
+            tokens |= {f"default, {name}": own for name, own in self._tokens(exact=False).items()}
         self.report = Report(
             REPORT_VERSION, asdict(settings), view.description(), this_hardware(), tokens
         )
 
     async def single_stream(self) -> None:
-        await self._closed(Mode.SINGLE, "pointwise", 1, top_k=0)
+        await self._closed(Mode.SINGLE, "pointwise", 1, top_k=0, exact=True)
         if self.report.tokens["pairwise"].longest:  # Without a stage 2 they would repeat it.
-            await self._closed(Mode.SINGLE, "half matrix", 1, half_matrix=True)
-            await self._closed(Mode.SINGLE, "full matrix", 1)
+            await self._closed(Mode.SINGLE, "half matrix", 1, half_matrix=True, exact=True)
+            await self._closed(Mode.SINGLE, "full matrix", 1, exact=True)
+        if self._view.layout.cascade:
+            await self._closed(Mode.SINGLE, "default", 1, top_k=None, exact=False)
 
     async def sweep(self) -> None:
         for callers in self._settings.callers:
@@ -102,25 +103,29 @@ class _Session:
                 held = rate
                 report.capacity = Capacity(bound_ms, rate, confidence_in_p99(len(samples), misses))
 
-    def _sender(self, top_k: int | None = None, half_matrix: bool = False) -> Send:
+    def _tokens(self, exact: bool) -> dict[str, Tokens]:
+        top_k = self._settings.top_k if exact else None
+        spread = self._requests[:_REQUESTS_FOR_TOKEN_LENGTHS]
+        try:
+            lengths = self._view.token_lengths([each.encoded(top_k, exact) for each in spread])
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"the workload does not suit this server: {error}") from None
+        shown = TWO_STAGES if exact else self._view.layout.stages
+        return {str(stage): Tokens.of(lengths[stage]) for stage in shown}
+
+    def _sender(self, **choices: Any) -> Send:
+        choices = {"top_k": self._settings.top_k, "exact": self._settings.exact} | choices
+
         def send(number: int) -> Awaitable[object]:
             request = self._requests[number % len(self._requests)]
-            k = self._settings.top_k if top_k is None else top_k
             return self._client.rerank(
-                request.query, request.candidates, request.position, k, half_matrix
+                request.query, request.candidates, request.position, **choices
             )
 
         return send
 
-    async def _closed(
-        self,
-        mode: Mode,
-        name: str,
-        callers: int,
-        top_k: int | None = None,
-        half_matrix: bool = False,
-    ) -> None:
-        send, count = self._sender(top_k, half_matrix), max(self._settings.runs, callers)
+    async def _closed(self, mode: Mode, name: str, callers: int, **choices: Any) -> None:
+        send, count = self._sender(**choices), max(self._settings.runs, callers)
         await closed_loop(lambda number: send(-1 - number), callers, self._settings.warm_up)
         load = partial(closed_loop, callers=callers, count=count)
         await self._measure(mode, name, count, load, send)

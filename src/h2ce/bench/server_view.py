@@ -37,6 +37,7 @@ class ServerView:
         ensemble = self._ask("get_model_config", ENSEMBLE).config
         names = [step.model_name for step in ensemble.ensemble_scheduling.step]
         self._steps = {name: self._ask("get_model_config", name).config for name in names}
+        self.layout = msgspec.json.decode(self._parameter("layout"), type=Layout)
 
     def description(self) -> dict[str, object]:
         engine = self._steps[Stage.POINTWISE]
@@ -78,9 +79,8 @@ class ServerView:
     def token_lengths(self, requests: Sequence[EncodedRequest]) -> dict[Stage, list[list[int]]]:
         """Of every sequence of each request. The steps are called one by one, to see their rows."""
         lengths: dict[Stage, list[list[int]]] = {stage: [] for stage in Stage}
-        layout = msgspec.json.decode(self._parameter("layout"), type=Layout)
         for request in requests:
-            job = Job(layout, request.top_k, request.half_matrix, len(request.candidates))
+            job = Job(self.layout, request.plan(self.layout.cascade), len(request.candidates))
             tensors = dict(Envelope(job, request).to_tensors())
             for name in self._steps:
                 if name in lengths:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from h2ce.api.limits import DEFAULT_TOP_K
-
 
 class Mode(StrEnum):
     SINGLE = "single"
@@ -17,7 +15,9 @@ class Settings:
     modes: tuple[Mode, ...] = tuple(Mode)
     warm_up: int = 10
     runs: int = 100
-    top_k: int = DEFAULT_TOP_K
+    top_k: int | None = None
+    exact: bool = False
+    """For the runs under load. The paper's protocol always is."""
     callers: tuple[int, ...] = (1, 2, 4, 8, 16)
     p99_ms: float | None = None
     poisson_requests: int = 459

@@ -10,6 +10,7 @@ import typer
 
 from h2ce.api.errors import H2ceError
 from h2ce.cli.bench import bench, perf_analyzer
+from h2ce.cli.distill import distill
 from h2ce.cli.doctor import doctor
 from h2ce.cli.evaluate import evaluate
 from h2ce.cli.export import build, export
@@ -27,6 +28,7 @@ _COMMANDS = (
     configure,
     rest,
     train,
+    distill,
     synthesize,
     evaluate,
     bench,

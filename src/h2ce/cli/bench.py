@@ -3,7 +3,6 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.bench.settings import Mode, Settings
 from h2ce.cli import options
 
@@ -23,7 +22,8 @@ def bench(
     mode: Annotated[list[Mode] | None, Option(help="May be repeated.", show_default="all")] = None,
     runs: Annotated[int, Option(min=1, help="Timed requests in a run.")] = Settings.runs,
     warm_up: Annotated[int, Option(min=0, help="Untimed ones before it.")] = Settings.warm_up,
-    top_k: options.TopK = DEFAULT_TOP_K,
+    top_k: options.TopK = None,
+    exact: options.Exact = False,
     callers: Annotated[
         list[int] | None,
         Option(min=1, help="A level of the sweep; may be repeated.", show_default="1 to 16"),
@@ -72,7 +72,9 @@ def bench(
             json.write_bytes(msgspec.json.encode(report))
 
     levels = tuple(sorted(set(callers or Settings.callers)))
-    settings = Settings(modes, warm_up, runs, top_k, levels, p99_ms, poisson_requests, trials)
+    settings = Settings(
+        modes, warm_up, runs, top_k, exact, levels, p99_ms, poisson_requests, trials
+    )
     try:
         save(report := asyncio.run(bench(url, read_workload(file), settings, save)))
     finally:  # The runs that finished are shown, however it ends.
@@ -87,7 +89,8 @@ def bench(
 def perf_analyzer(
     file: Workload = None,
     url: Url = _LOCAL,
-    top_k: options.TopK = DEFAULT_TOP_K,
+    top_k: options.TopK = None,
+    exact: options.Exact = False,
     program: Annotated[str, Option(help="Its name or path.")] = "perf_analyzer",
     option: Annotated[
         list[str] | None,
@@ -98,5 +101,5 @@ def perf_analyzer(
     from h2ce.bench.perf_analyzer import run_perf_analyzer
     from h2ce.bench.workload import read_workload
 
-    requests = [request.encoded(top_k) for request in read_workload(file)]
+    requests = [request.encoded(top_k, exact) for request in read_workload(file)]
     raise Exit(run_perf_analyzer(program, url, requests, option or ()))

@@ -44,7 +44,7 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
-    """Measure input order, stage 1, and stage 2's half and full matrix on labelled requests."""
+    """Measure input order, each exact stage, and the cascade on labelled requests."""
     import msgspec
 
     from h2ce.evaluate.report import print_report
@@ -54,7 +54,7 @@ def evaluate(
     settings = Settings(top_k or Settings.top_ks, cutoff, by or (), relevant_from, against)
     evaluation = Evaluation(file, settings)
     with source.opened() as reranker:
-        report = evaluation.run(reranker.rerank, runs)
+        report = evaluation.run(reranker, runs)
     if as_json:
         print(msgspec.json.encode(report).decode())
     else:

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,26 @@ Format = Annotated[
     str | None,
     Option(help="h2ce, poiss, poiss+numbers, text or a TOML file, unless the model has its own."),
 ]
-TopK = Annotated[int, Option(min=0, max=MAX_TOP_K, help="How many stage 2 compares; 0 skips it.")]
+TopK = Annotated[
+    int | None,
+    Option(
+        min=0,
+        max=MAX_TOP_K,
+        help="How many stage 2 compares; 0 skips it.",
+        show_default="the model's own choice",
+    ),
+]
+Exact = Annotated[
+    bool, Option("--exact", help="No cascade: score every candidate, and compare the top ten.")
+]
+
+# Training.
+NewCheckpoint = Annotated[Path, Argument(help="A new folder for the checkpoint.")]
+MixedPrecision = Annotated[
+    bool, Option("--mixed-precision", help="Run the encoder in bf16: faster where it is native.")
+]
+TrainingDevice = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
+SaveEvery = Annotated[float, Option(min=0, help="Seconds between resume points.")]
 
 # Where rankings come from.
 Url = Annotated[
@@ -48,6 +68,18 @@ ApiKey = Annotated[
     Option(envvar=KEY_VARIABLE, help="The rerank API's bearer key. Needed beyond loopback."),
 ]
 MaxBodyBytes = Annotated[int, Option(min=1, help="The rerank API's limit on a request.")]
+
+
+def above_zero(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise BadParameter("must be above 0")
+    return value
+
+
+def finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise BadParameter("must be a finite number")
+    return value
 
 
 def certificate(chain: Path | None, key: Path | None) -> tuple[Path, Path] | None:

@@ -12,7 +12,10 @@ _MAX_TITLE = 128
 
 
 def print_json(request: Request, ranking: Ranking) -> None:
-    print(json.dumps({"id": request.id, "results": list(map(asdict, ranking))}), flush=True)
+    results = list(map(asdict, ranking))
+    print(
+        json.dumps({"id": request.id, "results": results, "degraded": ranking.degraded}), flush=True
+    )
 
 
 def print_json_error(request_id: object, error: Exception) -> None:
@@ -29,7 +32,7 @@ def print_table(request: Request, ranking: Ranking, limit: int) -> None:
             "Away": place.away,
             "Rating": place.rating,
             "Score": f"{place.result.score:.3f}",
-            "Stage 2": place.move,
+            "Stage 2": place.move or ("" if place.result.stage else "screened out"),
         }
         for place in shown_places(request, ranking)[:limit]
     ]
@@ -38,4 +41,6 @@ def print_table(request: Request, ranking: Ranking, limit: int) -> None:
         print_rows(rows, left=("Name", "Category", "Stage 2"))
     if len(ranking) > limit or not rows:
         print(f"and {len(ranking) - limit} more" if rows else "no candidates")
+    if ranking.degraded:
+        print("Stage 2 was left out, to answer within the timeout.")
     print(flush=True)

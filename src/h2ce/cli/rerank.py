@@ -9,7 +9,6 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import POSITION_MARK, LatLon, checked_point
 from h2ce.api.limits import (
     DEFAULT_TIMEOUT_SECONDS,
-    DEFAULT_TOP_K,
     MAX_CATALOGUE_PLACES,
     MAX_EXPLAINED_REQUESTS,
 )
@@ -38,7 +37,8 @@ def rerank(
     model: options.LocalModel = None,
     format: options.Format = None,
     device: options.Device = None,
-    top_k: options.TopK = DEFAULT_TOP_K,
+    top_k: options.TopK = None,
+    exact: options.Exact = False,
     half_matrix: Annotated[
         bool, Option("--half-matrix", help="Score each pair in one order only.")
     ] = False,
@@ -83,6 +83,7 @@ def rerank(
                     request.query,
                     position=request.position,
                     half_matrix=half_matrix,
+                    exact=exact,
                 )
                 candidates = request.candidates
                 ranking = (

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOP_K, MAX_BODY_BYTES
+from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS, MAX_BODY_BYTES
 from h2ce.cli import options
 
 
@@ -21,7 +21,8 @@ def rest(
     tls_key: options.TlsKey = None,
     api_key: options.ApiKey = None,
     max_body_bytes: options.MaxBodyBytes = MAX_BODY_BYTES,
-    top_k: options.TopK = DEFAULT_TOP_K,
+    top_k: options.TopK = None,
+    exact: options.Exact = False,
 ) -> None:
     """Serve the HTTP rerank API alone, in front of Triton servers that run elsewhere."""
     from h2ce.client.grpc import AsyncClient, Tls
@@ -30,7 +31,7 @@ def rest(
     from h2ce.terminal.progress import console
 
     certificate = options.certificate(tls_cert, tls_key)
-    settings = Settings(host, port, api_key, max_body_bytes, top_k, certificate)
+    settings = Settings(host, port, api_key, max_body_bytes, top_k, exact, certificate)
     # Callers get a 429 at once, and have retries of their own.
     client = AsyncClient(url, timeout, retries=0, tls=Tls(tls_ca) if tls_ca else tls)
     with suppress(KeyboardInterrupt), running_api(client, settings, patience=timeout) as serving:

@@ -8,7 +8,6 @@ from typer import Argument, BadParameter, Option
 from h2ce.api.errors import ServerError
 from h2ce.api.limits import (
     DEFAULT_TIMEOUT_SECONDS,
-    DEFAULT_TOP_K,
     MAX_BODY_BYTES,
     MAX_QUEUED_REQUESTS,
     MAX_QUEUED_SECONDS,
@@ -37,7 +36,10 @@ def serve(
         str | None, Option(help="Where that API alone listens.", show_default="--host")
     ] = None,
     rest_timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
-    rest_top_k: options.TopK = DEFAULT_TOP_K,
+    rest_top_k: options.TopK = None,
+    rest_exact: Annotated[
+        bool, Option("--rest-exact", help="That API uses no cascade, unless asked.")
+    ] = False,
     api_key: options.ApiKey = None,
     max_body_bytes: options.MaxBodyBytes = MAX_BODY_BYTES,
     max_queued_seconds: Annotated[
@@ -99,7 +101,9 @@ def serve(
         if rest_port:  # Before Triton, so that it is live while the models load.
             from h2ce.serve.rest.server import running_api
 
-            settings = Settings(rest_host or host, rest_port, api_key, max_body_bytes, rest_top_k)
+            settings = Settings(
+                rest_host or host, rest_port, api_key, max_body_bytes, rest_top_k, rest_exact
+            )
             client = AsyncClient(grpc, rest_timeout, retries=0)
             serving = stack.enter_context(running_api(client, settings, patience=2))
             ready += f", the rerank API on {settings.host}:{rest_port}"

@@ -1,10 +1,10 @@
-import math
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
 
 from h2ce.cli import options
+from h2ce.cli.options import above_zero, finite
 from h2ce.train.recipe import (
     FULL_LEARNING_RATE,
     LORA_LEARNING_RATE,
@@ -15,37 +15,29 @@ from h2ce.train.recipe import (
 )
 
 
-def _above_zero(value: float | None) -> float | None:
-    if value is not None and not 0 < value < math.inf:
-        raise BadParameter("must be above 0")
-    return value
-
-
-def _finite(value: float) -> float:
-    if not math.isfinite(value):
-        raise BadParameter("must be a finite number")
-    return value
-
-
 def train(
     model: options.Model,
     data: Annotated[Path, Argument(exists=True, dir_okay=False, help="Labelled requests.")],
-    output: Annotated[Path, Argument(help="A new folder for the checkpoint.")],
+    output: options.NewCheckpoint,
     format: options.Format = None,
     validation: Annotated[
         Path | None,
-        Option(exists=True, dir_okay=False, help="Held-out requests. The best step is kept."),
+        Option(
+            exists=True,
+            dir_okay=False,
+            help="Held-out requests. They choose the step and the contenders.",
+        ),
     ] = None,
     validations: Annotated[
         int, Option(min=1, help="How often each stage is validated.")
     ] = Recipe.validations,
     epochs: Annotated[
         float,
-        Option(min=0, callback=_finite, help="Passes over the data in stage 1; 0 leaves it as is."),
+        Option(min=0, callback=finite, help="Passes over the data in stage 1; 0 leaves it as is."),
     ] = Recipe.epochs,
     pairwise_epochs: Annotated[
         float,
-        Option(min=0, callback=_finite, help="The same in stage 2; 0 leaves it as is, or absent."),
+        Option(min=0, callback=finite, help="The same in stage 2; 0 leaves it as is, or absent."),
     ] = Recipe.pairwise_epochs,
     batch_size: Annotated[
         int, Option(min=1, help="Requests in a step, over all processes.")
@@ -56,7 +48,7 @@ def train(
     learning_rate: Annotated[
         float | None,
         Option(
-            callback=_above_zero,
+            callback=above_zero,
             help="For the encoder.",
             show_default=f"{FULL_LEARNING_RATE}, or {LORA_LEARNING_RATE} for adapters",
         ),
@@ -71,21 +63,16 @@ def train(
         Fusion, Option(help="scalar is the paper's weaker baseline.")
     ] = Recipe.fusion,
     dropout: Annotated[float, Option(min=0, max=0.9)] = Recipe.dropout,
-    mixed_precision: Annotated[
-        bool,
-        Option("--mixed-precision", help="Run the encoder in bf16: faster where it is native."),
-    ] = Recipe.mixed_precision,
+    mixed_precision: options.MixedPrecision = Recipe.mixed_precision,
     seed: Annotated[int, Option(min=0)] = Recipe.seed,
-    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = Resources.device,
+    device: options.TrainingDevice = Resources.device,
     pass_tokens: Annotated[
         int, Option(min=1, help="A step accumulates gradients over passes of this many tokens.")
     ] = Resources.pass_tokens,
     gradient_checkpointing: Annotated[
         bool, Option("--gradient-checkpointing", help="Recompute activations, to save memory.")
     ] = Resources.gradient_checkpointing,
-    save_every: Annotated[
-        float, Option(min=0, help="Seconds between resume points.")
-    ] = Resources.save_every_seconds,
+    save_every: options.SaveEvery = Resources.save_every_seconds,
     save_precision: Annotated[
         SavePrecision, Option(help="fp16 halves the checkpoint.")
     ] = Resources.save_precision,

@@ -71,8 +71,8 @@ def triton_inputs(tensors: Tensors) -> list[Any]:
     ]
 
 
-def ranking_in(answer: Any, candidates: Sequence[Candidate]) -> Ranking:
-    return Ranking.from_tensors({name: answer.as_numpy(name) for name in RANKED}, candidates)
+def ranking_in(answer: Any, candidates: Sequence[Candidate], top_n: int | None) -> Ranking:
+    return Ranking.from_tensors({name: answer.as_numpy(name) for name in RANKED}, candidates, top_n)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from h2ce.api.errors import (
 )
 from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS
 from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import Candidate, EncodedRequest, PositionLike
+from h2ce.api.request import Candidate, EncodedRequest, PositionLike, check_timeout, check_top_n
 from h2ce.api.result import Ranking
 from h2ce.client.calls import (
     Send,
@@ -32,7 +32,6 @@ from h2ce.client.retries import Failures, Rotation
 DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_RETRIES = 3
 
-_LONGEST_TIMEOUT_SECONDS = 1e9  # More would overflow gRPC's deadline.
 _CHANNEL_OPTIONS = [
     # gRPC would wait up to two minutes before it tried a server that had been down.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -65,10 +64,9 @@ class _Client:
     ) -> None:
         """`timeout` covers a whole call. Several addresses, all of one model, take turns."""
         self._urls = _checked_urls(url)
-        if retries < 0 or not (timeout is None or 0 < timeout < _LONGEST_TIMEOUT_SECONDS):
-            raise InvalidRequestError(
-                "timeout must be seconds above 0, or None; retries, 0 or more"
-            )
+        check_timeout(timeout)
+        if retries < 0:
+            raise InvalidRequestError(f"retries must be 0 or more, not {retries}")
         self._rotation = Rotation(len(self._urls), retries, timeout)
         files = tls if isinstance(tls, Tls) else Tls()
         self._connection = {
@@ -98,21 +96,33 @@ class Client(_Client):
         top_k: int | None = None,
         half_matrix: bool = False,
         request_id: str | None = None,
+        *,
+        exact: bool = False,
+        top_n: int | None = None,
+        timeout: float | None = None,
     ) -> Ranking:
-        """Rank every candidate. Stage 2 reorders the best `top_k`: 10 by default, none if 0.
+        """Rank the candidates, and return the best `top_n`, or all.
 
-        The server logs `request_id` with any failure.
+        The model's cascade decides how much work each gets. `top_k` has stage 2 compare just so
+        many, and `exact` uses no cascade. `timeout` replaces the client's for this call. The server
+        logs `request_id` with any failure.
         """
-        request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        return ranking_in(self._call(inference(request, request_id or "")), candidates)
+        check_top_n(top_n)
+        request = EncodedRequest.from_arguments(
+            query, candidates, position, top_k, half_matrix, exact
+        )
+        return ranking_in(
+            self._call(inference(request, request_id or ""), timeout), candidates, top_n
+        )
 
     def model_info(self) -> ModelInfo:
-        """The served model's name and format. It fails unless a server is ready."""
+        """The served model's name, format and cascade. It fails unless a server is ready."""
         return model_info_in(self._call(configuration))
 
-    def _call(self, send: Send) -> Any:
+    def _call(self, send: Send, timeout: float | None = None) -> Any:
+        check_timeout(timeout)
         failures = Failures(self._rotation)
-        for attempt in self._rotation.attempts():
+        for attempt in self._rotation.attempts(timeout):
             time.sleep(attempt.pause)
             with failures.retried(attempt), typed_errors(self._urls[attempt.server]):
                 return send(self._servers[attempt.server], attempt.timeout)
@@ -142,18 +152,28 @@ class AsyncClient(_Client):
         top_k: int | None = None,
         half_matrix: bool = False,
         request_id: str | None = None,
+        *,
+        exact: bool = False,
+        top_n: int | None = None,
+        timeout: float | None = None,
     ) -> Ranking:
         """See `Client.rerank`."""
-        request = EncodedRequest.from_arguments(query, candidates, position, top_k, half_matrix)
-        return ranking_in(await self._call(inference(request, request_id or "")), candidates)
+        check_top_n(top_n)
+        request = EncodedRequest.from_arguments(
+            query, candidates, position, top_k, half_matrix, exact
+        )
+        return ranking_in(
+            await self._call(inference(request, request_id or ""), timeout), candidates, top_n
+        )
 
     async def model_info(self) -> ModelInfo:
-        """The served model's name and format. It fails unless a server is ready."""
+        """The served model's name, format and cascade. It fails unless a server is ready."""
         return model_info_in(await self._call(configuration))
 
-    async def _call(self, send: Send) -> Any:
+    async def _call(self, send: Send, timeout: float | None = None) -> Any:
+        check_timeout(timeout)
         failures = Failures(self._rotation)
-        for attempt in self._rotation.attempts():
+        for attempt in self._rotation.attempts(timeout):
             await asyncio.sleep(attempt.pause)
             with failures.retried(attempt), typed_errors(self._urls[attempt.server]):
                 return await send(self._servers[attempt.server], attempt.timeout)

@@ -30,9 +30,10 @@ class Rotation:
         # Clients that start together should not all begin at the first server.
         self._turns = itertools.count(random.randrange(servers))
 
-    def attempts(self) -> Iterator[Attempt]:
+    def attempts(self, timeout: float | None = None) -> Iterator[Attempt]:
         """Every server once, without a pause. Each retry is another such round, after one."""
-        deadline = time.monotonic() + (self._timeout or math.inf)
+        timeout = timeout or self._timeout
+        deadline = time.monotonic() + (timeout or math.inf)
         for round_ in range(self._retries + 1):
             longest = min(_FIRST_PAUSE_SECONDS * 2 ** min(round_ - 1, 16), _LONGEST_PAUSE_SECONDS)
             pause = random.uniform(longest / 2, longest) if round_ else 0.0
@@ -40,7 +41,7 @@ class Rotation:
                 left = deadline - time.monotonic() - pause
                 if left <= 0 and (round_ or place):
                     return
-                yield Attempt(server, pause, max(left, 1e-6) if self._timeout else None)
+                yield Attempt(server, pause, max(left, 1e-6) if timeout else None)
                 pause = 0.0
 
     def shun(self, server: int, seconds: float) -> None:

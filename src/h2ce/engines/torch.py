@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import torch
+from torch import Tensor, nn
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device, Precision
@@ -13,12 +14,13 @@ from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.pack import RowShape
 
 _FLASH_ATTENTION_CAPABILITY = (8, 0)
+_TOKEN_STEP = 32
 
 
 def torch_engine(scorer: Scorer, shape: RowShape, precision: Precision, device: Device) -> Engine:
     on_device = torch_device(device)
     if device.kind == "cpu" or precision == "fp32":
-        return TorchEngine(scorer.in_precision("fp32").to(on_device))
+        return frozen_engine(scorer, on_device)
     if torch.cuda.get_device_capability(on_device) < _FLASH_ATTENTION_CAPABILITY:
         raise ModelError(
             f"the torch engine's FP16 needs an Ampere GPU or later, and {device} is a "
@@ -27,6 +29,14 @@ def torch_engine(scorer: Scorer, shape: RowShape, precision: Precision, device: 
     from h2ce.engines.flash import FlashEngine
 
     return FlashEngine(scorer, shape, on_device)
+
+
+def frozen_engine(scorer: Scorer, device: torch.device, mixed_precision: bool = False) -> Engine:
+    """For weights that learn no more, and so may be laid out for speed."""
+    scorer = scorer.in_precision("fp32").to(device)
+    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx2"):
+        return _OneDnnEngine(scorer, mixed_precision)
+    return TorchEngine(scorer, mixed_precision)
 
 
 class TorchEngine(GridEngine):
@@ -39,6 +49,34 @@ class TorchEngine(GridEngine):
     @torch.inference_mode()
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
         return [self._scorer.score(each, self._mixed_precision).cpu().numpy() for each in batches]
+
+
+class _OneDnnEngine(TorchEngine):
+    """With OpenVINO's matrix kernels. torch's usual ones are half as fast on AMD processors."""
+
+    def __init__(self, scorer: Scorer, mixed_precision: bool) -> None:
+        dtype = torch.bfloat16 if mixed_precision else torch.float32
+        for name, module in list(scorer.encoder.named_modules()):
+            if isinstance(module, nn.Linear):
+                scorer.encoder.set_submodule(name, _OneDnnLinear(module, dtype))
+        super().__init__(scorer, mixed_precision)
+
+    def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
+        return super().score_chunks(batch.rounded_up(_TOKEN_STEP) for batch in batches)
+
+
+class _OneDnnLinear(nn.Module):
+    """Through the operators that torch.compile uses, without its minute of compiling."""
+
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        weight, self._bias = linear.weight.detach().to(dtype), linear.bias.detach().to(dtype)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, CHUNK_TOKENS["cpu"])
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        operands = hidden.to(self._bias.dtype), self._weight, self._bias
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(*operands, "none", [], "")
+        return product
 
 
 def torch_device(device: Device) -> torch.device:

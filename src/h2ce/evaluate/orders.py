@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from h2ce.api.result import Ranking
 from h2ce.pipeline.copeland import net_wins
 
-INPUT_ORDER, STAGE_1 = "input order", "stage 1"
+INPUT_ORDER, STAGE_1, CASCADE = "input order", "stage 1", "cascade"
 
 
 def stage_2_name(top_k: int, half_matrix: bool) -> str:

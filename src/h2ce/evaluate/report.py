@@ -40,12 +40,27 @@ class Asymmetry(msgspec.Struct):
         return cls(len(gaps), *map(float, (gaps.mean(), np.percentile(gaps, 95), gaps.max())))
 
 
+class CascadeSummary(msgspec.Struct):
+    change: Difference
+    """In nDCG, from the exact model at the largest K."""
+    worst_change: float
+    worst_request: str
+    survivors: float
+    """The percentage of the candidates that stage 1 scored."""
+    contenders: float
+    """In a request, on average."""
+    dropped_winners: int
+    """Requests whose exact winner did not survive the screen."""
+    degraded: int
+
+
 class Report(msgspec.Struct):
     left_out: int
     """Requests with no relevant candidate, on which every order scores 0."""
     truncated: int
     baseline: str
     asymmetry: Asymmetry | None
+    cascade: CascadeSummary | None
     tables: list[Table]
 
 
@@ -58,6 +73,16 @@ def print_report(report: Report) -> None:
             shares = (f"{share:.1f}% at K={k}" for k, share in table.stage_1_recall.items())
             print(f"Relevant candidates in stage 1's top K: {', '.join(shares)}")
         print()
+    if cascade := report.cascade:
+        print(
+            f"The cascade passes {cascade.survivors:.0f}% of the candidates to stage 1, and "
+            f"{cascade.contenders:.1f} a request to stage 2. Every other run is exact.\n"
+            f"It changes nDCG by {cascade.change}, and at worst by {cascade.worst_change:+.2f} "
+            f"({printable(cascade.worst_request)}).\n"
+            f"Requests whose exact winner its screen dropped: {cascade.dropped_winners:,}"
+        )
+        if cascade.degraded:
+            print(f"Requests that lost stage 2 to the timeout: {cascade.degraded:,}")
     if gaps := report.asymmetry:
         print(
             f"|M(A,B) + M(B,A) - 1| over {gaps.pairs:,} pairs: mean {gaps.mean:.3f}, "

@@ -1,10 +1,11 @@
-"""Rank each labelled request once, and measure every order that the answers hold."""
+"""Rank each labelled request exactly and with any cascade, and measure every order found."""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from ir_measures import RR, P, R, nDCG
@@ -14,11 +15,14 @@ from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.api.result import Ranking
 from h2ce.data.files.labels import LabelledRequest, read_labelled
 from h2ce.data.files.records import blamed_on
-from h2ce.evaluate.metrics import Order, Values, grades, measured, paired_difference
-from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, asymmetries, orders_in
-from h2ce.evaluate.report import Asymmetry, Report, Row, Table
+from h2ce.evaluate.metrics import Order, Values, grades, measured, ndcg, paired_difference
+from h2ce.evaluate.orders import CASCADE, INPUT_ORDER, STAGE_1, asymmetries, orders_in
+from h2ce.evaluate.report import Asymmetry, CascadeSummary, Report, Row, Table
 from h2ce.evaluate.trec import TrecFiles
 from h2ce.terminal.progress import progress_bar
+
+if TYPE_CHECKING:
+    from h2ce import Client, Reranker
 
 AGAINST = "compared run"
 
@@ -56,18 +60,21 @@ class Evaluation:
         if settings.against:
             self._runs[AGAINST] = self._trec.read(settings.against)
 
-    def run(self, rerank: Callable[..., Ranking], runs_folder: Path | None = None) -> Report:
+    def run(self, reranker: "Client | Reranker", runs_folder: Path | None = None) -> Report:
         if runs_folder:
             runs_folder.mkdir(parents=True, exist_ok=True)
             if (against := self._settings.against) and against.parent.samefile(runs_folder):
                 raise InvalidRequestError(
                     f"the runs would be written over {against}; name a new folder"
                 )
-        rankings = self._rankings(rerank)
+        has_cascade = reranker.model_info().cascade is not None
+        rankings = self._rankings(reranker, max(self._top_ks, default=0), exact=True)
         gaps = np.concatenate([asymmetries(ranking) for ranking in rankings])
         for ranking in rankings:
             for name, order in orders_in(ranking, self._top_ks if len(gaps) else ()).items():
                 self._runs[name].append(order)
+        if cascaded := self._rankings(reranker, None, exact=False) if has_cascade else []:
+            self._runs[CASCADE] = [ranking.order for ranking in cascaded]
         if runs_folder:
             own = {name: orders for name, orders in self._runs.items() if name != AGAINST}
             self._trec.write(runs_folder, self._graded, own)
@@ -80,6 +87,7 @@ class Evaluation:
             truncated=sum(result.truncated for ranking in rankings for result in ranking),
             baseline=baseline,
             asymmetry=Asymmetry.of(gaps) if len(gaps) else None,
+            cascade=self._summary(rankings, cascaded) if cascaded else None,
             tables=[
                 _table(field, group, members, values, let_in, baseline)
                 for (field, group), members in self._groups().items()
@@ -89,16 +97,41 @@ class Evaluation:
     def _is_relevant(self, label: float) -> bool:
         return label > 0 and label >= (self._settings.relevant_from or 0)
 
-    def _rankings(self, rerank: Callable[..., Ranking]) -> list[Ranking]:
-        rankings, top_k = [], max(self._top_ks, default=0)
-        with progress_bar("ranking", len(self._requests)) as advance:
+    def _rankings(
+        self, reranker: "Client | Reranker", top_k: int | None, exact: bool
+    ) -> list[Ranking]:
+        rankings = []
+        with progress_bar(
+            "ranking" if exact else "with the cascade", len(self._requests)
+        ) as advance:
             for where, request, _ in self._requests:
                 with blamed_on(where):
-                    rankings.append(
-                        rerank(request.query, request.candidates, request.position, top_k)
-                    )
+                    asked = request.query, request.candidates, request.position, top_k
+                    rankings.append(reranker.rerank(*asked, exact=exact))
                 advance("")
         return rankings
+
+    def _summary(self, exact: Sequence[Ranking], cascaded: Sequence[Ranking]) -> CascadeSummary:
+        was, now = (
+            ndcg(self._settings.cutoff, self._graded, [each.order for each in own])
+            for own in (exact, cascaded)
+        )
+        worst, stages = (
+            int(np.argmin(now - was)),
+            [result.stage for each in cascaded for result in each],
+        )
+        return CascadeSummary(
+            change=paired_difference(now, was),
+            worst_change=float(now[worst] - was[worst]),
+            worst_request=self._requests[worst].where,
+            survivors=100 - 100 * stages.count(0) / len(stages),
+            contenders=stages.count(2) / len(cascaded),
+            dropped_winners=sum(
+                theirs[0].index in {result.index for result in own if not result.stage}
+                for theirs, own in zip(exact, cascaded, strict=True)
+            ),
+            degraded=sum(each.degraded for each in cascaded),
+        )
 
     def _measures(self, orders: Sequence[Order]) -> dict[str, Values]:
         """nDCG comes first, and is the one that runs are compared by."""

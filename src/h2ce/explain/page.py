@@ -50,6 +50,8 @@ def _section(render: Renderer, request: Request, ranking: Ranking) -> dict[str, 
     return {
         "title": split_position(request.query)[0],
         "count": len(ranking),
+        "survivors": sum(result.stage > 0 for result in ranking),
+        "degraded": ranking.degraded,
         "places": places,
         "followed": len(followed),
         "compared": places[:compared],

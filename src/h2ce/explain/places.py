@@ -25,6 +25,10 @@ class Shown:
         return "" if self.km is None else distance_words(self.km)
 
     @property
+    def left_at(self) -> str:
+        return ("screen", "stage 1", "stage 2")[self.result.stage]
+
+    @property
     def move(self) -> str:
         """What stage 2 did with it."""
         if self.result.copeland is None:

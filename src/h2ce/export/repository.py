@@ -20,7 +20,7 @@ from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.storage.versioned import read_versioned, sha256_of
 
 REPOSITORY_VERSION = 2
-"""Version 1 differs only in its files for Triton, which are derived."""
+"""Version 1 had no cascade, and other files for Triton, which are derived."""
 MANIFEST_FILE = "h2ce.json"
 TOKENIZER_PATH = "tokenize/1/tokenizer.json"
 
@@ -51,7 +51,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
     @property
     def info(self) -> ModelInfo:
-        return ModelInfo(self.model, self.format)
+        return ModelInfo(self.model, self.format, self.layout.cascade)
 
 
 @dataclass(frozen=True)

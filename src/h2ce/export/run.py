@@ -41,6 +41,11 @@ def export(
     """8 bits need `requests` like those that will be served, and nothing else takes them."""
     if (target.precision in _EIGHT_BITS) != (requests is not None):
         raise ModelError("--calibration REQUESTS goes with int8 and fp8, and they need it")
+    if (target.precision, target.device) == ("int8", "cpu") and _lacks_vnni():
+        console.print(
+            "This processor has no VNNI instructions, so int8 will be no faster here than fp32. "
+            "Export in fp32, unless this will be served on one that has them."
+        )
     if target.engine == "tensorrt":
         Platform.of(gpu := Device("cuda"))  # Fail before the minutes of exporting, not after.
         with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
@@ -55,6 +60,11 @@ def export(
         REPOSITORY_VERSION, model.source.label, target, model.layout, model.config.format
     )
     return write_repository(destination, manifest, model.tokenizer_file, write_stage)
+
+
+def _lacks_vnni() -> bool:
+    has = torch.cpu.get_capabilities()
+    return bool(has.get("avx2")) and not (has.get("avx_vnni") or has.get("avx512_vnni"))
 
 
 def _write_stage(model: Model, target: Target, stage: Stage, folder: Path) -> Parity:

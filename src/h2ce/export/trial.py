@@ -13,8 +13,10 @@ from h2ce.data.files.requests import read_requests
 from h2ce.engines.base import Engine
 from h2ce.engines.parity import Parity
 from h2ce.engines.torch import TorchEngine
+from h2ce.evaluate.agreement import agreement
 from h2ce.models.checkpoint import Model
 from h2ce.pipeline.arrays import Floats, Ints
+from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.sequences import Sequences, Tokenized
@@ -23,7 +25,6 @@ from h2ce.terminal.progress import progress_bar
 LEAST_AGREEMENT, MOST_NOISE = 0.95, 0.25
 _FEWEST_REQUESTS, _MOST_REQUESTS = 10, 96
 _CANDIDATES, _TOP_K = 24, 4
-_GAINS, _RANKS_JUDGED = np.arange(10, 0, -1), 5
 
 
 class _Answered(NamedTuple):
@@ -81,18 +82,22 @@ class Trial:
 
             return engine
 
-        Pipeline(self._layout, {stage: recording(stage) for stage in Stage})(tokens, _TOP_K, False)
+        Pipeline(self._layout, {stage: recording(stage) for stage in Stage})(tokens, Plan(_TOP_K))
+        if (
+            Stage.SCREEN in self._layout.stages
+        ):  # It reads what stage 1 does, when nothing is dropped.
+            recording(Stage.SCREEN)(answered.sequences[Stage.POINTWISE])
         return answered
 
     def _order(self, request: _Answered, stage: Stage, logits: Floats) -> Ints:
-        """Up to this stage, which gives these logits."""
-        first = logits if stage is Stage.POINTWISE else request.logits[Stage.POINTWISE]
+        """Up to this stage, which gives these logits. A screen stands in for stage 1."""
+        first = request.logits[Stage.POINTWISE] if stage is Stage.PAIRWISE else logits
         engines: dict[Stage, Engine] = {
             Stage.POINTWISE: lambda sequences: first,
             Stage.PAIRWISE: lambda sequences: logits,
         }
-        top_k = 0 if stage is Stage.POINTWISE else _TOP_K
-        return Pipeline(self._layout, engines)(request.tokens, top_k, False).order
+        top_k = _TOP_K if stage is Stage.PAIRWISE else 0
+        return Pipeline(self._layout, engines)(request.tokens, Plan(top_k)).order
 
 
 def _reaching(stage: Stage, requests: Sequence[_Answered]) -> list[_Answered]:
@@ -100,15 +105,6 @@ def _reaching(stage: Stage, requests: Sequence[_Answered]) -> list[_Answered]:
     if reaching := [each for each in requests if stage in each.sequences]:
         return reaching
     raise InvalidRequestError("8 bits need requests whose candidates differ from each other")
-
-
-def agreement(exact_order: Ints, order: Ints) -> float:
-    """nDCG@5 of an order, where the exact order's first ten are worth 10 down to 1."""
-    gains = np.zeros(len(order))
-    gains[exact_order[: len(_GAINS)]] = _GAINS[: len(order)]
-    discounts = 1 / np.log2(2 + np.arange(min(_RANKS_JUDGED, len(order))))
-    found, ideal = (gains[each[:_RANKS_JUDGED]] @ discounts for each in (order, exact_order))
-    return float(found / ideal)
 
 
 def _draw_requests(model: Model, path: Path) -> Sequence[Tokenized]:

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from h2ce.models.attention import Attention
+from h2ce.models.weights import Weights
 from h2ce.pipeline.sequences import TOKEN_TYPES
 
 
@@ -22,6 +23,12 @@ class EncoderShape:
     heads: int
     feed_forward: int
     norm_epsilon: float
+
+    @property
+    def products_for_a_token(self) -> int:
+        """Multiplications in the matrices. The last layer needs only its keys and values."""
+        layer = self.width * (4 * self.width + 2 * self.feed_forward)
+        return (self.layers - 1) * layer + 2 * self.width**2
 
 
 def _norm_of_sum(norm: nn.LayerNorm, first: Tensor, second: Tensor) -> Tensor:
@@ -145,3 +152,17 @@ class Encoder(nn.Module):
         for module in fused.children():
             module.to(device, torch.float32 if module is fused.norm else dtype)
         return fused.eval()
+
+
+def cut_down(weights: Weights, shape: EncoderShape) -> Weights:
+    """A scorer's first layers, each with the feed-forward units whose weights are largest."""
+    kept = {name: tensor for name, tensor in weights.items() if ".layers." not in name}
+    for layer in (f"encoder.layers.{depth}." for depth in range(shape.layers)):
+        kept |= {name: tensor for name, tensor in weights.items() if name.startswith(layer)}
+        into, bias, out = (
+            layer + name for name in ("expand.weight", "expand.bias", "contract.weight")
+        )
+        sizes = kept[into].norm(dim=1) * kept[out].norm(dim=0)
+        units = sizes.topk(shape.feed_forward).indices.sort().values
+        kept |= {into: kept[into][units], bias: kept[bias][units], out: kept[out][:, units]}
+    return kept

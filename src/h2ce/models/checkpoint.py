@@ -1,5 +1,6 @@
 """A model with its format: loaded from a checkpoint or a plain cross-encoder, and saved."""
 
+import hashlib
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,15 +17,19 @@ from h2ce.models.hub import Located, locate
 from h2ce.models.lora import merge_adapters
 from h2ce.models.scorer import Scorer
 from h2ce.models.weights import Weights, read_weights, write_weights
+from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.formats.schema import BUILT_IN, Format, load_format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
-from h2ce.storage.versioned import read_versioned, write_versioned
+from h2ce.storage.versioned import read_versioned, sha256_of, write_versioned
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
+"""Version 1 had no cascade."""
 CONFIG_FILE = "checkpoint.json"
 TOKENIZER_FILE = "tokenizer.json"
+TOKEN_VECTORS = "encoder.tokens.weight"
+"""Most of a small model. A screen's file leaves them out where they are stage 1's."""
 IMPLIED_FORMATS = {"amazon/poiss-bge-m3-reranker": "poiss"}
 
 
@@ -43,8 +48,23 @@ class Config(msgspec.Struct, frozen=True):
     max_tokens: int
     format: Format
     base: Base | None = None
+    screen_encoder: EncoderShape | None = None
+    cascade: Cascade | None = None
     training: dict[str, object] = {}
-    """A record of how the weights were made. Nothing reads it."""
+    distilling: dict[str, object] = {}
+    """Records of how the weights were made. Nothing reads them."""
+
+    def __post_init__(self) -> None:
+        parts = (
+            Stage.SCREEN in self.stages,
+            self.screen_encoder,
+            self.cascade and self.cascade.screen,
+        )
+        if any(parts) != all(parts):
+            raise ValueError("a screen must be in `stages`, `screen_encoder` and `cascade` alike")
+
+    def encoder_of(self, stage: Stage) -> EncoderShape:
+        return (stage is Stage.SCREEN and self.screen_encoder) or self.encoder
 
 
 @dataclass(frozen=True)
@@ -66,16 +86,22 @@ class Model:
 
     @property
     def layout(self) -> Layout:
-        config = self.config
-        return Layout(
-            config.stages, self.tokenizer.template, config.max_tokens, len(config.format.channels)
-        )
+        config, template = self.config, self.tokenizer.template
+        channels = len(config.format.channels)
+        return Layout(config.stages, template, config.max_tokens, channels, cascade=config.cascade)
+
+    def digest(self, *more: object) -> str:
+        """Of the model's files, and whatever else a resumed run must have in common with this."""
+        files = [sha256_of(path) for path in sorted(self.source.folder.glob("*.safetensors"))]
+        return hashlib.sha256(msgspec.json.encode([files, *more])).hexdigest()
 
     def scorer(self, stage: Stage) -> Scorer:
         channels = len(self.config.format.channels)
         try:
             weights = merge_adapters(self.weights[stage])
-            return Scorer.from_weights(self.config.encoder, channels, stage.sides, weights)
+            return Scorer.from_weights(
+                self.config.encoder_of(stage), channels, stage.sides, weights
+            )
         except (RuntimeError, KeyError) as error:
             cause = " ".join(str(error).split())[:300]
             raise ModelError(
@@ -99,6 +125,10 @@ def load_model(model: str | Path, format: str | Path | Format | None = None) -> 
     return loaded
 
 
+def weights_file(stage: Stage) -> str:
+    return f"{stage}.safetensors"
+
+
 def save_checkpoint(
     folder: Path,
     config: Config,
@@ -111,7 +141,7 @@ def save_checkpoint(
     if config.base is None:
         shutil.copyfile(tokenizer_file, folder / TOKENIZER_FILE)
     for stage, tensors in weights.items():
-        path = folder / f"{stage}.safetensors"
+        path = folder / weights_file(stage)
         write_weights(path, {name: tensor.to(dtype) for name, tensor in tensors.items()})
         shutil.copymode(folder / CONFIG_FILE, path)  # safetensors ignores the umask.
 
@@ -167,7 +197,10 @@ def _load_checkpoint(source: Located) -> Model:
             raise ModelError(f"{base.name} has changed since {source.name} was trained over it")
         tokenizer_folder, frozen = base.folder, backbone.weights
     weights = {
-        stage: frozen | read_weights(source.folder / f"{stage}.safetensors")
+        stage: ({} if stage is Stage.SCREEN else frozen)
+        | read_weights(source.folder / weights_file(stage))
         for stage in config.stages
     }
+    if Stage.SCREEN in weights and TOKEN_VECTORS in weights[Stage.POINTWISE]:
+        weights[Stage.SCREEN].setdefault(TOKEN_VECTORS, weights[Stage.POINTWISE][TOKEN_VECTORS])
     return Model(source, config, tokenizer_folder / TOKENIZER_FILE, weights)

@@ -20,6 +20,7 @@ _FILES = [
     "model.safetensors",
     "model.safetensors.index.json",
     "model-*-of-*.safetensors",
+    "screen.safetensors",
     "pointwise.safetensors",
     "pairwise.safetensors",
 ]

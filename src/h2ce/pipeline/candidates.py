@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from h2ce.pipeline.arrays import Ints, run_starts
-from h2ce.pipeline.sequences import Sequences, Tokenized
+from h2ce.pipeline.sequences import Sequences, Template, Tokenized
 
 
 class Candidates(NamedTuple):
@@ -29,14 +29,27 @@ class Candidates(NamedTuple):
         every = self.tokens.sequences
         return every if len(self.distinct) == len(self.copies) else every.take(self.distinct)
 
+    def mean_length(self, template: Template, sides: int) -> int:
+        """Of a sequence with one candidate, or with two."""
+        tokens, count = self.tokens, max(1, len(self.copies))
+        if sides == 1:
+            return len(tokens.sequences.token_ids) // count
+        side = len(tokens.pair_sides.token_ids) // count
+        return template.overhead(sides) + len(tokens.pair_query) + sides * side
 
-def _first_equal(sequences: Sequences) -> Ints:
-    """For each sequence, the index of the first with the same ids and numbers."""
+
+def sequence_keys(sequences: Sequences) -> list[bytes]:
+    """Equal for sequences with the same ids and numbers."""
     starts = run_starts(sequences.lengths)
     spans = zip(starts.tolist(), (starts + sequences.lengths).tolist(), strict=True)
-    keys = [
-        (sequences.token_ids[start:stop].tobytes(), numbers.tobytes())
+    return [
+        sequences.token_ids[start:stop].tobytes() + numbers.tobytes()
         for (start, stop), numbers in zip(spans, sequences.numbers, strict=True)
     ]
-    first: dict[tuple[bytes, bytes], int] = {}
+
+
+def _first_equal(sequences: Sequences) -> Ints:
+    """For each sequence, the index of the first that equals it."""
+    first: dict[bytes, int] = {}
+    keys = sequence_keys(sequences)
     return np.array([first.setdefault(key, index) for index, key in enumerate(keys)], np.int32)

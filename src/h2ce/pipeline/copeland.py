@@ -23,9 +23,18 @@ class Ranked(NamedTuple):
     copeland: Floats
     preferences: Floats
     tokens: Ints
+    stage: Ints
+    degraded: Bools
 
 
-def rank(shortlist: Shortlist, logits: Floats, tokens: Tokenized, tokens_scored: int) -> Ranked:
+def rank(
+    shortlist: Shortlist,
+    logits: Floats,
+    tokens: Tokenized,
+    has_survived: Bools,
+    tokens_scored: int,
+    is_degraded: bool,
+) -> Ranked:
     """`logits` are those of the shortlist's pairs."""
     scored = shortlist.matrix != UNSCORED
     pair_logits = np.zeros(scored.shape, np.float32)
@@ -40,6 +49,8 @@ def rank(shortlist: Shortlist, logits: Floats, tokens: Tokenized, tokens_scored:
     order = shortlist.order[final]
     truncated = tokens.truncated[order]
     truncated[: len(top)] |= tokens.pair_truncated[order[: len(top)]]
+    stage = has_survived[order].astype(np.int32)
+    stage[: len(top)] = 2
     return Ranked(
         order=order,
         score=falling_scores(shortlist.logits),
@@ -48,6 +59,8 @@ def rank(shortlist: Shortlist, logits: Floats, tokens: Tokenized, tokens_scored:
         copeland=wins[top].astype(np.float32),
         preferences=preferences[np.ix_(top, top)].astype(np.float32),
         tokens=np.array([tokens_scored], np.int32),
+        stage=stage,
+        degraded=np.array([is_degraded]),
     )
 
 

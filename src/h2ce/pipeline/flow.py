@@ -6,15 +6,19 @@ decided only when the stage before it is complete, so the budget changes no resu
 """
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from h2ce.pipeline.arrays import Floats
+from h2ce.api.errors import DeadlineExceededError
+from h2ce.pipeline.arrays import Bools, Floats, Ints
 from h2ce.pipeline.candidates import Candidates
+from h2ce.pipeline.cascade import Plan, with_the_dropped
 from h2ce.pipeline.copeland import Ranked, rank
+from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.pairs import Shortlist, pair_count
 from h2ce.pipeline.sequences import Sequences, Tokenized
@@ -23,32 +27,36 @@ _NO_LOGITS = np.empty(0, np.float32)
 
 
 class Budget(NamedTuple):
-    """The tokens that one pass may score: a job up to `whole` at once, and a larger in pieces."""
+    """The work that one pass may do: a job up to `whole` at once, and a larger in pieces.
+
+    Work is counted in stage 1's tokens, of which a token of the screen's is a fraction.
+    """
 
     whole: float = math.inf
     piece: float = math.inf
 
-    def for_job(self, tokens: float) -> float:
-        return self.whole if tokens <= self.whole else self.piece
+    def for_job(self, work: float) -> float:
+        return self.whole if work <= self.whole else self.piece
 
 
 @dataclass
 class Job:
     layout: Layout
-    top_k: int
-    half_matrix: bool
+    plan: Plan
     unread: int
     """Candidates that are still to be tokenized."""
     budget: Budget = field(default_factory=Budget)
+    deadline: Deadline = field(default_factory=Deadline)
     read: Tokenized | None = None
     """The other candidates, for as long as any is unread."""
     candidates: Candidates | None = None
     left: dict[Stage, int] = field(default_factory=dict)
     """Tokens that each stage has yet to be given: an estimate, until its turn comes."""
     scored: dict[Stage, int] = field(default_factory=dict)
-    spent: int = 0
+    spent: float = 0
     """Of the budget, in this pass."""
     logits: dict[Stage, Floats] = field(default_factory=dict)
+    is_degraded: bool = False
     ranked: Ranked | None = None
 
     @property
@@ -59,13 +67,17 @@ class Job:
     def stage(self) -> Stage | None:
         """The first that is not complete."""
         if not self.is_read:
-            return FLOW[0].stage
+            return self.layout.stages[0]
         return next((stage for stage, tokens in self.left.items() if tokens), None)
 
     @property
+    def work_done(self) -> int:
+        return self.layout.work(self.scored)
+
+    @property
     def size(self) -> int:
-        """In tokens, once all candidates are read."""
-        return sum(self.scored.values()) + sum(self.left.values())
+        """All its work, once all candidates are read."""
+        return self.work_done + self.layout.work(self.left)
 
     def add(self, tokens: Tokenized) -> None:
         """Take the next of the unread candidates."""
@@ -73,10 +85,10 @@ class Job:
         self.read = tokens if self.read is None else Tokenized.concatenate([self.read, tokens])
         if not self.unread:
             self.candidates, self.read = Candidates.of(self.read), None
+            counts = sequence_counts(self.layout, self.plan, len(self.candidates.distinct))
             self.left = {
-                step.stage: step.expected_tokens(self, self.candidates)
-                for step in FLOW
-                if step.stage in self.layout.stages
+                stage: count * self.candidates.mean_length(self.layout.template, stage.sides)
+                for stage, count in counts.items()
             }
 
     def next_batch(self, step: "Step") -> Sequences | None:
@@ -85,35 +97,72 @@ class Job:
         if self.candidates is None or self.stage is not stage:
             return None
         sequences, first = step.sequences(self, self.candidates), len(self._logits(stage))
-        lengths = sequences.lengths[first:]
+        lengths, cost = sequences.lengths[first:], self.layout.cost(stage)
         self.left[stage] = int(lengths.sum())
-        room = self.budget.for_job(self.size) - self.spent
+        is_optional = stage is Stage.PAIRWISE and self.plan.may_degrade
+        if is_optional and len(lengths) and not self.deadline.allows(self.left[stage]):
+            self.left[stage], self.is_degraded = 0, True
+            return None
+        room = (self.budget.for_job(self.size) - self.spent) / cost
         # A pass that has done nothing takes one, however long, so that every job ends.
         count = max(int(np.searchsorted(lengths.cumsum(), room, "right")), not self.spent)
         if not (tokens := int(lengths[:count].sum())):
             return None
         self.left[stage] -= tokens
         self.scored[stage] = self.scored.get(stage, 0) + tokens
-        self.spent += tokens
+        self.spent += cost * tokens
+        self.deadline.begin(cost * tokens)
         return sequences.between(first, first + count)
 
     def record(self, stage: Stage, logits: Floats) -> None:
+        self.deadline.end()
         self.logits[stage] = np.concatenate([self._logits(stage), logits], dtype=np.float32)
 
     def end_pass(self) -> None:
         """Rank the candidates, if every stage is complete."""
         self.spent = 0
-        if self.candidates is not None and self.stage is None:
-            shortlist, logits = self.shortlist(self.candidates), self._logits(Stage.PAIRWISE)
-            self.ranked = rank(shortlist, logits, self.candidates.tokens, self.size)
+        if (candidates := self.candidates) is not None and self.stage is None:
+            self.ranked = rank(
+                self.shortlist(candidates),
+                self._logits(Stage.PAIRWISE),
+                candidates.tokens,
+                self._has_survived(candidates),
+                sum(self.scored.values()),
+                self.is_degraded,
+            )
             self.candidates = None
 
+    def survivors(self, candidates: Candidates) -> Ints:
+        """Places among the distinct candidates: all of them, unless there was a screen."""
+        if self.plan.screen is None or Stage.SCREEN not in self.logits:
+            return np.arange(len(candidates.distinct))
+        return self.plan.screen.survivors(self.logits[Stage.SCREEN], self.plan.top_k)
+
     def shortlist(self, candidates: Candidates) -> Shortlist:
-        top_k = self.top_k if Stage.PAIRWISE in self.layout.stages else 0
-        return Shortlist.of(candidates, self._logits(Stage.POINTWISE), top_k, self.half_matrix)
+        plan, logits = self.plan, self._logits(Stage.POINTWISE)
+        if Stage.SCREEN in self.logits:
+            logits = with_the_dropped(self.logits[Stage.SCREEN], self.survivors(candidates), logits)
+        if self.is_degraded or Stage.PAIRWISE not in self.layout.stages:
+            plan = plan._replace(top_k=0)
+        return Shortlist.of(candidates, logits, plan)
+
+    def _has_survived(self, candidates: Candidates) -> Bools:
+        return np.isin(candidates.copies, self.survivors(candidates))
 
     def _logits(self, stage: Stage) -> Floats:
         return self.logits.get(stage, _NO_LOGITS)
+
+
+def sequence_counts(layout: Layout, plan: Plan, candidates: int) -> dict[Stage, int]:
+    """What each stage can expect, before any logit is known. It is 0 only if it will have none."""
+    screen = plan.screen_for(candidates)
+    kept = screen.expected_survivors(candidates, plan.top_k) if screen else candidates
+    counts = {
+        Stage.SCREEN: candidates if screen else 0,
+        Stage.POINTWISE: kept,
+        Stage.PAIRWISE: pair_count(candidates, plan.top_k, plan.half_matrix),
+    }
+    return {stage: counts[stage] for stage in layout.stages}
 
 
 class Step(NamedTuple):
@@ -123,35 +172,29 @@ class Step(NamedTuple):
     stage: Stage
     sequences: Callable[[Job, Candidates], Sequences]
     """All that the stage scores, given the earlier stages' logits."""
-    expected_tokens: Callable[[Job, Candidates], int]
-    """Without those logits. It is 0 only if there is nothing to score."""
 
 
-def _distinct(job: Job, candidates: Candidates) -> Sequences:
+def _everyone(job: Job, candidates: Candidates) -> Sequences:
     return candidates.sequences
 
 
-def _distinct_tokens(job: Job, candidates: Candidates) -> int:
-    return int(candidates.tokens.sequences.lengths[candidates.distinct].sum())
+def _survivors(job: Job, candidates: Candidates) -> Sequences:
+    return candidates.tokens.sequences.take(candidates.distinct[job.survivors(candidates)])
 
 
 def _pairs(job: Job, candidates: Candidates) -> Sequences:
     return candidates.tokens.pairs(job.layout.template, job.shortlist(candidates).pairs)
 
 
-def _pair_tokens(job: Job, candidates: Candidates) -> int:
-    """As if the top K were of average length."""
-    query, sides = candidates.tokens.pair_query, candidates.tokens.pair_sides
-    side = len(sides.token_ids) // max(1, len(sides.lengths))
-    pairs = pair_count(len(candidates.distinct), job.top_k, job.half_matrix)
-    return pairs * (job.layout.template.overhead(sides=2) + len(query) + 2 * side)
+FIRST_STEP, LAST_STEP = "tokenize", "copeland"
 
 
-FLOW = (
-    Step("tokenize", Stage.POINTWISE, _distinct, _distinct_tokens),
-    Step("pairs", Stage.PAIRWISE, _pairs, _pair_tokens),
-)
-LAST_STEP = "copeland"
+def flow(layout: Layout) -> tuple[Step, ...]:
+    pairs = Step("pairs", Stage.PAIRWISE, _pairs)
+    if Stage.SCREEN not in layout.stages:
+        return Step(FIRST_STEP, Stage.POINTWISE, _everyone), pairs
+    screen = Step(FIRST_STEP, Stage.SCREEN, _everyone)
+    return screen, Step("survivors", Stage.POINTWISE, _survivors), pairs
 
 
 @dataclass(frozen=True)
@@ -162,12 +205,15 @@ class Pipeline:
     engines: Mapping[Stage, Callable[[Sequences], Floats]]
     budget: Budget = field(default_factory=Budget)
 
-    def __call__(self, tokens: Tokenized, top_k: int, half_matrix: bool) -> Ranked:
-        job = Job(self.layout, top_k, half_matrix, len(tokens.truncated), self.budget)
+    def __call__(self, tokens: Tokenized, plan: Plan, deadline: Deadline | None = None) -> Ranked:
+        job = Job(self.layout, plan, len(tokens.truncated), self.budget, deadline or Deadline())
         job.add(tokens)
         while job.ranked is None:
-            for step in FLOW:
-                if (batch := job.next_batch(step)) is not None:
-                    job.record(step.stage, self.engines[step.stage](batch))
+            for step in flow(self.layout):
+                if (batch := job.next_batch(step)) is None:
+                    continue
+                if time.monotonic() > job.deadline.at:
+                    raise DeadlineExceededError("the timeout passed before the request was scored")
+                job.record(step.stage, self.engines[step.stage](batch))
             job.end_pass()
         return job.ranked

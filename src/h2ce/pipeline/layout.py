@@ -1,9 +1,12 @@
 """What the array stages must know about a model. It needs neither weights nor a tokenizer."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
 from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
+from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.pack import RowShape
 from h2ce.pipeline.sequences import Template
 
@@ -11,29 +14,43 @@ _TOKENS_FOR_A_SLOT = 16  # Hardly any query and candidate are shorter, so slots 
 
 
 class Stage(StrEnum):
+    SCREEN = "screen"
     POINTWISE = "pointwise"
     PAIRWISE = "pairwise"
 
     @property
     def sides(self) -> int:
         """How many candidates one sequence holds."""
-        return 1 if self is Stage.POINTWISE else 2
+        return 2 if self is Stage.PAIRWISE else 1
 
     @property
     def max_rows(self) -> int:
         """Triton never splits a request, so a batch must hold the largest at a row a sequence."""
-        return MAX_CANDIDATES if self is Stage.POINTWISE else MAX_TOP_K * (MAX_TOP_K - 1)
+        return MAX_TOP_K * (MAX_TOP_K - 1) if self is Stage.PAIRWISE else MAX_CANDIDATES
+
+
+TWO_STAGES = Stage.POINTWISE, Stage.PAIRWISE
 
 
 @dataclass(frozen=True)
 class Layout:
     stages: tuple[Stage, ...]
-    """The stages that have weights."""
+    """The stages that have weights, in the order in which they run."""
     template: Template
     max_tokens: int
     channels: int
     packed: bool = True
     """False for a graph that is not ours, and so cannot keep a row's sequences apart."""
+    cascade: Cascade | None = None
+
+    def cost(self, stage: Stage) -> float:
+        """A token's arithmetic, as a share of stage 1's."""
+        screen = self.cascade and self.cascade.screen
+        return screen.cost if screen and stage is Stage.SCREEN else 1
+
+    def work(self, tokens: Mapping[Stage, int]) -> int:
+        """In stage 1's tokens."""
+        return math.ceil(sum(self.cost(stage) * count for stage, count in tokens.items()))
 
     def row_shape(self, stage: Stage) -> RowShape:
         slots = max(1, self.max_tokens // (_TOKENS_FOR_A_SLOT * stage.sides)) if self.packed else 1

@@ -6,6 +6,7 @@ import numpy as np
 
 from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.candidates import Candidates
+from h2ce.pipeline.cascade import Plan
 
 UNSCORED = -1
 
@@ -21,19 +22,19 @@ class Shortlist(NamedTuple):
     """[k, k]: which of the pairs compares the ith with the jth, or UNSCORED"""
 
     @classmethod
-    def of(
-        cls, candidates: Candidates, distinct_logits: Floats, top_k: int, half_matrix: bool
-    ) -> Self:
+    def of(cls, candidates: Candidates, distinct_logits: Floats, plan: Plan) -> Self:
         logits = distinct_logits[candidates.copies]
         order = np.argsort(-logits, kind="stable").astype(np.int32)
-        top = order[: top_k if min(top_k, len(order)) >= 2 else 0]
+        top = order[: plan.top_k]
+        top = top[logits[top] >= logits[top[:1]] - plan.margin]
+        top = top[: len(top) if len(top) >= 2 else 0]
 
         # Equal candidates are compared through the first of them, and never with each other.
         copies = candidates.copies[top].tolist()
         stand_in = np.array([copies.index(each) for each in copies], np.intp)
         distinct = stand_in == np.arange(len(top))
         wanted = np.outer(distinct, distinct) & ~np.eye(len(top), dtype=bool)
-        if half_matrix:
+        if plan.half_matrix:
             wanted = np.triu(wanted)
         pairs, matrix = top[np.argwhere(wanted)], np.full(wanted.shape, UNSCORED)
         matrix[wanted] = np.arange(len(pairs))

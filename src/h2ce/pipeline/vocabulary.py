@@ -44,6 +44,9 @@ class Vocabulary:
         if any(borders.intersection(typed) for typed in self.encode(special)):
             raise ModelError(f"{path} turns typed text into special tokens, which is not supported")
 
+    def has_the_ids_of(self, other: "Vocabulary") -> bool:
+        return bool(self._tokenizer.get_vocab() == other._tokenizer.get_vocab())
+
     def encode(self, texts: Sequence[str]) -> Iterator[list[int]]:
         """Tokenize each text whole, adding no special tokens."""
         for encoding in _in_batches(self._tokenizer.encode_batch_fast, texts):

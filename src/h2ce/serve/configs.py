@@ -15,8 +15,8 @@ from h2ce.api.contract import ANY, FRONT, INFO_MODEL, INFO_PARAMETER, RANKED, RE
 from h2ce.api.target import DeviceKind, Target
 from h2ce.export.repository import Manifest
 from h2ce.pipeline.arrays import as_tensors
-from h2ce.pipeline.flow import FLOW, LAST_STEP
-from h2ce.pipeline.layout import Layout
+from h2ce.pipeline.flow import LAST_STEP, flow
+from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.pack import LOGITS, RowShape
 from h2ce.serve.messages import ENSEMBLE, JOB, RESULT
 
@@ -69,11 +69,10 @@ def derived_configs(manifest: Manifest) -> Configs:
 
 def triton_files(configs: Configs) -> dict[str, str]:
     """The configs as text, and each model's `model.py`."""
-    classes = {FRONT: ("front", "Front"), LAST_STEP: ("steps", "JobStep")}
-    for step in FLOW:
-        classes |= {step.name: ("steps", "JobStep"), step.stage: ("steps", "EngineStep")}
     files = {path: _as_text(config) for path, config in configs.items()}
-    for model, (module, name) in classes.items():
+    for model in {config.name for config in configs.values()} - {ENSEMBLE}:
+        step = "EngineStep" if model in tuple(Stage) else "JobStep"
+        module, name = ("front", "Front") if model == FRONT else ("steps", step)
         files[f"{model}/1/model.py"] = _SOURCE.format(module=module, name=name)
     # Triton needs a version folder even for an ensemble, and git and object stores drop empty ones.
     return files | {f"{ENSEMBLE}/1/.keep": ""}
@@ -87,7 +86,7 @@ def write_files(folder: Path, files: dict[str, str]) -> None:
 
 def _steps(layout: Layout) -> list[_Model]:
     steps, logits = [], Specs()
-    for step in FLOW:
+    for step in flow(layout):
         shape = layout.row_shape(step.stage)
         rows = {
             name: Spec("FP32" if array.dtype.kind == "f" else "INT32", (ANY, *array.shape[1:]))

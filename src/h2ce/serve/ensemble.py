@@ -11,6 +11,7 @@ from h2ce.api.errors import H2ceError, ServerError, UnavailableError
 from h2ce.api.request import EncodedRequest
 from h2ce.export.repository import Repository
 from h2ce.pipeline.arrays import Floats, Tensors, as_tensors
+from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, pack
@@ -58,7 +59,7 @@ class Ensemble:
     def _check(self) -> None:
         """A native backend can be checked only so, from outside."""
         empty = EncodedRequest.from_arguments("check", [])
-        self.advance(Envelope(Job(self._layout, 0, False, 0), empty), tokens=0)
+        self.advance(Envelope(Job(self._layout, Plan(), 0), empty), tokens=0)
         for stage in self._layout.stages:
             self._repository.check(stage, partial(self._score, stage))
 
@@ -67,7 +68,9 @@ class Ensemble:
         tokens, start = len(sequences.token_ids), self.watchdog.awake_seconds()
         logits: Floats = self._call(stage, as_tensors(rows), LOGITS, tokens, request_id="")
         if not self.is_checked:  # So the first requests are admitted by a pace that was measured.
-            self._queue.pace.add(tokens, self.watchdog.awake_seconds() - start)
+            self._queue.pace.add(
+                self._layout.cost(stage) * tokens, self.watchdog.awake_seconds() - start
+            )
         return logits.take(slots)
 
     def _call(self, model: str, inputs: Tensors, output: str, tokens: int, request_id: str) -> Any:

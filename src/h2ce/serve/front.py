@@ -26,8 +26,10 @@ from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.copeland import Ranked
+from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.formats.render import Renderer
+from h2ce.pipeline.layout import Stage
 from h2ce.serve import backend
 from h2ce.serve.ensemble import Ensemble
 from h2ce.serve.messages import (
@@ -115,11 +117,13 @@ class Front(backend.Model):
         except InvalidRequestError as error:
             self._fail(caller, error)
             return
-        guess = guess_tokens(self.layout, text)
-        job = Job(self.layout, text.top_k, text.half_matrix, len(text.candidates))
+        plan, deadline = text.plan(self.layout.cascade), Deadline.after(caller.timeout)
+        job = Job(self.layout, plan, len(text.candidates), deadline=deadline)
+        guess = 1 + self.layout.work(tokens := guess_tokens(self.layout, text, plan))
         size = round(guess * float(self._tokens_for_a_guess))
         request = _Request(size, job.budget, caller=caller, text=text, job=job, guess=guess)
-        self._plan(request, job)
+        request.optional = size * tokens.get(Stage.PAIRWISE, 0) // guess if plan.may_degrade else 0
+        self._prepare(request, job)
         with self._lock:
             is_closed = self._is_stopping or self._fault
             refusal = Refusal.STOPPING if is_closed else self._queue.admit(request, caller.timeout)
@@ -145,11 +149,11 @@ class Front(backend.Model):
         except H2ceError as error:
             failure = error
         with self._lock:
-            self._queue.end_call(request, sum(job.scored.values()), self._clock())
+            self._queue.end_call(request, job.work_done, self._clock())
             if job.is_read and not before.is_read:
                 # Each request counts alike, and little, so that an odd one misleads no one.
                 self._tokens_for_a_guess.add(min(job.size / request.guess, _WORST_GUESS), per=1)
-            self._plan(request, job)
+            self._prepare(request, job)
             is_over = (failure or job.ranked) and self._queue.remove(request)
         self._dispatch()
         if is_over and job.ranked:
@@ -160,7 +164,7 @@ class Front(backend.Model):
         for stage, tokens in job.scored.items():
             self._metrics.tokens[stage].add(tokens - before.scored.get(stage, 0))
 
-    def _plan(self, request: _Request, job: Job) -> None:
+    def _prepare(self, request: _Request, job: Job) -> None:
         """Set out the request's next call."""
         request.job, request.waiting_since = job, time.monotonic()
         budget = budget_for(request.text, self._device)
@@ -182,6 +186,7 @@ class Front(backend.Model):
         request.caller.answer(as_tensors(ranked))
         self._metrics.candidates.add(len(ranked.order))
         self._metrics.truncated.add(ranked.truncated.sum())
+        self._metrics.degraded.add(ranked.degraded.item())
         self._metrics.latency.observe(time.monotonic() - request.caller.arrived)
         self._metrics.queued.observe(request.waited)
 

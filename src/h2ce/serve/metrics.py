@@ -41,6 +41,7 @@ class Metrics:
         self.waited = _by("stage", Stage, "waiting_seconds_total", "Time spent in the queue")
         self.abandoned = _by("stage", Stage, "abandoned_requests_total", "Timed out, or cancelled")
         self.refused = _by("reason", ["invalid", *Refusal], "refused_requests_total", "Not scored")
+        self.degraded = _one("COUNTER", "degraded_requests_total", "Answered without stage 2")
         self.failed = _one("COUNTER", "failed_requests_total", "Failed through the server's fault")
         self.depth = _one("GAUGE", "queue_depth", "Requests admitted and not yet answered")
         self.latency = _one("HISTOGRAM", "request_seconds", "From arrival to the ranking")

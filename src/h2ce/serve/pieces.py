@@ -4,9 +4,9 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from h2ce.api.request import EncodedRequest
-from h2ce.pipeline.flow import Budget
+from h2ce.pipeline.cascade import Plan
+from h2ce.pipeline.flow import Budget, sequence_counts
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.pairs import pair_count
 
 _BUDGET = {"cpu": Budget(whole=12_288, piece=3_072), "cuda": Budget(whole=16_384, piece=8_192)}
 """100 places with K = 10 go whole. A piece takes about half as long, and still fills an engine."""
@@ -43,13 +43,11 @@ def tokenizing_cost(text: EncodedRequest) -> int:
     return 1 + size // _BYTES_TOKENIZED_FOR_A_TOKEN
 
 
-def guess_tokens(layout: Layout, text: EncodedRequest) -> int:
+def guess_tokens(layout: Layout, text: EncodedRequest, plan: Plan) -> dict[Stage, int]:
     """From its bytes alone, so that what is refused is never parsed."""
     count, most = len(text.candidates), layout.max_tokens * _BYTES_FOR_A_TOKEN
     mean = sum(min(len(each) + _ADDED_BYTES, most) for each in text.candidates) // max(1, count)
-    sequences = {
-        Stage.POINTWISE: count,
-        Stage.PAIRWISE: pair_count(count, text.top_k, text.half_matrix),
+    return {
+        stage: sequences * min(len(text.query) + stage.sides * mean, most) // _BYTES_FOR_A_TOKEN
+        for stage, sequences in sequence_counts(layout, plan, count).items()
     }
-    size = sum(sequences[s] * min(len(text.query) + s.sides * mean, most) for s in layout.stages)
-    return 1 + size // _BYTES_FOR_A_TOKEN

@@ -72,7 +72,7 @@ class RecentRatio:
 
 @dataclass(eq=False)
 class Entry:
-    """A request, with all that it costs in tokens."""
+    """A request, with all that it costs, in stage 1's tokens."""
 
     size: int
     """A guess, until it is tokenized."""
@@ -83,6 +83,8 @@ class Entry:
     in_flight: int = 0
     """The most that its call can cost, while it has one."""
     first_lane: int = 0
+    optional: int = 0
+    """The part of its size that it would go without, to be answered in time."""
 
     @property
     def work(self) -> int:
@@ -181,7 +183,7 @@ class Queue(Generic[Request]):
             beside = (tokens if len(lane) > 1 else min(tokens, lane[0]) for lane in others)
             return (tokens + sum(beside)) / float(self.pace)
 
-        wait, finish = seconds(sum(own)), seconds(sum(own) + request.work)
+        wait, finish = seconds(sum(own)), seconds(sum(own) + request.work - request.optional)
         longest = capacity.seconds or (math.inf if capacity.tokens else MAX_QUEUED_SECONDS)
         if wait > longest or is_full(len, capacity.requests) or is_full(sum, capacity.tokens):
             return Refusal.FULL

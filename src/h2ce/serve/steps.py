@@ -14,7 +14,7 @@ from h2ce.api.errors import H2ceError, InvalidRequestError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import CPU
 from h2ce.pipeline.arrays import Floats, Tensors, as_tensors, from_tensors
-from h2ce.pipeline.flow import FLOW
+from h2ce.pipeline.flow import FIRST_STEP, flow
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, Rows, pack, unpack
 from h2ce.serve.backend import Model, inputs_of, log_error, response
@@ -46,7 +46,7 @@ class _Step(Model, ABC):
 
     def _log(self, error: Exception, requests: list[Any]) -> None:
         """The first step's message is left out, since it could quote a query or a position."""
-        cause = type(error).__name__ if self.name == FLOW[0].name else repr(error)
+        cause = type(error).__name__ if self.name == FIRST_STEP else repr(error)
         trace = "".join(traceback.format_tb(error.__traceback__))
         log_error(f"{self.name}: {cause}\n{trace}", *(each.request_id() for each in requests))
 
@@ -56,8 +56,9 @@ class JobStep(_Step):
 
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
-        place = next((i for i, step in enumerate(FLOW) if step.name == self.name), len(FLOW))
-        self._before, self._own = (None, *FLOW, None)[place : place + 2]
+        steps = flow(self.layout)
+        place = next((i for i, step in enumerate(steps) if step.name == self.name), len(steps))
+        self._before, self._own = (None, *steps, None)[place : place + 2]
         if self._before is None:
             self._tokenize = self.repository.tokenizer()
             self._tokenize(EncodedRequest.from_arguments("warm up", []))

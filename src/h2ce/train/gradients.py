@@ -1,9 +1,10 @@
 """The loss of one step, and its gradients, gathered over as many passes as memory needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from h2ce.models.scorer import Scorer
@@ -13,6 +14,12 @@ from h2ce.pipeline.sequences import Sequences
 from h2ce.train.examples import Examples
 
 _TOKEN_STEP = 64
+
+Loss = Callable[[Tensor, Sequence[Examples], float, float], Tensor]
+"""Of one pass, from its logits and the weights of an example and of an ordered pair.
+
+The weights come from the whole step, so how it is divided changes nothing.
+"""
 
 
 def ordered_pairs(targets: Floats) -> Bools:
@@ -35,16 +42,9 @@ def passes(requests: Sequence[Examples], max_tokens: int) -> Iterator[list[Examp
         yield group
 
 
-def add_gradients(
-    scorer: Scorer,
-    requests: Sequence[Examples],
-    example_weight: float,
-    pair_weight: float,
-    mixed_precision: bool,
-) -> float:
-    """One pass. The weights come from the whole step, so how it is divided changes nothing."""
-    sequences = Sequences.concatenate([request.sequences for request in requests])
-    logits = scorer.score(GridBatch.of(sequences).rounded_up(_TOKEN_STEP), mixed_precision)
+def label_loss(
+    logits: Tensor, requests: Sequence[Examples], example_weight: float, pair_weight: float
+) -> Tensor:
     targets = logits.new_tensor(np.concatenate([request.targets for request in requests]))
     loss = example_weight * binary_cross_entropy_with_logits(logits, targets, reduction="sum")
     if pair_weight:
@@ -53,5 +53,9 @@ def add_gradients(
             # RankNet: the same cross-entropy, on the difference of two logits.
             leads = (own[:, None] - own)[torch.from_numpy(ordered_pairs(request.targets))]
             loss = loss + pair_weight * softplus(-leads).sum()
-    torch.autograd.backward(loss)
-    return loss.item()
+    return loss
+
+
+def logits_of(scorer: Scorer, requests: Sequence[Examples], mixed_precision: bool) -> Tensor:
+    sequences = Sequences.concatenate([request.sequences for request in requests])
+    return scorer.score(GridBatch.of(sequences).rounded_up(_TOKEN_STEP), mixed_precision)

@@ -6,36 +6,41 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 
 from h2ce.api.errors import ModelError
+from h2ce.evaluate.agreement import CUTOFF
 from h2ce.pipeline.layout import Stage
 from h2ce.terminal.progress import console, progress_bar
-from h2ce.train.examples import Examples, Labelled, Sampler
-from h2ce.train.gradients import add_gradients, ordered_pairs, passes
+from h2ce.train.examples import Examples
+from h2ce.train.gradients import Loss, label_loss, logits_of, ordered_pairs, passes
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint, TrainingState
-from h2ce.train.summary import VALIDATION_CUTOFF, StageRecord
+from h2ce.train.summary import StageRecord
 from h2ce.train.trainable import Trainable
 from h2ce.train.workers import Workers
 
 _WARM_UP_SHARE = 0.05
 _MAX_GRADIENT_NORM = 1.0
 
+Request = TypeVar("Request")
+
 
 @dataclass(frozen=True)
-class StageTraining:
+class StageTraining(Generic[Request]):
     """Chance follows from the seed and the step, so neither a resume nor more workers change it."""
 
     stage: Stage
-    requests: Sequence[Labelled]
-    sample: Sampler
+    requests: Sequence[Request]
+    sample: Callable[[Request, np.random.Generator], Examples]
     validate: Callable[[], float] | None
     recipe: Recipe
     resources: Resources
     workers: Workers
+    loss: Loss = label_loss
 
     def fit(self, trainable: Trainable, resume_point: ResumePoint) -> StageRecord:
         """Train in place, and leave the weights that did best in validation."""
@@ -67,7 +72,7 @@ class StageTraining:
 
     def _batches(self) -> list[list[int]]:
         recipe, count = self.recipe, len(self.requests)
-        epochs = recipe.epochs if self.stage is Stage.POINTWISE else recipe.pairwise_epochs
+        epochs = recipe.pairwise_epochs if self.stage is Stage.PAIRWISE else recipe.epochs
         shuffle = np.random.default_rng([recipe.seed, self.stage.sides])
         rounds = [shuffle.permutation(count).tolist() for _ in range(math.ceil(epochs))]
         visits = list(chain(*rounds))[: math.ceil(epochs * count)]
@@ -111,10 +116,11 @@ class StageTraining:
         scorer, parameters = state.trainable.scorer, state.trainable.parameters.values()
         scorer.train()
         scorer.encoder.gradient_checkpointing = self.resources.gradient_checkpointing
-        own_loss = sum(
-            add_gradients(scorer, group, example_weight, pair_weight, self.recipe.mixed_precision)
-            for group in passes(drawn, self.resources.pass_tokens)
-        )
+        own_loss = 0.0
+        for group in passes(drawn, self.resources.pass_tokens):
+            logits = logits_of(scorer, group, self.recipe.mixed_precision)
+            torch.autograd.backward(part := self.loss(logits, group, example_weight, pair_weight))
+            own_loss += part.item()
         scorer.eval()
         [loss] = self.workers.totals(own_loss)
         self.workers.add_up_gradients(parameters)
@@ -132,7 +138,7 @@ class StageTraining:
         record.validations[record.steps] = score
         if record.kept_step == record.steps:
             state.best = state.trainable.learned()
-        console.print(f"{self.stage} step {record.steps}: nDCG@{VALIDATION_CUTOFF} {score:.2f}")
+        console.print(f"{self.stage} step {record.steps}: nDCG@{CUTOFF} {score:.2f}")
 
 
 def _rate_share(step: int, steps: int) -> float:

@@ -17,6 +17,17 @@ from h2ce.train.trainable import Trainable
 _WEIGHT, _BEST = "weight", "best"
 
 
+def check_is_new(output: Path) -> None:
+    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+        raise ModelError(
+            f"{output} already exists, and training never overwrites; name a new folder"
+        )
+
+
+def unfinished_folder(output: Path) -> Path:
+    return output.resolve().with_name(f"{output.resolve().name}.unfinished")
+
+
 @dataclass
 class TrainingState:
     trainable: Trainable

@@ -1,8 +1,7 @@
 """Train stage 1, then stage 2 on what stage 1 lets through, and publish the checkpoint."""
 
-import hashlib
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +12,13 @@ import torch
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.engines.base import Engine
-from h2ce.models.checkpoint import Config, Model, base_of, save_checkpoint
+from h2ce.models.checkpoint import CHECKPOINT_VERSION, Config, Model, base_of, save_checkpoint
 from h2ce.models.head import with_scalar_fusion, with_second_side
 from h2ce.models.lora import merge_adapters
 from h2ce.models.weights import Weights
 from h2ce.pipeline.arrays import Ints
-from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.cascade import Cascade
+from h2ce.pipeline.layout import TWO_STAGES, Stage
 from h2ce.pipeline.sequences import Template
 from h2ce.storage.publishing import published_folder
 from h2ce.storage.versioned import sha256_of
@@ -31,9 +31,11 @@ from h2ce.train.examples import (
     pointwise_examples,
     read_tokenized,
 )
+from h2ce.train.fitting import USUAL_CONTENDERS, ContendersFit, fit_contenders
+from h2ce.train.held_out import HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
-from h2ce.train.resume import ResumePoint
+from h2ce.train.resume import ResumePoint, check_is_new, unfinished_folder
 from h2ce.train.summary import Summary
 from h2ce.train.trainable import Trainable
 from h2ce.train.validation import Validation
@@ -53,16 +55,14 @@ def train(
     """Calling this again with the same arguments continues a run that was stopped."""
     if not (recipe.epochs or recipe.pairwise_epochs):
         raise ModelError("both stages have 0 epochs, so there is nothing to train")
-    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
-        raise ModelError(
-            f"{output} already exists, and training never overwrites; name a new folder"
-        )
+    check_is_new(output)
     with joined_workers(resources.device) as workers:
         console.quiet = not workers.leads
         run = _Run(model, data, validation, output, recipe, resources, workers)
         run.train()
         workers.totals(0)  # No worker is still reading a resume point when they are deleted.
         if workers.leads:
+            run.fit_contenders()
             run.publish()
         return run.summary
 
@@ -85,18 +85,16 @@ class _Run:
             raise InvalidRequestError(
                 f"no request in {data} has two different labels, so stage 2 has no order to learn"
             )
-        self._validation = validation and Validation(
-            read_tokenized(validation, model.tokenizer), model.layout, workers
-        )
+        self._held_out = read_tokenized(validation, model.tokenizer) if validation else []
+        self._validation = validation and Validation(self._held_out, model.layout, workers)
         self._config = _trained_config(model, data, validation, recipe)
         if validation and sha256_of(validation) == sha256_of(data):
             raise InvalidRequestError("validation needs requests that are not trained on")
-        weights = [sha256_of(path) for path in sorted(model.source.folder.glob("*.safetensors"))]
-        self._digest = hashlib.sha256(msgspec.json.encode([weights, self._config])).hexdigest()
-        self._unfinished = output.resolve().with_name(f"{output.resolve().name}.unfinished")
+        self._digest, self._unfinished = model.digest(self._config), unfinished_folder(output)
         self._engines: dict[Stage, Engine] = {}
         self._learned: dict[Stage, Weights] = {}
         self.summary = Summary.of(self._requests)
+        self.summary.dropped_screen = Stage.SCREEN in model.config.stages
 
     def train(self) -> None:
         given = self._model.weights
@@ -115,9 +113,20 @@ class _Run:
                 partial(_pairs_of_shortlist, first.engine, self._model.tokenizer.template),
             )
 
+    def fit_contenders(self) -> None:
+        if Stage.PAIRWISE not in self._config.stages:
+            return
+        if not self._held_out:
+            self.summary.contenders = ContendersFit(USUAL_CONTENDERS)
+            return
+        layout = replace(self._model.layout, stages=self._config.stages)
+        tokens, labels = zip(*self._held_out, strict=True)
+        self.summary.contenders = fit_contenders(HeldOut(layout, self._engines, tokens, labels))
+
     def publish(self) -> None:
-        record = self._config.training | {"summary": self.summary}
-        config = msgspec.structs.replace(self._config, training=record)
+        record, fit = self._config.training | {"summary": self.summary}, self.summary.contenders
+        cascade = None if fit is None else Cascade(fit.contenders)
+        config = msgspec.structs.replace(self._config, cascade=cascade, training=record)
         dtype = _SAVED_TYPES[self._resources.save_precision]
         with published_folder(self._output) as folder:
             save_checkpoint(folder, config, self._model.tokenizer_file, self._learned, dtype)
@@ -152,9 +161,15 @@ def _pairs_of_shortlist(
 
 
 def _trained_config(model: Model, data: Path, validation: Path | None, recipe: Recipe) -> Config:
+    """Without the model's cascade, which was fitted to the weights as they were."""
+    has_stage_2 = recipe.pairwise_epochs or Stage.PAIRWISE in model.config.stages
     return msgspec.structs.replace(
         model.config,
-        stages=tuple(Stage) if recipe.pairwise_epochs else model.config.stages,
+        version=CHECKPOINT_VERSION,
+        stages=TWO_STAGES if has_stage_2 else (Stage.POINTWISE,),
+        screen_encoder=None,
+        cascade=None,
+        distilling={},
         base=base_of(model) if recipe.lora_rank else None,
         training=asdict(recipe)
         | {

@@ -5,10 +5,10 @@ from typing import Self
 
 import msgspec
 
+from h2ce.evaluate.agreement import CUTOFF
 from h2ce.pipeline.layout import Stage
 from h2ce.train.examples import Labelled
-
-VALIDATION_CUTOFF = 5
+from h2ce.train.fitting import ContendersFit
 
 
 class StageRecord(msgspec.Struct):
@@ -31,6 +31,8 @@ class Summary(msgspec.Struct):
     with_equal_labels: int
     """All above 0, and all the same."""
     stages: dict[Stage, StageRecord] = {}
+    contenders: ContendersFit | None = None
+    dropped_screen: bool = False
 
     @classmethod
     def of(cls, requests: Sequence[Labelled]) -> Self:
@@ -48,7 +50,6 @@ class Summary(msgspec.Struct):
             f"{self.with_equal_labels:,} with all labels equal, which teach stage 1 only; "
             f"{self.without_candidates:,} with no candidates, left out."
         )
-        kept = {}
         for stage, record in self.stages.items():
             ties = f"; {record.tied_pairs:,} pairs with equal labels left out"
             yield (
@@ -56,11 +57,12 @@ class Summary(msgspec.Struct):
                 f"{ties if stage is Stage.PAIRWISE else ''}."
             )
             if record.validations:
-                kept[stage] = record.validations[record.kept_step]
                 yield (
                     f"{stage}: kept step {record.kept_step:,}, with validation "
-                    f"nDCG@{VALIDATION_CUTOFF} {kept[stage]:.2f} "
+                    f"nDCG@{CUTOFF} {record.validations[record.kept_step]:.2f} "
                     f"({record.validations[0]:.2f} before training)."
                 )
-        if Stage.PAIRWISE in kept and kept[Stage.PAIRWISE] < kept[Stage.POINTWISE]:
-            yield "Stage 2 lowers the validation score: train it longer, or rank with top_k 0."
+        if self.contenders:
+            yield from self.contenders.lines()
+        if self.dropped_screen:
+            yield "The screen suited the earlier weights, and is left out; run `h2ce distill`."

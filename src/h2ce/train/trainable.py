@@ -27,8 +27,11 @@ class Trainable:
             )
         weights = without_adapters(start) if rank else merge_adapters(start)
         self.scorer = Scorer.from_weights(
-            config.encoder, len(config.format.channels), stage.sides, weights
+            config.encoder_of(stage), len(config.format.channels), stage.sides, weights
         )
+        if stage is Stage.SCREEN:
+            # Moving the words that it meets would part them from the many that it does not.
+            self.scorer.encoder.tokens.requires_grad_(False)
         if rank:
             torch.manual_seed(recipe.seed)
             _add_adapters(self.scorer, rank)

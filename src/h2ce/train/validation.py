@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.engines.base import Engine
+from h2ce.evaluate.agreement import CUTOFF
 from h2ce.evaluate.metrics import grades, ndcg
+from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.train.examples import Labelled
-from h2ce.train.summary import VALIDATION_CUTOFF
 from h2ce.train.workers import Workers
 
 
@@ -23,6 +23,6 @@ class Validation:
     def __call__(self, engines: Mapping[Stage, Engine]) -> float:
         layout = replace(self._layout, stages=tuple(engines))
         pipeline = Pipeline(layout, engines)
-        orders = [pipeline(each, DEFAULT_TOP_K, False).order.tolist() for each in self._tokens]
-        [total] = self._workers.totals(ndcg(VALIDATION_CUTOFF, self._grades, orders).sum())
+        orders = [pipeline(each, Plan()).order.tolist() for each in self._tokens]
+        [total] = self._workers.totals(ndcg(CUTOFF, self._grades, orders).sum())
         return total / self._count

@@ -18,9 +18,12 @@ class LabelledRequest(NamedTuple):
 
 def read_labelled(path: Path) -> Iterator[LabelledRequest]:
     for where, request in read_requests(path):
-        with blamed_on(where):
-            labels = [_label(index, each) for index, each in enumerate(request.candidates)]
-        yield LabelledRequest(where, request, labels)
+        yield LabelledRequest(where, request, labels_of(where, request))
+
+
+def labels_of(where: str, request: Request) -> list[float]:
+    with blamed_on(where):
+        return [_label(index, each) for index, each in enumerate(request.candidates)]
 
 
 def _label(index: int, candidate: object) -> float:

@@ -28,8 +28,10 @@ class Request(msgspec.Struct):
     fields: dict[str, Any] = {}
     """The whole record, with the keys that ranking ignores, such as `intent`."""
 
-    def encoded(self, top_k: int | None = None) -> EncodedRequest:
-        return EncodedRequest.from_arguments(self.query, self.candidates, self.position, top_k)
+    def encoded(self, top_k: int | None = None, exact: bool = False) -> EncodedRequest:
+        return EncodedRequest.from_arguments(
+            self.query, self.candidates, self.position, top_k, exact=exact
+        )
 
 
 def read_requests(path: Path) -> Iterator[tuple[str, Request]]:

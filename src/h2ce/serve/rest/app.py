@@ -75,7 +75,7 @@ class _Api:
             fields = _decoded(await self._body(request))
             dialect = _dialect_of(fields, dialects)
             answer = self._answer(fields, dialect, request.scope[REQUEST_ID])
-            return _json(await _unless_caller_leaves(request, answer))
+            return await _unless_caller_leaves(request, answer)
         except _RefusedError as refusal:
             status, message = refusal.status, str(refusal)
         except InvalidRequestError as error:
@@ -104,16 +104,24 @@ class _Api:
             return _json(Body.error(refusal.status, str(refusal)), refusal.status)
         return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
 
-    async def _answer(self, fields: dict[str, Any], dialect: type[Body], id: str) -> object:
+    async def _answer(self, fields: dict[str, Any], dialect: type[Body], id: str) -> Response:
         try:
             body = msgspec.convert(fields, dialect)
         except msgspec.ValidationError as error:
             raise InvalidRequestError(str(error)) from None
         info = await self._model_info()
-        options: dict[str, Any] = {"top_k": self._settings.top_k, "request_id": id} | body.stage_2()
+        options: dict[str, Any] = {
+            "top_k": self._settings.top_k,
+            "exact": self._settings.exact,
+            "request_id": id,
+        }
+        options |= {key: value for key, value in body.choices().items() if value is not None}
         candidates = body.candidates_for(info.format)
         ranking = await self._client.rerank(body.query, candidates, body.position, **options)
-        return body.answer(ranking, info.model)
+        response = _json(body.answer(ranking, info.model))
+        if ranking.degraded:
+            response.headers["x-h2ce-degraded"] = "true"
+        return response
 
     async def _model_info(self) -> ModelInfo:
         """Asked again now and then, since a remote server may be given another model."""

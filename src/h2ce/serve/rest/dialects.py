@@ -25,6 +25,7 @@ class Body(Struct, kw_only=True):
     query: Annotated[str, Meta(description="It may end in `; Position: lat, lon`.")]
     position: dict[str, Any] | list[float] | None = None
     top_n: Annotated[int, Meta(ge=0, description="Only the best so many; 0 is all.")] | None = None
+    exact: Annotated[bool, Meta(description="Use no cascade.")] | None = None
 
     @abstractmethod
     def candidates_for(self, format: Format) -> list[Candidate]: ...
@@ -32,9 +33,9 @@ class Body(Struct, kw_only=True):
     @abstractmethod
     def answer(self, ranking: Ranking, model: str) -> object: ...
 
-    def stage_2(self) -> dict[str, Any]:
-        """The caller's own choices. In other APIs, `top_k` would mean `top_n`."""
-        return {}
+    def choices(self) -> dict[str, Any]:
+        """The caller's own, or None. In other APIs, `top_k` would mean `top_n`."""
+        return {"exact": self.exact}
 
     @staticmethod
     def error(status: HTTPStatus, message: str) -> object:
@@ -46,6 +47,7 @@ class OwnAnswer(Struct):
     id: Any
     results: list[Result]
     preferences: tuple[tuple[float, ...], ...]
+    degraded: bool
 
 
 class OwnBody(Body, kw_only=True):
@@ -59,12 +61,13 @@ class OwnBody(Body, kw_only=True):
     def candidates_for(self, format: Format) -> list[Candidate]:
         return list(self.candidates)
 
-    def stage_2(self) -> dict[str, Any]:
-        given = {"top_k": self.top_k, "half_matrix": self.half_matrix}
-        return {key: value for key, value in given.items() if value is not None}
+    def choices(self) -> dict[str, Any]:
+        return super().choices() | {"top_k": self.top_k, "half_matrix": self.half_matrix}
 
     def answer(self, ranking: Ranking, model: str) -> OwnAnswer:
-        return OwnAnswer(self.id, list(ranking[: self.top_n or None]), ranking.preferences)
+        return OwnAnswer(
+            self.id, list(ranking[: self.top_n or None]), ranking.preferences, ranking.degraded
+        )
 
 
 class TeiResult(Struct, omit_defaults=True):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from h2ce.api.errors import ServerError
-from h2ce.api.limits import DEFAULT_TOP_K, MAX_BODY_BYTES
+from h2ce.api.limits import MAX_BODY_BYTES
 
 KEY_VARIABLE = "H2CE_API_KEY"
 
@@ -16,7 +16,9 @@ class Settings:
     port: int
     api_key: str | None = None
     max_body_bytes: int = MAX_BODY_BYTES
-    top_k: int = DEFAULT_TOP_K
+    top_k: int | None = None
+    exact: bool = False
+    """These two are for callers who do not choose."""
     tls: tuple[Path, Path] | None = None
 
     def __post_init__(self) -> None:

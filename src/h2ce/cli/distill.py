@@ -1,0 +1,84 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from h2ce.cli import options
+from h2ce.cli.options import above_zero, finite
+from h2ce.distill.settings import Settings
+from h2ce.train.recipe import Resources
+
+
+def distill(
+    model: options.Model,
+    requests: Annotated[
+        Path,
+        Argument(exists=True, dir_okay=False, help="Like those to be served; labels optional."),
+    ],
+    output: options.NewCheckpoint,
+    format: options.Format = None,
+    student: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="A smaller model with the same tokenizer, to start from.",
+            show_default="the model's first layers",
+        ),
+    ] = None,
+    validation: Annotated[
+        Path | None,
+        Option(
+            exists=True,
+            dir_okay=False,
+            help="Fit the cascade on these.",
+            show_default="a fifth of the queries",
+        ),
+    ] = None,
+    max_loss: Annotated[
+        float,
+        Option(
+            min=0, callback=finite, help="The points of nDCG@5, and of top-1, that may be lost."
+        ),
+    ] = Settings.max_loss,
+    tokens: Annotated[
+        int, Option(min=1, help="The most that the model scores to teach the screen.")
+    ] = Settings.tokens,
+    epochs: Annotated[
+        float, Option(callback=above_zero, help="The screen's passes over them.")
+    ] = Settings.epochs,
+    layers: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="The screen's depth.",
+            show_default="a third of the model's, or all of a student's",
+        ),
+    ] = None,
+    feed_forward: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="Units in each of its feed-forwards.",
+            show_default="the model's width, or all of a student's",
+        ),
+    ] = None,
+    learning_rate: Annotated[float, Option(callback=above_zero)] = Settings.learning_rate,
+    mixed_precision: options.MixedPrecision = Settings.mixed_precision,
+    seed: Annotated[int, Option(min=0)] = Settings.seed,
+    device: options.TrainingDevice = Resources.device,
+    save_every: options.SaveEvery = 60,
+) -> None:
+    """Give a model a cascade: the same first results for less work. Repeat it to resume."""
+    from h2ce.distill.run import distill
+    from h2ce.models.checkpoint import load_model
+    from h2ce.terminal.progress import console
+
+    settings = Settings(
+        max_loss, tokens, epochs, layers, feed_forward, learning_rate, mixed_precision, seed
+    )
+    teacher = load_model(model, format)
+    start = None if student is None else load_model(student, teacher.config.format)
+    resources = Resources(device, save_every_seconds=save_every)
+    report = distill(teacher, requests, output, settings, start, validation, resources)
+    print(*report.lines(), sep="\n", flush=True)
+    console.print(f"Wrote the checkpoint to {output}.")

@@ -1,0 +1,1 @@
+"""`h2ce distill`: train a screen for a model, and fit its cascade."""

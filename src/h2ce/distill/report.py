@@ -1,0 +1,113 @@
+"""What a cascade gains and loses on the held-out requests."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from h2ce.engines.base import Engine
+from h2ce.evaluate.metrics import Difference, paired_difference
+from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade, Plan
+from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.layout import Stage
+from h2ce.train.fitting import ContendersFit
+from h2ce.train.held_out import HeldOut
+
+_SECONDS_OF_TIMING = 15
+
+
+class Quality(msgspec.Struct):
+    exact: float
+    change: Difference
+
+
+class Report(msgspec.Struct):
+    requests: int
+    cascade: Cascade
+    contenders: ContendersFit | None
+    arithmetic: float
+    """As a share of the exact ranking's."""
+    exact_ms: float
+    cascade_ms: float
+    agreement: float
+    worst_agreement: float
+    same_winner: float
+    dropped_winner: float
+    """These four are in percent."""
+    quality: dict[str, Quality]
+
+    @classmethod
+    def of(
+        cls,
+        held_out: HeldOut,
+        cascade: Cascade,
+        contenders: ContendersFit | None,
+        engines: Mapping[Stage, Engine],
+    ) -> Self:
+        exact, own = held_out.exact, held_out.under(cascade)
+        agreement = own.against(exact).ndcg
+        winners = [ranking.order[0] for ranking in exact.rankings]
+        ranks = [
+            each.order.tolist().index(won) for each, won in zip(own.rankings, winners, strict=True)
+        ]
+        stages = [each.stage[rank] for each, rank in zip(own.rankings, ranks, strict=True)]
+        labelled = zip(
+            ("nDCG@5", "Top-1"),
+            held_out.quality(exact) or (),
+            held_out.quality(own) or (),
+            strict=False,
+        )
+        return cls(
+            len(winners),
+            cascade,
+            contenders,
+            own.work / exact.work,
+            *_milliseconds(held_out, cascade, engines),
+            float(agreement.mean()),
+            float(agreement.min()),
+            100 * ranks.count(0) / len(ranks),
+            100 * stages.count(0) / len(stages),
+            {
+                name: Quality(float(was.mean()), paired_difference(now, was))
+                for name, was, now in labelled
+            },
+        )
+
+    def lines(self) -> Iterator[str]:
+        if screen := self.cascade.screen:
+            yield (
+                f"The screen costs {screen.cost:.0%} of stage 1, and passes on "
+                f"{screen.usual_share:.0%} of the candidates: its best {screen.share:.0%}, at "
+                f"least {FEWEST_SURVIVORS}, and any within {screen.margin:g} logits of its best."
+            )
+        if self.contenders:
+            yield from self.contenders.lines()
+        yield f"Against the exact ranking, on the {self.requests:,} requests that it was fitted on:"
+        times = f"{self.cascade_ms:,.0f} ms for {self.exact_ms:,.0f}, in torch"
+        rows = {
+            "Arithmetic": f"{1 / self.arithmetic:.1f} times less",
+            "Time": f"{self.exact_ms / self.cascade_ms:.1f} times less: {times}",
+            "Agreement": f"nDCG@5 {self.agreement:.2f}, and at worst {self.worst_agreement:.2f}",
+            "Winner": f"the same in {self.same_winner:.1f}%, dropped in {self.dropped_winner:.1f}%",
+        }
+        for name, each in self.quality.items():
+            rows[name] = f"{each.exact:.2f} by the labels, and changed by {each.change}"
+        yield from (f"  {name:<11} {words}" for name, words in rows.items())
+
+
+def _milliseconds(
+    held_out: HeldOut, cascade: Cascade, engines: Mapping[Stage, Engine]
+) -> tuple[float, float]:
+    """Of a request, exact and with the cascade, in turns."""
+    pipeline, seconds = Pipeline(replace(held_out.layout, cascade=cascade), engines), []
+    for request in held_out.requests:
+        for plan in (Plan(), Plan.of(cascade)):
+            start = time.perf_counter()
+            pipeline(request, plan)
+            seconds.append(time.perf_counter() - start)
+        if sum(seconds) > _SECONDS_OF_TIMING:
+            break
+    return 1000 * float(np.mean(seconds[::2])), 1000 * float(np.mean(seconds[1::2]))

@@ -1,0 +1,168 @@
+"""Teach a screen, fit the cascade on held-out requests, and publish the checkpoint."""
+
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+
+from h2ce.api.errors import ModelError
+from h2ce.api.target import Device
+from h2ce.distill.report import Report
+from h2ce.distill.requests import Split
+from h2ce.distill.settings import Settings
+from h2ce.distill.student import matching_loss, new_screen
+from h2ce.distill.teacher import taught
+from h2ce.engines.torch import frozen_engine, torch_device
+from h2ce.models.checkpoint import (
+    CHECKPOINT_VERSION,
+    TOKEN_VECTORS,
+    Model,
+    save_checkpoint,
+    weights_file,
+)
+from h2ce.models.weights import Weights
+from h2ce.pipeline.cascade import Cascade, Screen
+from h2ce.pipeline.layout import TWO_STAGES, Stage
+from h2ce.storage.publishing import published_folder
+from h2ce.storage.versioned import sha256_of
+from h2ce.terminal.progress import console
+from h2ce.train.examples import Examples
+from h2ce.train.fitting import ContendersFit, fit_contenders, fit_screen
+from h2ce.train.held_out import HeldOut
+from h2ce.train.loop import StageTraining
+from h2ce.train.recipe import Recipe, Resources
+from h2ce.train.resume import ResumePoint, check_is_new, unfinished_folder
+from h2ce.train.trainable import Trainable
+from h2ce.train.workers import Workers
+
+_EXAMPLES_IN_A_STEP = 96
+
+
+def distill(
+    model: Model,
+    requests: Path,
+    output: Path,
+    settings: Settings = Settings(),  # noqa: B008 (it is frozen)
+    student: Model | None = None,
+    validation: Path | None = None,
+    resources: Resources = Resources(),  # noqa: B008
+) -> Report:
+    """Calling this again continues a run that was stopped, from all that its settings share."""
+    check_is_new(output)
+    device, work = torch_device(Device.named(resources.device)), unfinished_folder(output)
+    model = _with_screen(model, student, settings)
+    split = Split.of(requests, validation, settings.seed)
+    judging, labels = split.judging(model.tokenizer), split.labels()
+    lessons = split.lessons(model.tokenizer, settings.tokens, settings.seed)
+    work.mkdir(parents=True, exist_ok=True)
+
+    data = [sha256_of(path) for path in (requests, validation) if path]
+    teaching = model.digest(model.config.format, data, settings.tokens, settings.seed)
+    learning = (student or model).digest(teaching, replace(settings, max_loss=0))
+    engines = {
+        stage: frozen_engine(model.scorer(stage), device, settings.mixed_precision)
+        for stage in model.config.stages[1:]
+    }
+    path = work / f"logits-{teaching[:16]}.npy"
+    examples = taught(engines[Stage.POINTWISE], lessons, path, resources.save_every_seconds)
+    resume_point = ResumePoint(work / f"screen-{learning[:16]}.safetensors", learning)
+    model.weights[Stage.SCREEN] |= _learn(model, examples, settings, resources, resume_point)
+    engines[Stage.SCREEN] = frozen_engine(
+        model.scorer(Stage.SCREEN), device, settings.mixed_precision
+    )
+
+    held_out = HeldOut(model.layout, engines, judging, labels)
+    cascade, contenders = _fit(held_out, settings.max_loss)
+    if cascade.screen is None:
+        none = (
+            f"no screen saves work within a loss of {settings.max_loss:g}. Give more requests, "
+            "--tokens or --layers, or a higher --max-loss"
+        )
+        if cascade.contenders is None:
+            raise ModelError(f"{none}; what was scored and learned is kept for that in {work}")
+        console.print(f"h2ce: {none}. The checkpoint has contenders alone.")
+    report = Report.of(held_out, cascade, contenders, engines)
+    made_from = {"student": student and student.source.label, "data_sha256": data, "report": report}
+    _publish(model, cascade, asdict(settings) | made_from, output)
+    shutil.rmtree(work)
+    return report
+
+
+def _with_screen(model: Model, student: Model | None, settings: Settings) -> Model:
+    """An untrained one, in place of any that the model has."""
+    shape, weights = new_screen(model, student, settings)
+    cost = round(shape.products_for_a_token / model.config.encoder.products_for_a_token, 4)
+    own = {stage: model.weights[stage] for stage in TWO_STAGES if stage in model.weights}
+    config = msgspec.structs.replace(
+        model.config,
+        stages=(Stage.SCREEN, *own),
+        screen_encoder=shape,
+        cascade=replace(model.config.cascade or Cascade(), screen=Screen(1, 0, cost)),
+    )
+    return replace(model, config=config, weights={Stage.SCREEN: weights} | own)
+
+
+def _learn(
+    model: Model,
+    lessons: list[Examples],
+    settings: Settings,
+    resources: Resources,
+    resume_point: ResumePoint,
+) -> Weights:
+    """As they will be stored, in FP16, so that the cascade is fitted to what is served."""
+    size = np.mean([len(lesson.targets) for lesson in lessons])
+    recipe = Recipe(
+        epochs=settings.epochs,
+        batch_size=round(_EXAMPLES_IN_A_STEP / size),
+        learning_rate=settings.learning_rate,
+        dropout=0,
+        mixed_precision=settings.mixed_precision,
+        seed=settings.seed,
+    )
+    stage, workers = Stage.SCREEN, Workers(torch_device(Device.named(resources.device)))
+    trainable = Trainable(model.config, stage, model.weights[stage], recipe, workers.device)
+    training = StageTraining(
+        stage, lessons, lambda whole, _: whole, None, recipe, resources, workers, matching_loss
+    )
+    training.fit(trainable, resume_point)
+    return {name: tensor.half().float() for name, tensor in trainable.learned().items()}
+
+
+def _fit(held_out: HeldOut, max_loss: float) -> tuple[Cascade, ContendersFit | None]:
+    """The contenders may take half of the loss, and the screen has what they leave."""
+    layout, fit = held_out.layout, None
+    if Stage.PAIRWISE in layout.stages:
+        given = (layout.cascade or Cascade()).contenders
+        # Without labels, stage 2 can only be judged by itself, which is no reason to undo a fit.
+        keeps = given and held_out.quality(held_out.exact) is None
+        fit = ContendersFit(given) if keeps else fit_contenders(held_out, max_loss / 2)
+    contenders, lost = (fit.contenders, max(0, fit.loss or 0)) if fit else (None, 0)
+    screen = fit_screen(held_out, contenders, layout.cost(Stage.SCREEN), max_loss - lost)
+    return Cascade(contenders, screen), fit
+
+
+def _publish(model: Model, cascade: Cascade, record: dict[str, object], output: Path) -> None:
+    """The model's own stages stay the same to the bit."""
+    own = dict(model.weights)
+    screen = own.pop(Stage.SCREEN)
+    if torch.equal(screen[TOKEN_VECTORS], own[Stage.POINTWISE][TOKEN_VECTORS]):
+        screen = {name: tensor for name, tensor in screen.items() if name != TOKEN_VECTORS}
+    config = msgspec.structs.replace(
+        model.config,
+        version=CHECKPOINT_VERSION,
+        stages=model.config.stages if cascade.screen else tuple(own),
+        screen_encoder=model.config.screen_encoder if cascade.screen else None,
+        cascade=cascade,
+        distilling=record,
+    )
+    screens = {Stage.SCREEN: screen} if cascade.screen else {}
+    with published_folder(output) as folder:
+        save_checkpoint(folder, config, model.tokenizer_file, screens, torch.float16)
+        for stage, weights in own.items():
+            if (stored := model.source.folder / weights_file(stage)).exists():
+                shutil.copyfile(stored, folder / stored.name)
+            else:
+                save_checkpoint(folder, config, model.tokenizer_file, {stage: weights})

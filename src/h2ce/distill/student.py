@@ -1,0 +1,82 @@
+"""Where a screen starts, and what it learns: stage 1's logits, and their order within a request."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss, kl_div
+from torch.nn.utils.rnn import pad_sequence
+
+from h2ce.api.errors import ModelError
+from h2ce.distill.settings import Settings
+from h2ce.models.attention import MASKED
+from h2ce.models.bert import EncoderShape, cut_down
+from h2ce.models.checkpoint import Model
+from h2ce.models.lora import merge_adapters
+from h2ce.models.weights import Weights
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.vocabulary import Vocabulary
+from h2ce.train.examples import Examples
+
+_FEWEST_LAYERS = 3
+
+
+def new_screen(
+    model: Model, student: Model | None, settings: Settings
+) -> tuple[EncoderShape, Weights]:
+    """The first layers of the student's stage 1, or else of the model's own."""
+    source = student or model
+    whole = source.config.encoder
+    if student is not None:
+        _check_reads_alike(model, student)
+    # For the same arithmetic, depth matters far more to a screen than its feed-forward does.
+    layers = min(whole.layers, max(_FEWEST_LAYERS, whole.layers // 3))
+    usual = (
+        whole
+        if student
+        else replace(whole, layers=layers, feed_forward=min(whole.width, whole.feed_forward))
+    )
+    shape = replace(
+        whole,
+        layers=settings.layers or usual.layers,
+        feed_forward=settings.feed_forward or usual.feed_forward,
+    )
+    if shape.layers > whole.layers or shape.feed_forward > whole.feed_forward:
+        raise ModelError(f"{source.source.name} has {_size_of(whole)}, and no more to give")
+    if 2 * shape.products_for_a_token > model.config.encoder.products_for_a_token:
+        raise ModelError(
+            f"a screen of {_size_of(shape)} would cost over half as much as the model, which has "
+            f"{_size_of(model.config.encoder)}; give fewer --layers, or a smaller --student"
+        )
+    return shape, cut_down(merge_adapters(source.weights[Stage.POINTWISE]), shape)
+
+
+def matching_loss(logits: Tensor, lessons: Sequence[Examples], weight: float, _: float) -> Tensor:
+    """The divergence weighs a candidate by the teacher's chance that it is the best of its lesson.
+
+    So the error that costs most is the one that matters in a screen: missing a right answer.
+    """
+    taught = [logits.new_tensor(lesson.targets) for lesson in lessons]
+    own = torch.split(logits, [len(each) for each in taught])
+    ours, theirs = (pad_sequence(list(each), True, MASKED).log_softmax(1) for each in (own, taught))
+    divergence = kl_div(ours, theirs, reduction="sum", log_target=True) * len(logits) / len(lessons)
+    distance = huber_loss(logits, torch.cat(taught), reduction="sum")
+    return weight * (distance + divergence)
+
+
+def _check_reads_alike(model: Model, student: Model) -> None:
+    """A screen is given the very ids that stage 1 is."""
+    if not Vocabulary(model.tokenizer_file).has_the_ids_of(Vocabulary(student.tokenizer_file)):
+        raise ModelError(
+            f"a student needs the model's tokenizer, and {student.source.name} has another"
+        )
+    if student.config.encoder.positions < model.config.max_tokens:
+        raise ModelError(
+            f"{student.source.name} reads {student.config.encoder.positions} tokens, and the model "
+            f"{model.config.max_tokens:,}; set `max_tokens` in a format file of your own"
+        )
+
+
+def _size_of(shape: EncoderShape) -> str:
+    return f"{shape.layers} layers, {shape.width} wide, with a feed-forward of {shape.feed_forward}"

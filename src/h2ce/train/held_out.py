@@ -1,0 +1,97 @@
+"""Held-out requests under one plan after another, through the same flow as the server."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from h2ce.engines.base import Engine
+from h2ce.evaluate.agreement import CUTOFF, agreement, regret
+from h2ce.evaluate.metrics import Values, grades, ndcg
+from h2ce.pipeline.arrays import Floats
+from h2ce.pipeline.candidates import sequence_keys
+from h2ce.pipeline.cascade import Cascade, Plan
+from h2ce.pipeline.copeland import Ranked
+from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.sequences import Sequences, Tokenized
+from h2ce.terminal.progress import progress_bar
+
+
+class Measures(NamedTuple):
+    ndcg: Values
+    top_1: Values
+
+
+class Outcome(NamedTuple):
+    rankings: list[Ranked]
+    work: int
+    """Of all the requests, in stage 1's tokens."""
+
+    def against(self, exact: "Outcome") -> Measures:
+        """nDCG with the exact scores as gains, and top-1 by the exact model's own chances."""
+        pairs = list(zip(exact.rankings, self.rankings, strict=True))
+        return Measures(
+            np.array(
+                [100 * agreement(theirs.order, own.order, theirs.score) for theirs, own in pairs]
+            ),
+            np.array([100 * (1 - regret(theirs, own.order[0])) for theirs, own in pairs]),
+        )
+
+
+class _Remembering:
+    """Plans share most of their sequences, so each is scored once."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.tokens_asked = engine, 0
+        self._logits: dict[bytes, float] = {}
+
+    def __call__(self, sequences: Sequences) -> Floats:
+        keys = sequence_keys(sequences)
+        if new := [index for index, key in enumerate(keys) if key not in self._logits]:
+            logits = self._engine(sequences.take(np.array(new))).tolist()
+            self._logits.update(zip((keys[index] for index in new), logits, strict=True))
+        self.tokens_asked += len(sequences.token_ids)
+        return np.array([self._logits[key] for key in keys], np.float32)
+
+
+class HeldOut:
+    def __init__(
+        self,
+        layout: Layout,
+        engines: Mapping[Stage, Engine],
+        requests: Sequence[Tokenized],
+        labels: Sequence[Floats] | None,
+    ) -> None:
+        kept = [index for index, each in enumerate(requests) if len(each.truncated) >= 2]
+        self.layout, self.requests = layout, [requests[index] for index in kept]
+        self._engines = {stage: _Remembering(engine) for stage, engine in engines.items()}
+        given = [] if labels is None else [labels[index].tolist() for index in kept]
+        self._judged = [index for index, own in enumerate(given) if any(own)]
+        self._grades = grades([given[index] for index in self._judged])
+        pipeline = Pipeline(layout, self._engines)
+        with progress_bar("Ranking the held-out requests", len(self.requests)) as advance:
+            for request in self.requests:
+                pipeline(request, Plan())
+                advance("")
+        self.exact = self.under(Cascade())
+
+    def under(self, cascade: Cascade) -> Outcome:
+        layout, plan = replace(self.layout, cascade=cascade), Plan.of(cascade)
+        pipeline = Pipeline(layout, self._engines)
+        for engine in self._engines.values():
+            engine.tokens_asked = 0
+        rankings = [pipeline(request, plan) for request in self.requests]
+        tokens = {stage: engine.tokens_asked for stage, engine in self._engines.items()}
+        return Outcome(rankings, layout.work(tokens))
+
+    def quality(self, outcome: Outcome) -> Measures | None:
+        """By the labels, on the requests that have a positive one. Top-1 needs the highest."""
+        if not self._judged:
+            return None
+        orders = [outcome.rankings[index].order.tolist() for index in self._judged]
+        firsts = [
+            own[order[0]] == max(own) for own, order in zip(self._grades, orders, strict=True)
+        ]
+        return Measures(ndcg(CUTOFF, self._grades, orders), 100.0 * np.array(firsts))

@@ -1,0 +1,41 @@
+"""The flow over candidates that are each one number, which is their stage-1 logit too."""
+
+from functools import partial
+
+import numpy as np
+
+from h2ce.pipeline.cascade import Cascade
+from h2ce.pipeline.flow import Budget, Pipeline
+from h2ce.pipeline.layout import TWO_STAGES, Layout, Stage
+from h2ce.pipeline.sequences import Sides, Template, Tokenized, splice
+
+TEMPLATE = Template((0,), (2, 2), (2,))
+
+
+def tokenized(values):
+    count = len(values)
+    numbers = np.array([[[value, 1]] for value in values], np.float32).reshape(count, 1, 2)
+    sides = Sides(np.full(count, 7, np.int32), np.ones(count, np.int32), numbers)
+    query, uncut = np.array([5], np.int32), np.zeros(count, bool)
+    singles = splice(TEMPLATE, query, 1, sides, np.arange(count)[:, None])
+    return Tokenized(singles, uncut, query, sides, uncut)
+
+
+def layout_with(screen):
+    stages = tuple(Stage) if screen else TWO_STAGES
+    return Layout(stages, TEMPLATE, max_tokens=64, channels=1, cascade=Cascade(screen=screen))
+
+
+def engines_of(screen=np.positive, stage_1=np.positive, stage_2=np.subtract, batches=None):
+    def engine(stage, scorer, sequences):
+        if batches is not None:
+            batches.append((stage, sequences.lengths))
+        return scorer(*sequences.numbers[..., 0, 0].T)
+
+    scorers = zip(Stage, (screen, stage_1, stage_2), strict=True)
+    return {stage: partial(engine, stage, scorer) for stage, scorer in scorers}
+
+
+def rank_numbers(values, plan, budget=Budget(), deadline=None, **scorers):  # noqa: B008
+    pipeline = Pipeline(layout_with(plan.screen), engines_of(**scorers), budget)
+    return pipeline(tokenized(values), plan, deadline)
