@@ -1,6 +1,6 @@
 """Write test cases for the starter, from a city and wordings that it was not trained on.
 
-python benchmarks/starter/cases.py places/monaco.jsonl cases.jsonl [CASES_OF_EACH_GROUP [SEED]]
+python benchmarks/starter/cases.py places/monaco.jsonl cases.jsonl [OF_EACH_GROUP [SEED [SIZE]]]
 
 A case is built around one right answer, among places that would win if the query were misread.
 It shares with `h2ce synthesize` which categories make up a kind, but no label rule or distribution.
@@ -24,7 +24,7 @@ from h2ce.data.synthesize.wording import LANGUAGES, Kind
 
 HELD_OUT = tomllib.loads(Path(__file__).with_name("held_out.toml").read_text(encoding="utf-8"))
 HELD_OUT_KINDS = [Kind.of_entry("held out", *entry) for entry in HELD_OUT["kinds"].items()]
-CANDIDATES, OF_THE_KIND = 12, 5
+OF_THE_KIND = 5
 GROUPS = [
     ("nearest", "new category"),
     ("nearest", "known category"),
@@ -48,7 +48,8 @@ Numbers = tuple[float, float, int]
 
 
 class Cases:
-    def __init__(self, places: list[Place], random: Random) -> None:
+    def __init__(self, places: list[Place], random: Random, size: int) -> None:
+        self.size = size
         self.places, self.random, self.index = places, random, PlaceIndex(places)
         self.new, self.known = self.index.groups(HELD_OUT_KINDS), self.index.in_phrase_book
 
@@ -72,7 +73,7 @@ class Cases:
         random = self.random
         for language, names_of_category in HELD_OUT["lookalikes"].items():
             for category, names in names_of_category.items():
-                real = random.sample(self.places, CANDIDATES)
+                real = random.sample(self.places, self.size)
                 alike = [
                     Place(name, (category,), place.address)
                     for name, place in zip(random.sample(names, len(names)), real, strict=False)
@@ -88,7 +89,7 @@ class Cases:
         others = [place for i, place in enumerate(self.places) if i not in group.suspected]
         close = [self.places[i] for i in random.sample(group.related, min(2, len(group.related)))]
         others = [p for p in others if p.name not in by_name and p not in close]
-        return of_kind, close + random.sample(others, CANDIDATES - len(of_kind) - len(close))
+        return of_kind, close + random.sample(others, self.size - len(of_kind) - len(close))
 
     def labelled(
         self, intent: str, setting: str, of_kind: list[Place], others: list[Place]
@@ -151,8 +152,10 @@ class Cases:
         return round(self.between(low, high))
 
 
-def main(catalogue: str, output: str, of_each_group: str = "140", seed: str = "0") -> None:
-    cases = Cases(read_places(Path(catalogue)), Random(int(seed)))
+def main(
+    catalogue: str, output: str, of_each_group: str = "140", seed: str = "0", size: str = "12"
+) -> None:
+    cases = Cases(read_places(Path(catalogue)), Random(int(seed)), int(size))
     drawn = [
         cases.draw(intent, setting, language)
         for intent, setting in GROUPS

@@ -1,9 +1,10 @@
 """Draw requests for the kinds of place in OpenStreetMap's editor, in its translators' words.
 
-python benchmarks/starter/presets.py SCHEMA.tgz PLACES_FOLDER REQUESTS CANDIDATES SEED >FILE
+python benchmarks/starter/presets.py SCHEMA.tgz PLACES_FOLDER REQUESTS CANDIDATES SEED [PART] >FILE
 
 A model soon knows the phrase book's nouns by heart. These are too many for that, so it learns what
 to do with a noun that it only half knows. SCHEMA is the package @openstreetmap/id-tagging-schema.
+PART is `eighth` for every eighth kind alone, or `rest` for the others.
 """
 
 import json
@@ -95,8 +96,12 @@ def kinds(translations: dict[str, Translation]) -> Iterator[Kind]:
         yield Kind(re.compile("|".join(labels)), nouns, list(chain(*terms.values())), tag[1])
 
 
-def main(schema: str, source: str, requests: str, candidates: str, seed: str) -> None:
+def main(
+    schema: str, source: str, requests: str, candidates: str, seed: str, part: str = "all"
+) -> None:
     random, book = Random(int(seed)), list(kinds(read_translations(Path(schema))))
+    eighth = book[::8]
+    book = {"all": book, "eighth": eighth, "rest": [k for k in book if k not in eighth]}[part]
     real = list(chain(*real_catalogues(Path(source)).values()))
     places = list(invented(book, INVENTED_OF_A_KIND, real, random))
     generator = RequestGenerator(places, random, book)

@@ -79,15 +79,16 @@ def distill(
     if cascade.screen is None:
         none = (
             f"no screen saves work within a loss of {settings.max_loss:g}. Give more requests, "
-            "--tokens or --layers, or a higher --max-loss"
+            f"--tokens or --layers, or a higher --max-loss; the work so far is kept in {work}"
         )
         if cascade.contenders is None:
-            raise ModelError(f"{none}; what was scored and learned is kept for that in {work}")
-        console.print(f"h2ce: {none}. The checkpoint has contenders alone.")
+            raise ModelError(none)
+        console.print(f"h2ce: {none}. This checkpoint has contenders alone.")
     report = Report.of(held_out, cascade, contenders, engines)
     made_from = {"student": student and student.source.label, "data_sha256": data, "report": report}
     _publish(model, cascade, asdict(settings) | made_from, output)
-    shutil.rmtree(work)
+    if cascade.screen:
+        shutil.rmtree(work)
     return report
 
 
