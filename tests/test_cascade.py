@@ -10,7 +10,7 @@ from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade, Contenders, Plan, S
 from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Budget
 from h2ce.pipeline.layout import Stage
-from h2ce.train.fitting import fit_contenders, fit_screen
+from h2ce.train.fitting import USUAL_CONTENDERS, fit_contenders, fit_screen
 from h2ce.train.held_out import HeldOut
 from tests.numbers import engines_of, layout_with, rank_numbers, tokenized
 
@@ -135,26 +135,48 @@ def test_stage_2_is_left_out_only_if_it_is_the_models_choice_and_would_be_late(
         assert answer.degraded.item() == (outcome == "degraded")
 
 
-def held_out(**scorers):
+@pytest.mark.parametrize("count", [500, 513])
+def test_a_last_piece_of_one_candidate_does_not_pass_for_a_slow_engine(monkeypatch, count):
+    now = [0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+
+    def in_a_tenth(values):
+        now[0] += 0.1
+        return values
+
+    plan, budget = Plan.of(Cascade(Contenders(6, 5))), Budget(0, 6 * 128)
+    ranked = rank_numbers(range(count), plan, budget, Deadline.after(1), stage_1=in_a_tenth)
+    assert not ranked.degraded
+
+
+def held_out(count=50, **scorers):
     """The label marks the highest number."""
-    values = np.random.default_rng(0).normal(0, 3, (50, 60)).astype(np.float32)
+    values = np.random.default_rng(0).normal(0, 3, (count, 60)).astype(np.float32)
     labels = [(own == own.max()).astype(np.float32) for own in values]
     return HeldOut(layout_with(SCREEN), engines_of(**scorers), [*map(tokenized, values)], labels)
 
 
 def test_a_stage_2_that_hurts_gets_no_contenders():
-    fit = fit_contenders(held_out(stage_2=lambda a, b: b - a))
-    assert fit.contenders.count == 0
-    assert fit.loss < 0
+    fitted = fit_contenders(held_out(stage_2=lambda a, b: b - a))
+    assert fitted.count == 0
+    assert fitted.loss < 0
 
 
 def test_a_stage_2_that_helps_gets_the_few_that_it_needs():
     requests = held_out(stage_1=lambda value: value + np.sin(7 * value))
-    few = fit_contenders(requests).contenders
+    few = fit_contenders(requests, max_loss=1)
     assert requests.quality(requests.under(Cascade(Contenders(0, 0)))).top_1.mean() < 90
     assert requests.quality(requests.under(Cascade(few))).top_1.mean() == 100
     assert 2 <= few.count < 10
     assert few.margin <= 2
+
+
+def test_few_requests_are_no_reason_to_go_below_the_usual_contenders():
+    requests = held_out(count=20, stage_1=lambda value: value + np.sin(7 * value))
+    works = (
+        requests.under(Cascade(each)).work for each in (fit_contenders(requests), USUAL_CONTENDERS)
+    )
+    assert len(set(works)) == 1
 
 
 def test_a_worse_screen_keeps_more_and_a_useless_one_is_not_chosen():

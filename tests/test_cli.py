@@ -24,7 +24,7 @@ def test_json_output_is_the_same_from_a_server_a_repository_and_a_model(
         for source in sources.items()
     )
     assert first["id"] == REQUEST["id"]
-    assert " ".join(first["results"][0]) == "index id score pointwise copeland truncated"
+    assert " ".join(first["results"][0]) == "index id score pointwise copeland truncated stage"
     assert sum(result["copeland"] is not None for result in first["results"]) == 3
     for other in others:
         assert other["results"] == [pytest.approx(each, abs=1e-4) for each in first["results"]]

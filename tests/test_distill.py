@@ -77,7 +77,7 @@ def test_a_plain_model_needs_no_labels_and_may_have_a_student(tmp_path):
     assert not (tmp_path / "out").exists()
 
     report = distill(*arguments, replace(settings, max_loss=50), load_model(small, "text"))
-    assert (report.quality, report.contenders) == ({}, None)
+    assert (report.quality, report.has_stage_2) == ({}, False)
     assert load_model(tmp_path / "out").config.screen_encoder.width == 16
     reranker = Reranker(tmp_path / "out")
     assert {result.stage for result in reranker.rerank("bar", texts)} == {0, 1}
@@ -128,21 +128,30 @@ def test_no_query_is_both_taught_and_held_out(tiny_checkpoint, tmp_path):
         taught, held_out = ({request.query.lower() for _, request in side} for side in split)
         assert len(taught) + len(held_out) == len(taught | held_out) == 120
 
-    lessons = split.lessons(load_model(tiny_checkpoint).tokenizer, tokens=20_000, seed=0)
-    assert 20_000 <= sum(len(each.token_ids) for each in lessons) < 22_000
+    lessons = split.lessons(load_model(tiny_checkpoint).tokenizer, tokens=200_000, seed=0)
+    assert 195_000 < sum(len(each.token_ids) for each in lessons) < 202_000
+    assert len({each.token_ids[:12].tobytes() for each in lessons}) >= 60
 
 
 def test_training_fits_the_contenders_anew_and_leaves_out_a_stale_screen(
     tiny_cascade, labelled_file, tmp_path
 ):
     model, recipe = load_model(tiny_cascade), Recipe(epochs=0.2, pairwise_epochs=0.2, validations=1)
-    validation = write_lines(tmp_path / "validation.jsonl", varied_requests(12, candidates=12))
+    validation = write_lines(tmp_path / "validation.jsonl", varied_requests(20, candidates=12))
     summary = train(model, labelled_file, tmp_path / "out", recipe, validation)
     trained = load_model(tmp_path / "out")
-    assert summary.contenders.loss is not None
-    assert trained.config.cascade.contenders == summary.contenders.contenders
+    assert summary.cascade.contenders.loss is not None
+    assert trained.config.cascade == summary.cascade
     assert (trained.config.cascade.screen, Stage.SCREEN in trained.weights) == (None, False)
     assert "h2ce distill" in [*summary.lines()][-1]
+
+
+def test_requests_that_lack_a_label_are_not_judged(tmp_path):
+    requests = varied_requests(100)
+    for request in requests[::2]:
+        del request["candidates"][3]["label"]
+    labels = Split.of(write_lines(tmp_path / "requests.jsonl", requests), None, seed=0).labels()
+    assert set(map(len, labels)) == {0, 40}
 
 
 def test_a_screen_shares_stage_1s_token_vectors(tiny_cascade):

@@ -47,7 +47,7 @@ def test_one_answer_holds_the_orders_that_separate_requests_give(tiny_reranker):
 def test_the_measures_equal_those_worked_by_hand(tiny_reranker, tmp_path):
     file = write_lines(tmp_path / "one.jsonl", [labelled([0, 1, 3, 0])])
     settings = Settings(top_ks=[2, 4], cutoff=3, relevant_from=2)
-    [table] = Evaluation(file, settings).run(tiny_reranker.rerank).tables
+    [table] = Evaluation(file, settings).run(tiny_reranker).tables
     gain, ideal = 1 / math.log2(3) + 3 / 2, 3 + 1 / math.log2(3)
     expected = {"nDCG@3": 100 * gain / ideal, "MRR": 100 / 3, "P@1": 0, "P@3": 100 / 3}
     assert table.rows[0].measures == pytest.approx(expected)
@@ -60,7 +60,7 @@ def test_a_server_gives_the_same_report_and_runs_that_trec_eval_reads(
 ):
     options = ["--url", tiny_server.grpc_url, "--by", "language", "--runs", tmp_path, "--json"]
     report = json.loads(h2ce("evaluate", file, *options).stdout)
-    own = Evaluation(file, Settings(by=["language"])).run(tiny_reranker.rerank)
+    own = Evaluation(file, Settings(by=["language"])).run(tiny_reranker)
 
     assert report["left_out"] == 1
     assert report["asymmetry"]["pairs"] == 8 * 45
@@ -77,7 +77,7 @@ def test_a_server_gives_the_same_report_and_runs_that_trec_eval_reads(
 
 
 def test_a_model_is_compared_with_an_earlier_run(file, tiny_backbone, tiny_server, tmp_path):
-    before = Evaluation(file, Settings()).run(Reranker(tiny_backbone, "h2ce").rerank, tmp_path)
+    before = Evaluation(file, Settings()).run(Reranker(tiny_backbone, "h2ce"), tmp_path)
     assert [row.run for row in before.tables[0].rows] == ["input order", "stage 1"]
     run = tmp_path / "stage-1.run"
     shown = h2ce("evaluate", file, "--url", tiny_server.grpc_url, "--against", run).stdout
@@ -128,12 +128,12 @@ def test_the_interval_is_paired_and_as_wide_as_theory_says():
 def test_without_ids_a_run_still_meets_its_own_requests_and_no_others(tiny_reranker, tmp_path):
     requests = [labelled([1, 0, 0]), *(labelled([0, 2, 1], n, query=f"bar {n}") for n in range(4))]
     file, run = write_lines(tmp_path / "a.jsonl", requests), tmp_path / "runs/stage-1.run"
-    Evaluation(file, Settings([0])).run(tiny_reranker.rerank, run.parent)
+    Evaluation(file, Settings([0])).run(tiny_reranker, run.parent)
     fewer = Evaluation(file, Settings([0], relevant_from=2, against=run))
-    _, earlier, now = fewer.run(tiny_reranker.rerank).tables[0].rows
+    _, earlier, now = fewer.run(tiny_reranker).tables[0].rows
     assert earlier.measures == now.measures
     assert str(now.gain) == "+0.00 (too few requests)"
     with pytest.raises(InvalidRequestError, match="would be written over"):
-        fewer.run(tiny_reranker.rerank, run.parent)
+        fewer.run(tiny_reranker, run.parent)
     with pytest.raises(InvalidRequestError, match="lacks request"):
         Evaluation(write_lines(tmp_path / "b.jsonl", requests[::-1]), Settings(against=run))

@@ -1,9 +1,9 @@
 """Servers that are stopped or killed, and machines that run short."""
 
 import asyncio
-import resource
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,9 +17,9 @@ from h2ce.serve.address import Address
 from tests.places import invented_places
 from tests.sabotage import Sabotage
 from tests.support import (
+    PROGRAM,
     assert_same_ranking,
     contents,
-    h2ce,
     metrics_of,
     serve_command,
     served,
@@ -156,9 +156,8 @@ def test_a_disk_that_fills_gives_one_message_and_spoils_nothing(
         "synthesize": ["synthesize", catalogue, "-o", tmp_path / "new.jsonl"],
     }[command]
     before = contents(tmp_path)
-    done = h2ce(
-        *arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, [10**5] * 2)
-    )
+    limited = ["prlimit", "--fsize=100000", *PROGRAM, *arguments]
+    done = subprocess.run(limited, capture_output=True, text=True)
 
     assert done.returncode == 1
     assert "Traceback" not in done.stderr

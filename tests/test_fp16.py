@@ -16,8 +16,9 @@ from h2ce.engines.torch import TorchEngine
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.arrays import as_tensors, from_tensors
+from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
-from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.layout import TWO_STAGES, Stage
 from h2ce.pipeline.pack import Rows, RowShape
 from h2ce.pipeline.sequences import Sequences
 from tests import reference
@@ -39,7 +40,7 @@ EXTREMES = [
 )
 def test_pretrained_logits_stay_near_fp32(name, format):
     model = load_model(name, format)
-    request = EncodedRequest.from_arguments("best cafe near me", EXTREMES + invented_places(8))
+    request = EncodedRequest.from_arguments("best cafe near me", EXTREMES + invented_places(20))
     tokens, errors = model.tokenizer(request), []
 
     def comparing(stage):
@@ -57,7 +58,7 @@ def test_pretrained_logits_stay_near_fp32(name, format):
         return engine
 
     engines = {stage: comparing(stage) for stage in model.layout.stages}
-    Pipeline(model.layout, engines)(tokens, 4, False)
+    Pipeline(model.layout, engines)(tokens, Plan.of(model.config.cascade, top_k=4))
     print(f"largest FP16 error of {name}: {max(errors):.4f}")
     assert len(errors) == 2 * len(engines)
     assert all(SAME < error < FP16 for error in errors)
@@ -68,7 +69,7 @@ def stored_reference(path):
         return from_tensors(Rows, saved), saved["slots"], saved["logits"]
 
 
-@pytest.mark.parametrize("stage", Stage)
+@pytest.mark.parametrize("stage", TWO_STAGES)
 def test_the_graph_in_the_reference_evaluator_stays_near_fp32(tiny_fp16, stage):
     graph = onnx.load(tiny_fp16 / stage / "1/model.onnx")
     rows, slots, exact = stored_reference(tiny_fp16 / stage / "1/reference.npz")

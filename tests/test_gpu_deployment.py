@@ -18,7 +18,7 @@ from h2ce import Client, ModelError, Reranker, ServerError
 from h2ce.api.target import Target
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
-from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.layout import TWO_STAGES
 from h2ce.serve.runtime import prepare_runtime
 from tests.places import invented_places
 from tests.support import (
@@ -48,7 +48,7 @@ def test_the_committed_repository_is_what_the_script_writes(tmp_path):
     assert committed == written
 
 
-@pytest.mark.parametrize("stage", Stage)
+@pytest.mark.parametrize("stage", TWO_STAGES)
 @pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime"])
 def test_a_native_config_matches_the_graph_and_the_python_step(tiny_fp16, backend, stage):
     folder = (COMMITTED if backend == "tensorrt" else tiny_fp16) / stage

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import ModelError
-from h2ce.pipeline.arrays import chunks_by_length
+from h2ce.pipeline.arrays import chunks_by_length, equal_chunks
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.copeland import falling_scores
 from h2ce.pipeline.flow import Budget
@@ -47,6 +47,14 @@ def test_chunks_cover_every_sequence_within_the_budget(lengths):
     chunks = list(chunks_by_length(sequences.lengths, 64))
     assert sorted(index for chunk in chunks for index in chunk) == list(range(len(lengths)))
     assert all(len(c) == 1 or len(c) * sequences.lengths[c].max() <= 64 for c in chunks)
+
+
+@given(st.lists(st.integers(1, 80), min_size=1, max_size=40), st.integers(1, 4))
+def test_equal_chunks_are_within_a_sequence_of_their_share(lengths, count):
+    chunks = equal_chunks(lengths := np.array(lengths), count)
+    assert sorted(np.concatenate(chunks)) == list(range(len(lengths)))
+    assert len(chunks) <= count
+    assert all(lengths[chunk].sum() <= lengths.sum() / count + lengths.max() for chunk in chunks)
 
 
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(4, 21))

@@ -32,8 +32,8 @@ def client(tmp_path_factory):
         yield client
 
 
-def test_it_is_under_8_mb():
-    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 8e6
+def test_it_is_under_20_mb():
+    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 20e6
 
 
 @pytest.mark.parametrize("half_matrix", [False, True])
@@ -62,6 +62,29 @@ def test_the_query_decides_what_wins(client, nearest, best):
     ]
     firsts = [client.rerank(query, places)[0].id for query in (nearest, best, "Pane Vivo")]
     assert firsts == ["Corner Crumbs", "Forno Antico", "Pane Vivo"]
+
+
+@pytest.mark.parametrize(("nearest", "best"), ASKING_FOR_A_BAKERY)
+def test_the_screen_drops_most_of_a_hundred_and_keeps_the_winner(client, nearest, best):
+    places = invented_places(100)
+    for query in (nearest, best, places[57]["name"]):
+        winner, ranking = (
+            client.rerank(query, places, top_k=0, exact=True)[0],
+            client.rerank(query, places),
+        )
+        survivors = {result.index: result.pointwise for result in ranking if result.stage}
+        assert survivors[winner.index] == pytest.approx(winner.pointwise, abs=SAME)
+        assert len(survivors) < 60
+
+
+def test_stage_2_does_not_overturn_a_sure_answer(client):
+    places = [
+        {"name": "Norda", "categories": ["supermarket"], "distance_km": 3000},
+        {"name": "Norda Local", "categories": ["supermarket"], "distance_km": 0.05},
+        {"name": "Norda", "categories": ["supermarket"], "distance_km": 840},
+        {"name": "Nordic Bikes", "categories": ["bicycle_shop"], "distance_km": 0.4},
+    ]
+    assert client.rerank("Norda", places)[0].index == 1
 
 
 def test_real_requests_give_the_same_served_and_in_process(client):

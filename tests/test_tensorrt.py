@@ -18,7 +18,7 @@ from h2ce.export.plan import PlanBuilder
 from h2ce.export.repository import Repository
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
-from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.layout import TWO_STAGES, Stage
 from tests.places import invented_places
 from tests.support import FP16, PROJECT, logits_of, served, without_a_gpu
 
@@ -51,9 +51,10 @@ def build_plan(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("stage", Stage)
-def test_both_stages_build_with_attention_fused(build_plan, starter_fp16, stage, tmp_path):
+def test_every_stage_builds_with_attention_fused(build_plan, starter_fp16, stage, tmp_path):
     log = build_plan(starter_fp16, stage)
-    assert len(fused_attention_kernels(log)) == 12  # One a layer, the CLS-only one too.
+    layers = 4 if stage is Stage.SCREEN else 12
+    assert len(fused_attention_kernels(log)) == layers  # One each, the CLS-only one too.
     assert f"MinShape: [1,256], OptShape: [24,256], MaxShape: [{stage.max_rows},256]" in log
     assert (tmp_path / "plan").stat().st_size > 200e6
     assert (tmp_path / "cache" / "timings").exists()
@@ -66,7 +67,7 @@ def test_8_bit_graphs_build_with_8_bit_products(
     build_without_a_gpu(monkeypatch, "SM89")  # The first with FP8.
     target = Target.chosen(precision=precision, device="cuda")
     export(load_model(tiny_checkpoint), tmp_path / "onnx", target, labelled_file)
-    for stage in Stage:
+    for stage in TWO_STAGES:
         log = build_plan(tmp_path / "onnx", stage)
         products = [line for line in log.splitlines() if "LayerType: gemm" in line]
         assert any(f"Datatype: {kind}" in line for line in products)

@@ -58,7 +58,8 @@ def test_training_goes_on_from_a_checkpoint(tiny_checkpoint, labelled_file, tmp_
     gentle = replace(QUICK, lora_rank=2, learning_rate=1e-9, head_learning_rate=0)
     train(load_model(tiny_checkpoint), labelled_file, tmp_path, gentle)
     before, after = (
-        Reranker(folder).rerank("bar", invented_places(5)) for folder in (tiny_checkpoint, tmp_path)
+        Reranker(folder).rerank("bar", invented_places(5), exact=True)
+        for folder in (tiny_checkpoint, tmp_path)
     )
     assert logits_of(after) == pytest.approx(logits_of(before), abs=1e-4)
     np.testing.assert_allclose(after.preferences, before.preferences, atol=1e-4)
@@ -131,7 +132,7 @@ def test_validation_keeps_the_best_step(tiny_backbone, labelled_file, tmp_path, 
 
     assert list(stages["pointwise"].validations) == [0, 10, 20]
     assert (stages["pointwise"].kept_step == 0) == (wanted == -1)
-    report = Evaluation(held_out, Settings([10])).run(Reranker(tmp_path / "out").rerank)
+    report = Evaluation(held_out, Settings([10])).run(Reranker(tmp_path / "out"))
     scores = {row.run: row.measures["nDCG@5"] for row in report.tables[0].rows}
     best = [max(record.validations.values()) for record in stages.values()]
     assert [scores["stage 1"], scores["full matrix, K=10"]] == pytest.approx(best, abs=0.05)
@@ -150,6 +151,7 @@ def test_the_summary_counts_requests_that_state_no_order(tiny_backbone, tmp_path
         "1 with no candidates, left out.",
         "pointwise: 8 examples in 1 steps.",
         "pairwise: 4 examples in 1 steps; 2 pairs with equal labels left out.",
+        "Stage 2 compares the first 6 that are within 5 logits of the best (not fitted).",
     ]
 
 

@@ -65,7 +65,7 @@ class Ranking(Sequence[Result]):
 
     @property
     def stage_1_order(self) -> list[int]:
-        """The same, as it stood before stage 2."""
+        """The same candidates, as they stood before stage 2."""
         return [each.index for each in sorted(self, key=lambda one: (-one.pointwise, one.index))]
 
     @overload

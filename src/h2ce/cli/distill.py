@@ -51,7 +51,7 @@ def distill(
         Option(
             min=1,
             help="The screen's depth.",
-            show_default="a third of the model's, or all of a student's",
+            show_default="a third of the model's and at least 3, or all of a student's",
         ),
     ] = None,
     feed_forward: Annotated[

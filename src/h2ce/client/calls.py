@@ -72,7 +72,10 @@ def triton_inputs(tensors: Tensors) -> list[Any]:
 
 
 def ranking_in(answer: Any, candidates: Sequence[Candidate], top_n: int | None) -> Ranking:
-    return Ranking.from_tensors({name: answer.as_numpy(name) for name in RANKED}, candidates, top_n)
+    tensors = {name: answer.as_numpy(name) for name in RANKED}
+    if missing := [name for name, tensor in tensors.items() if tensor is None]:
+        raise ServerError(f"the server's answer has no {missing[0]}; upgrade it to this release")
+    return Ranking.from_tensors(tensors, candidates, top_n)
 
 
 @contextmanager

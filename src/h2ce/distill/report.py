@@ -9,11 +9,12 @@ import msgspec
 import numpy as np
 
 from h2ce.engines.base import Engine
+from h2ce.evaluate.agreement import CUTOFF
 from h2ce.evaluate.metrics import Difference, paired_difference
 from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade, Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
-from h2ce.train.fitting import ContendersFit
+from h2ce.train.fitting import in_words
 from h2ce.train.held_out import HeldOut
 
 _SECONDS_OF_TIMING = 15
@@ -27,16 +28,17 @@ class Quality(msgspec.Struct):
 class Report(msgspec.Struct):
     requests: int
     cascade: Cascade
-    contenders: ContendersFit | None
+    has_stage_2: bool
     arithmetic: float
     """As a share of the exact ranking's."""
     exact_ms: float
     cascade_ms: float
     agreement: float
     worst_agreement: float
+    same_first_five: float
     same_winner: float
     dropped_winner: float
-    """These four are in percent."""
+    """These five are in percent."""
     quality: dict[str, Quality]
 
     @classmethod
@@ -44,11 +46,14 @@ class Report(msgspec.Struct):
         cls,
         held_out: HeldOut,
         cascade: Cascade,
-        contenders: ContendersFit | None,
         engines: Mapping[Stage, Engine],
     ) -> Self:
         exact, own = held_out.exact, held_out.under(cascade)
         agreement = own.against(exact).ndcg
+        overlaps = [
+            np.isin(theirs.order[:CUTOFF], ours.order[:CUTOFF]).mean()
+            for theirs, ours in zip(exact.rankings, own.rankings, strict=True)
+        ]
         winners = [ranking.order[0] for ranking in exact.rankings]
         ranks = [
             each.order.tolist().index(won) for each, won in zip(own.rankings, winners, strict=True)
@@ -63,11 +68,12 @@ class Report(msgspec.Struct):
         return cls(
             len(winners),
             cascade,
-            contenders,
+            Stage.PAIRWISE in engines,
             own.work / exact.work,
             *_milliseconds(held_out, cascade, engines),
             float(agreement.mean()),
             float(agreement.min()),
+            100 * float(np.mean(overlaps)),
             100 * ranks.count(0) / len(ranks),
             100 * stages.count(0) / len(stages),
             {
@@ -83,14 +89,17 @@ class Report(msgspec.Struct):
                 f"{screen.usual_share:.0%} of the candidates: its best {screen.share:.0%}, at "
                 f"least {FEWEST_SURVIVORS}, and any within {screen.margin:g} logits of its best."
             )
-        if self.contenders:
-            yield from self.contenders.lines()
+        if self.has_stage_2:
+            yield in_words(self.cascade.contenders)
         yield f"Against the exact ranking, on the {self.requests:,} requests that it was fitted on:"
         times = f"{self.cascade_ms:,.0f} ms for {self.exact_ms:,.0f}, in torch"
         rows = {
             "Arithmetic": f"{1 / self.arithmetic:.1f} times less",
             "Time": f"{self.exact_ms / self.cascade_ms:.1f} times less: {times}",
-            "Agreement": f"nDCG@5 {self.agreement:.2f}, and at worst {self.worst_agreement:.2f}",
+            "Agreement": (
+                f"nDCG@5 {self.agreement:.2f} with its scores as gains, and at worst "
+                f"{self.worst_agreement:.2f}; {self.same_first_five:.1f}% of its first five stay"
+            ),
             "Winner": f"the same in {self.same_winner:.1f}%, dropped in {self.dropped_winner:.1f}%",
         }
         for name, each in self.quality.items():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from random import Random
 from typing import NamedTuple, Self
@@ -17,7 +17,7 @@ from h2ce.data.files.requests import Request, read_requests
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.sequences import Sequences, Tokenized
 from h2ce.pipeline.tokenize import RequestTokenizer
-from h2ce.terminal.progress import progress_bar
+from h2ce.terminal.progress import console, progress_bar
 
 FEWEST_QUERIES = 50
 """On either side. With fewer, a screen that fails one query in thirty could well fail on none."""
@@ -25,7 +25,6 @@ FEWEST_CANDIDATES = 30
 """In a request that judges the screen. Smaller ones have little to gain from it."""
 _SHARE_HELD_OUT, _MOST_HELD_OUT, _MOST_HELD_OUT_CANDIDATES = 0.2, 300, 30_000
 _LESSON_SIZE = 16
-_USUAL_LENGTH = 32
 
 Found = tuple[str, Request]
 """A request, after its place in the file."""
@@ -63,25 +62,37 @@ class Split(NamedTuple):
         More queries teach more than more candidates do, so a request gives only its share.
         """
         random, lessons = np.random.default_rng(seed), []
-        share = max(_LESSON_SIZE, tokens // (_USUAL_LENGTH * len(self.teaching)))
         with progress_bar("Reading the requests", len(self.teaching)) as advance:
-            for found in self.teaching:
-                if tokens > 0:
-                    own = list(_lessons_of(_tokenized(tokenizer, found).sequences, share, random))
-                    tokens -= sum(len(each.token_ids) for each in own)
-                    lessons += own
+            for place, found in enumerate(self.teaching):
+                sequences = _tokenized(tokenizer, found).sequences
+                share = tokens / (len(self.teaching) - place) / sequences.lengths.mean()
+                own = list(_lessons_of(sequences, max(_LESSON_SIZE, int(share)), random))
+                tokens -= sum(len(each.token_ids) for each in own)
+                lessons += own
                 advance("")
+                if tokens <= 0:
+                    break
+        console.print(
+            f"Teaching {sum(len(each.lengths) for each in lessons):,} candidates, from "
+            f"{place + 1:,} of {len(self.teaching):,} requests; {len(self.held_out)} are held out."
+        )
         return lessons
 
     def judging(self, tokenizer: RequestTokenizer) -> list[Tokenized]:
         return [_tokenized(tokenizer, found) for found in self.held_out]
 
-    def labels(self) -> list[Floats] | None:
-        """Of the held-out requests. If any candidate has one, all must."""
-        candidates = chain.from_iterable(request.candidates for _, request in self.held_out)
-        if not any(isinstance(each, dict) and each.get("label") is not None for each in candidates):
-            return None
-        return [np.array(labels_of(*found), np.float32) for found in self.held_out]
+    def labels(self) -> list[Floats]:
+        """Of the held-out requests. One that lacks any label gets none."""
+
+        def is_labelled(candidate: object) -> bool:
+            return isinstance(candidate, dict) and candidate.get("label") is not None
+
+        return [
+            np.array(
+                labels_of(*found) if all(map(is_labelled, found[1].candidates)) else [], np.float32
+            )
+            for found in self.held_out
+        ]
 
 
 def _by_query(path: Path, seed: int) -> dict[str, list[Found]]:

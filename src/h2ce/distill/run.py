@@ -30,7 +30,7 @@ from h2ce.storage.publishing import published_folder
 from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.progress import console
 from h2ce.train.examples import Examples
-from h2ce.train.fitting import ContendersFit, fit_contenders, fit_screen
+from h2ce.train.fitting import fit_contenders, fit_screen
 from h2ce.train.held_out import HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
@@ -60,13 +60,13 @@ def distill(
     work.mkdir(parents=True, exist_ok=True)
 
     data = [sha256_of(path) for path in (requests, validation) if path]
-    teaching = model.digest(model.config.format, data, settings.tokens, settings.seed)
-    learning = (student or model).digest(teaching, replace(settings, max_loss=0))
+    scoring = model.digest(model.config.format, data, settings.tokens, settings.seed)
+    learning = (student or model).digest(scoring, replace(settings, max_loss=0))
     engines = {
         stage: frozen_engine(model.scorer(stage), device, settings.mixed_precision)
         for stage in model.config.stages[1:]
     }
-    path = work / f"logits-{teaching[:16]}.npy"
+    path = work / f"logits-{scoring[:16]}.npy"
     examples = taught(engines[Stage.POINTWISE], lessons, path, resources.save_every_seconds)
     resume_point = ResumePoint(work / f"screen-{learning[:16]}.safetensors", learning)
     model.weights[Stage.SCREEN] |= _learn(model, examples, settings, resources, resume_point)
@@ -75,7 +75,7 @@ def distill(
     )
 
     held_out = HeldOut(model.layout, engines, judging, labels)
-    cascade, contenders = _fit(held_out, settings.max_loss)
+    cascade = _fit(held_out, settings.max_loss)
     if cascade.screen is None:
         none = (
             f"no screen saves work within a loss of {settings.max_loss:g}. Give more requests, "
@@ -83,8 +83,8 @@ def distill(
         )
         if cascade.contenders is None:
             raise ModelError(none)
-        console.print(f"h2ce: {none}. This checkpoint has contenders alone.")
-    report = Report.of(held_out, cascade, contenders, engines)
+        console.print(f"h2ce: {none}. {output} has contenders alone; delete it to try again.")
+    report = Report.of(held_out, cascade, engines)
     made_from = {"student": student and student.source.label, "data_sha256": data, "report": report}
     _publish(model, cascade, asdict(settings) | made_from, output)
     if cascade.screen:
@@ -132,17 +132,17 @@ def _learn(
     return {name: tensor.half().float() for name, tensor in trainable.learned().items()}
 
 
-def _fit(held_out: HeldOut, max_loss: float) -> tuple[Cascade, ContendersFit | None]:
+def _fit(held_out: HeldOut, max_loss: float) -> Cascade:
     """The contenders may take half of the loss, and the screen has what they leave."""
-    layout, fit = held_out.layout, None
-    if Stage.PAIRWISE in layout.stages:
-        given = (layout.cascade or Cascade()).contenders
-        # Without labels, stage 2 can only be judged by itself, which is no reason to undo a fit.
-        keeps = given and held_out.quality(held_out.exact) is None
-        fit = ContendersFit(given) if keeps else fit_contenders(held_out, max_loss / 2)
-    contenders, lost = (fit.contenders, max(0, fit.loss or 0)) if fit else (None, 0)
+    layout = held_out.layout
+    contenders = (layout.cascade or Cascade()).contenders
+    # Without labels, stage 2 can only be judged by itself, which is no reason to undo a fit.
+    is_fitted = contenders and contenders.loss is not None and contenders.loss <= max_loss / 2
+    if Stage.PAIRWISE in layout.stages and (held_out.has_labels or not is_fitted):
+        contenders = fit_contenders(held_out, max_loss / 2)
+    lost = max(0, contenders.loss or 0) if contenders else 0
     screen = fit_screen(held_out, contenders, layout.cost(Stage.SCREEN), max_loss - lost)
-    return Cascade(contenders, screen), fit
+    return Cascade(contenders, screen)
 
 
 def _publish(model: Model, cascade: Cascade, record: dict[str, object], output: Path) -> None:

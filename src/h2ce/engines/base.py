@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from h2ce.api.target import DeviceKind
-from h2ce.pipeline.arrays import Floats, Ints, chunks_by_length
+from h2ce.pipeline.arrays import Floats, Ints, chunks_by_length, equal_chunks
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.pack import Rows, RowShape, pack
 from h2ce.pipeline.sequences import Sequences
@@ -43,6 +43,8 @@ class GridEngine(ABC):
     """Scores flat tokens, padded inside attention alone, which on a CPU beats any other layout."""
 
     chunk_tokens = CHUNK_TOKENS["cpu"]
+    streams = 1
+    """How many chunks it scores at once."""
     width_step: int | None = None
     """If set, a sequence is padded to a multiple of it, whatever its neighbours' lengths.
 
@@ -59,14 +61,19 @@ class GridEngine(ABC):
         return logits
 
     def _chunks(self, lengths: Ints) -> list[tuple[Ints, int | None]]:
-        if self.width_step is None:
-            return [(chunk, None) for chunk in chunks_by_length(lengths, self.chunk_tokens)]
-        widths = -(-lengths // self.width_step) * self.width_step
-        return [
-            (chunk, width)
-            for width in np.unique(widths).tolist()
-            for chunk in chunks_by_length(widths * (widths == width), self.chunk_tokens)
-        ]
+        """A cascade's batches are small, and must still give every stream its share."""
+        rounds = -(-int(lengths.sum()) // (self.streams * self.chunk_tokens))
+        if self.width_step is not None:
+            widths = -(-lengths // self.width_step) * self.width_step
+            most = min(self.chunk_tokens, int(widths.sum()) // self.streams)
+            return [
+                (chunk, width)
+                for width in np.unique(widths).tolist()
+                for chunk in chunks_by_length(widths * (widths == width), most)
+            ]
+        if self.streams > 1 and rounds == 1:
+            return [(chunk, None) for chunk in equal_chunks(lengths, self.streams)]
+        return [(chunk, None) for chunk in chunks_by_length(lengths, self.chunk_tokens)]
 
     @abstractmethod
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]: ...

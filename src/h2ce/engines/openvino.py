@@ -29,7 +29,7 @@ def has_native_bf16() -> bool:
 
 
 class OpenVinoEngine(GridEngine):
-    chunk_tokens = 768
+    chunk_tokens, streams = 768, _STREAMS
 
     def __init__(self, graph: Path, precision: Precision) -> None:
         self.width_step = 16 if precision == "int8" else None

@@ -41,8 +41,9 @@ class Asymmetry(msgspec.Struct):
 
 
 class CascadeSummary(msgspec.Struct):
+    against: str
     change: Difference
-    """In nDCG, from the exact model at the largest K."""
+    """In nDCG."""
     worst_change: float
     worst_request: str
     survivors: float
@@ -77,8 +78,8 @@ def print_report(report: Report) -> None:
         print(
             f"The cascade passes {cascade.survivors:.0f}% of the candidates to stage 1, and "
             f"{cascade.contenders:.1f} a request to stage 2. Every other run is exact.\n"
-            f"It changes nDCG by {cascade.change}, and at worst by {cascade.worst_change:+.2f} "
-            f"({printable(cascade.worst_request)}).\n"
+            f"Against {cascade.against}, it changes nDCG by {cascade.change}, and at worst by "
+            f"{cascade.worst_change:+.2f} ({printable(cascade.worst_request)}).\n"
             f"Requests whose exact winner its screen dropped: {cascade.dropped_winners:,}"
         )
         if cascade.degraded:

@@ -16,7 +16,7 @@ from h2ce.api.result import Ranking
 from h2ce.data.files.labels import LabelledRequest, read_labelled
 from h2ce.data.files.records import blamed_on
 from h2ce.evaluate.metrics import Order, Values, grades, measured, ndcg, paired_difference
-from h2ce.evaluate.orders import CASCADE, INPUT_ORDER, STAGE_1, asymmetries, orders_in
+from h2ce.evaluate.orders import CASCADE, INPUT_ORDER, STAGE_1, asymmetries, orders_in, stage_2_name
 from h2ce.evaluate.report import Asymmetry, CascadeSummary, Report, Row, Table
 from h2ce.evaluate.trec import TrecFiles
 from h2ce.terminal.progress import progress_bar
@@ -120,7 +120,9 @@ class Evaluation:
             int(np.argmin(now - was)),
             [result.stage for each in cascaded for result in each],
         )
+        compared = any(each.preferences for each in exact)
         return CascadeSummary(
+            against=stage_2_name(self._top_ks[-1], False) if compared else STAGE_1,
             change=paired_difference(now, was),
             worst_change=float(now[worst] - was[worst]),
             worst_request=self._requests[worst].where,

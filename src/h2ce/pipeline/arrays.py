@@ -38,6 +38,14 @@ def chunks_by_length(lengths: Ints, max_tokens: int) -> Iterator[Ints]:
         longest_first = longest_first[count:]
 
 
+def equal_chunks(lengths: Ints, count: int) -> list[Ints]:
+    """At most so many groups, each of similar lengths, and all of nearly the same sum."""
+    longest_first = np.argsort(-lengths, kind="stable")
+    middles = np.cumsum(lengths[longest_first]) - lengths[longest_first] / 2
+    groups = middles * count // lengths.sum()
+    return [longest_first[groups == group] for group in np.unique(groups)]
+
+
 def as_tensors(record: NamedTuple, prefix: str = "") -> Tensors:
     """A tensor's name is its field's, in capitals."""
     return {prefix + field.upper(): array for field, array in record._asdict().items()}

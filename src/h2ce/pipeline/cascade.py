@@ -55,6 +55,8 @@ class Contenders:
 
     count: int
     margin: float
+    loss: float | None = None
+    """In points against the paper's stage 2, as it was fitted. None if it was not."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Plan(NamedTuple):
     top_k: int = DEFAULT_TOP_K
     half_matrix: bool = False
     margin: float = math.inf
+    """The contenders'."""
     screen: Screen | None = None
     may_degrade: bool = False
 

@@ -52,6 +52,8 @@ class Job:
     candidates: Candidates | None = None
     left: dict[Stage, int] = field(default_factory=dict)
     """Tokens that each stage has yet to be given: an estimate, until its turn comes."""
+    expected_size: int = 0
+    """All its work, as it looked before any was done."""
     scored: dict[Stage, int] = field(default_factory=dict)
     spent: float = 0
     """Of the budget, in this pass."""
@@ -90,6 +92,7 @@ class Job:
                 stage: count * self.candidates.mean_length(self.layout.template, stage.sides)
                 for stage, count in counts.items()
             }
+            self.expected_size = self.size
 
     def next_batch(self, step: "Step") -> Sequences | None:
         """What the step's stage scores in this pass. Its logits must then be recorded."""
@@ -100,7 +103,11 @@ class Job:
         lengths, cost = sequences.lengths[first:], self.layout.cost(stage)
         self.left[stage] = int(lengths.sum())
         is_optional = stage is Stage.PAIRWISE and self.plan.may_degrade
-        if is_optional and len(lengths) and not self.deadline.allows(self.left[stage]):
+        if (
+            is_optional
+            and len(lengths)
+            and not self.deadline.allows(self.left[stage], self.work_done)
+        ):
             self.left[stage], self.is_degraded = 0, True
             return None
         room = (self.budget.for_job(self.size) - self.spent) / cost
@@ -111,11 +118,11 @@ class Job:
         self.left[stage] -= tokens
         self.scored[stage] = self.scored.get(stage, 0) + tokens
         self.spent += cost * tokens
-        self.deadline.begin(cost * tokens)
+        self.deadline.begin_batch()
         return sequences.between(first, first + count)
 
     def record(self, stage: Stage, logits: Floats) -> None:
-        self.deadline.end()
+        self.deadline.end_batch()
         self.logits[stage] = np.concatenate([self._logits(stage), logits], dtype=np.float32)
 
     def end_pass(self) -> None:

@@ -70,7 +70,7 @@ def derived_configs(manifest: Manifest) -> Configs:
 def triton_files(configs: Configs) -> dict[str, str]:
     """The configs as text, and each model's `model.py`."""
     files = {path: _as_text(config) for path, config in configs.items()}
-    for model in {config.name for config in configs.values()} - {ENSEMBLE}:
+    for model in sorted({config.name for config in configs.values()} - {ENSEMBLE}):
         step = "EngineStep" if model in tuple(Stage) else "JobStep"
         module, name = ("front", "Front") if model == FRONT else ("steps", step)
         files[f"{model}/1/model.py"] = _SOURCE.format(module=module, name=name)

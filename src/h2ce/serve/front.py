@@ -122,7 +122,9 @@ class Front(backend.Model):
         guess = 1 + self.layout.work(tokens := guess_tokens(self.layout, text, plan))
         size = round(guess * float(self._tokens_for_a_guess))
         request = _Request(size, job.budget, caller=caller, text=text, job=job, guess=guess)
-        request.optional = size * tokens.get(Stage.PAIRWISE, 0) // guess if plan.may_degrade else 0
+        request.optional_work = (
+            size * tokens.get(Stage.PAIRWISE, 0) // guess if plan.may_degrade else 0
+        )
         self._prepare(request, job)
         with self._lock:
             is_closed = self._is_stopping or self._fault
@@ -152,7 +154,9 @@ class Front(backend.Model):
             self._queue.end_call(request, job.work_done, self._clock())
             if job.is_read and not before.is_read:
                 # Each request counts alike, and little, so that an odd one misleads no one.
-                self._tokens_for_a_guess.add(min(job.size / request.guess, _WORST_GUESS), per=1)
+                self._tokens_for_a_guess.add(
+                    min(job.expected_size / request.guess, _WORST_GUESS), per=1
+                )
             self._prepare(request, job)
             is_over = (failure or job.ranked) and self._queue.remove(request)
         self._dispatch()

@@ -83,7 +83,7 @@ class Entry:
     in_flight: int = 0
     """The most that its call can cost, while it has one."""
     first_lane: int = 0
-    optional: int = 0
+    optional_work: int = 0
     """The part of its size that it would go without, to be answered in time."""
 
     @property
@@ -183,7 +183,7 @@ class Queue(Generic[Request]):
             beside = (tokens if len(lane) > 1 else min(tokens, lane[0]) for lane in others)
             return (tokens + sum(beside)) / float(self.pace)
 
-        wait, finish = seconds(sum(own)), seconds(sum(own) + request.work - request.optional)
+        wait, finish = seconds(sum(own)), seconds(sum(own) + request.work - request.optional_work)
         longest = capacity.seconds or (math.inf if capacity.tokens else MAX_QUEUED_SECONDS)
         if wait > longest or is_full(len, capacity.requests) or is_full(sum, capacity.tokens):
             return Refusal.FULL

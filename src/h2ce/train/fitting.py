@@ -3,60 +3,54 @@
 A loss is in points of nDCG@5 or of top-1, whichever falls more.
 """
 
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from statistics import median
 
-import msgspec
 import numpy as np
 
 from h2ce.api.limits import DEFAULT_TOP_K
+from h2ce.evaluate.metrics import Values
 from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade, Contenders, Screen
 from h2ce.terminal.progress import progress_bar
-from h2ce.train.held_out import HeldOut, Measures
+from h2ce.train.held_out import HeldOut
 
 USUAL_CONTENDERS, NO_CONTENDERS = Contenders(6, 5.0), Contenders(0, 0.0)
 _CONTENDER_MARGINS = 0.5, 1.0, 2.0, 3.0, 4.0, 5.0
 """No wider: past 5 logits, stage 2 has only sure answers to overturn."""
 _SHARES = 0.03, 0.06, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5
 _SCREEN_MARGINS = 0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0
+_LEAST_SAVING = 0.1
+_UNSEEN_FAILURE = 25.0
+"""In points. One is counted into every standard error, or a few requests would seem sure."""
 
 
-class ContendersFit(msgspec.Struct):
-    contenders: Contenders | None
-    loss: float | None = None
-    """Against the paper's stage 2, and below 0 for a gain. None if nothing was fitted."""
+def fit_contenders(held_out: HeldOut, max_loss: float = 0.5) -> Contenders | None:
+    """Against the best of three plain choices; by the labels, if there are enough.
 
-    def lines(self) -> Iterator[str]:
-        if (few := self.contenders) is None:
-            yield "Stage 2 compares the top ten both ways, since fewer pairs lose too much."
-        elif not few.count:
-            yield "Stage 2 does not help on the held-out requests, so it runs only when asked for."
-        else:
-            yield (
-                f"Stage 2 compares the first {few.count} that are within {few.margin:g} logits of "
-                f"the best{' (not fitted in this run)' if self.loss is None else ''}."
-            )
-
-
-def fit_contenders(held_out: HeldOut, max_loss: float = 0.5) -> ContendersFit:
-    """By the labels, if there are any, and then against the best of three plain choices."""
-    plain = [None, NO_CONTENDERS, USUAL_CONTENDERS]
+    None is the paper's stage 2. Of so many choices some cheap one will be lucky, so one that is
+    cheaper than the usual must pass with its standard error too.
+    """
+    plain = [NO_CONTENDERS, USUAL_CONTENDERS, None]
     grid = product(range(2, DEFAULT_TOP_K + 1), _CONTENDER_MARGINS)
     options = list(dict.fromkeys([*plain, *(Contenders(*each) for each in grid)]))
-    work, means = {}, {}
+    work, measures = {}, {}
     with progress_bar("Fitting the contenders", len(options)) as advance:
         for option in options:
             outcome = held_out.under(Cascade(option))
-            measures = held_out.quality(outcome) or outcome.against(held_out.exact)
-            work[option], means[option] = outcome.work, np.mean(measures, axis=1)
+            work[option] = outcome.work
+            measures[option] = np.array(
+                held_out.quality(outcome) or outcome.against(held_out.exact)
+            )
             advance("")
-    best = max((means[option] for option in plain), key=sum)
-    within = (option for option in options if (best - means[option]).max() <= max_loss)
-    chosen = min(within, key=lambda option: (work[option], option != NO_CONTENDERS))
-    return ContendersFit(chosen, float((means[None] - means[chosen]).max()))
+    best = max(plain, key=lambda option: measures[option].mean())
+
+    def passes(option: Contenders | None) -> bool:
+        loss = _cautious_loss if work[option] < work[USUAL_CONTENDERS] else _mean_loss
+        return option == best or loss(measures[best] - measures[option]) <= max_loss
+
+    chosen = min(filter(passes, options), key=work.__getitem__)
+    return chosen and replace(chosen, loss=round(_mean_loss(measures[None] - measures[chosen]), 2))
 
 
 def fit_screen(
@@ -71,21 +65,39 @@ def fit_screen(
     # A smaller share would be hidden by the floor here, and then be applied to larger requests.
     least = FEWEST_SURVIVORS / median(len(each.truncated) for each in held_out.requests)
     shares = sorted({round(max(share, least), 3) for share in _SHARES})
-    chosen, cheapest = None, unscreened
+    chosen, work_to_beat = None, (1 - _LEAST_SAVING) * unscreened.work
     with progress_bar("Fitting the screen", len(shares)) as advance:
         for share in shares:
             for margin in _SCREEN_MARGINS:
-                outcome = held_out.under(Cascade(contenders, screen := Screen(share, margin, cost)))
-                if outcome.work >= cheapest.work:
+                outcome = held_out.under(Cascade(contenders, Screen(share, margin, cost)))
+                if outcome.work >= work_to_beat:
                     break
-                if _cautious_loss(outcome.against(unscreened)) <= max_loss:
-                    chosen, cheapest = screen, outcome
+                if _cautious_loss(100 - np.array(outcome.against(unscreened))) <= max_loss:
+                    survived = np.concatenate([each.stage > 0 for each in outcome.rankings]).mean()
+                    chosen = Screen(share, margin, cost, round(float(survived), 3))
+                    work_to_beat = outcome.work
                     break
             advance("")
-    survived = np.concatenate([ranking.stage > 0 for ranking in cheapest.rankings])
-    return chosen and replace(chosen, usual_share=round(float(survived.mean()), 3))
+    return chosen
 
 
-def _cautious_loss(measures: Measures) -> float:
-    """With a standard error added, since the cheapest that passes is likely to have been lucky."""
-    return max(float(100 - each.mean() + each.std() / math.sqrt(len(each))) for each in measures)
+def in_words(contenders: Contenders | None) -> str:
+    if contenders is None:
+        return "Stage 2 compares the top ten both ways, since fewer pairs lose too much."
+    if not contenders.count:
+        return "Stage 2 gains little or nothing on held-out requests, so it runs only if asked for."
+    return (
+        f"Stage 2 compares the first {contenders.count} that are within {contenders.margin:g} "
+        f"logits of the best{' (not fitted)' if contenders.loss is None else ''}."
+    )
+
+
+def _mean_loss(losses: Values) -> float:
+    """`losses` is [measures, requests]."""
+    return float(losses.mean(axis=1).max())
+
+
+def _cautious_loss(losses: Values) -> float:
+    count = losses.shape[1]
+    errors = np.sqrt((losses.var(axis=1) + _UNSEEN_FAILURE**2 / count) / count)
+    return float((losses.mean(axis=1) + errors).max())

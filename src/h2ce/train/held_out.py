@@ -18,6 +18,8 @@ from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.sequences import Sequences, Tokenized
 from h2ce.terminal.progress import progress_bar
 
+FEWEST_JUDGED = 20
+
 
 class Measures(NamedTuple):
     ndcg: Values
@@ -62,12 +64,12 @@ class HeldOut:
         layout: Layout,
         engines: Mapping[Stage, Engine],
         requests: Sequence[Tokenized],
-        labels: Sequence[Floats] | None,
+        labels: Sequence[Floats],
     ) -> None:
         kept = [index for index, each in enumerate(requests) if len(each.truncated) >= 2]
         self.layout, self.requests = layout, [requests[index] for index in kept]
         self._engines = {stage: _Remembering(engine) for stage, engine in engines.items()}
-        given = [] if labels is None else [labels[index].tolist() for index in kept]
+        given = [labels[index].tolist() for index in kept]
         self._judged = [index for index, own in enumerate(given) if any(own)]
         self._grades = grades([given[index] for index in self._judged])
         pipeline = Pipeline(layout, self._engines)
@@ -76,6 +78,10 @@ class HeldOut:
                 pipeline(request, Plan())
                 advance("")
         self.exact = self.under(Cascade())
+
+    @property
+    def has_labels(self) -> bool:
+        return len(self._judged) >= FEWEST_JUDGED
 
     def under(self, cascade: Cascade) -> Outcome:
         layout, plan = replace(self.layout, cascade=cascade), Plan.of(cascade)
@@ -88,7 +94,7 @@ class HeldOut:
 
     def quality(self, outcome: Outcome) -> Measures | None:
         """By the labels, on the requests that have a positive one. Top-1 needs the highest."""
-        if not self._judged:
+        if not self.has_labels:
             return None
         orders = [outcome.rankings[index].order.tolist() for index in self._judged]
         firsts = [

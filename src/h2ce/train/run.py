@@ -17,7 +17,7 @@ from h2ce.models.head import with_scalar_fusion, with_second_side
 from h2ce.models.lora import merge_adapters
 from h2ce.models.weights import Weights
 from h2ce.pipeline.arrays import Ints
-from h2ce.pipeline.cascade import Cascade
+from h2ce.pipeline.cascade import Cascade, Contenders
 from h2ce.pipeline.layout import TWO_STAGES, Stage
 from h2ce.pipeline.sequences import Template
 from h2ce.storage.publishing import published_folder
@@ -31,8 +31,8 @@ from h2ce.train.examples import (
     pointwise_examples,
     read_tokenized,
 )
-from h2ce.train.fitting import USUAL_CONTENDERS, ContendersFit, fit_contenders
-from h2ce.train.held_out import HeldOut
+from h2ce.train.fitting import USUAL_CONTENDERS, fit_contenders
+from h2ce.train.held_out import FEWEST_JUDGED, HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint, check_is_new, unfinished_folder
@@ -116,16 +116,16 @@ class _Run:
     def fit_contenders(self) -> None:
         if Stage.PAIRWISE not in self._config.stages:
             return
-        if not self._held_out:
-            self.summary.contenders = ContendersFit(USUAL_CONTENDERS)
-            return
-        layout = replace(self._model.layout, stages=self._config.stages)
-        tokens, labels = zip(*self._held_out, strict=True)
-        self.summary.contenders = fit_contenders(HeldOut(layout, self._engines, tokens, labels))
+        contenders: Contenders | None = USUAL_CONTENDERS
+        if len(self._held_out) >= FEWEST_JUDGED:
+            layout = replace(self._model.layout, stages=self._config.stages)
+            tokens, labels = zip(*self._held_out, strict=True)
+            if (held_out := HeldOut(layout, self._engines, tokens, labels)).has_labels:
+                contenders = fit_contenders(held_out)
+        self.summary.cascade = Cascade(contenders)
 
     def publish(self) -> None:
-        record, fit = self._config.training | {"summary": self.summary}, self.summary.contenders
-        cascade = None if fit is None else Cascade(fit.contenders)
+        record, cascade = self._config.training | {"summary": self.summary}, self.summary.cascade
         config = msgspec.structs.replace(self._config, cascade=cascade, training=record)
         dtype = _SAVED_TYPES[self._resources.save_precision]
         with published_folder(self._output) as folder:

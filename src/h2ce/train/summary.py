@@ -6,9 +6,10 @@ from typing import Self
 import msgspec
 
 from h2ce.evaluate.agreement import CUTOFF
+from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.layout import Stage
 from h2ce.train.examples import Labelled
-from h2ce.train.fitting import ContendersFit
+from h2ce.train.fitting import in_words
 
 
 class StageRecord(msgspec.Struct):
@@ -31,7 +32,7 @@ class Summary(msgspec.Struct):
     with_equal_labels: int
     """All above 0, and all the same."""
     stages: dict[Stage, StageRecord] = {}
-    contenders: ContendersFit | None = None
+    cascade: Cascade | None = None
     dropped_screen: bool = False
 
     @classmethod
@@ -62,7 +63,7 @@ class Summary(msgspec.Struct):
                     f"nDCG@{CUTOFF} {record.validations[record.kept_step]:.2f} "
                     f"({record.validations[0]:.2f} before training)."
                 )
-        if self.contenders:
-            yield from self.contenders.lines()
+        if self.cascade:
+            yield in_words(self.cascade.contenders)
         if self.dropped_screen:
             yield "The screen suited the earlier weights, and is left out; run `h2ce distill`."
