@@ -9,6 +9,8 @@ from h2ce import InvalidRequestError, ModelError, Reranker
 from h2ce.distill import run
 from h2ce.distill.requests import Split
 from h2ce.distill.run import distill
+from h2ce.distill.settings import Settings
+from h2ce.distill.student import load_student
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import Stage
 from h2ce.train.loop import StageTraining
@@ -83,6 +85,16 @@ def test_a_plain_model_needs_no_labels_and_may_have_a_student(tmp_path):
     assert {result.stage for result in reranker.rerank("bar", texts)} == {0, 1}
     plain = Reranker(tmp_path / "plain", "text").rerank("bar", texts)
     assert reranker.rerank("bar", texts, exact=True) == plain
+
+
+def test_a_students_own_screen_is_the_start_whatever_its_format(tiny_backbone, tiny_cascade):
+    model = load_model(tiny_backbone, "poiss")
+    student = load_student(str(tiny_cascade), model)
+    screen = run._with_screen(model, student, Settings()).scorer(Stage.SCREEN)
+    assert screen.encoder.layers[0].expand.weight.equal(
+        student.scorer(Stage.SCREEN).encoder.layers[0].expand.weight
+    )
+    assert screen.head.fuse.weight.shape == (32, 32)
 
 
 def test_a_screen_that_could_not_work_is_refused_before_any_does(

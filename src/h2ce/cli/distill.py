@@ -21,7 +21,7 @@ def distill(
         str | None,
         Option(
             metavar="MODEL",
-            help="A smaller model with the same tokenizer, to start from.",
+            help="Start from this smaller model, or its screen. It needs the same tokenizer.",
             show_default="the model's first layers",
         ),
     ] = None,
@@ -70,6 +70,7 @@ def distill(
 ) -> None:
     """Give a model a cascade: the same first results for less work. Repeat it to resume."""
     from h2ce.distill.run import distill
+    from h2ce.distill.student import load_student
     from h2ce.models.checkpoint import load_model
     from h2ce.terminal.progress import console
 
@@ -77,7 +78,7 @@ def distill(
         max_loss, tokens, epochs, layers, feed_forward, learning_rate, mixed_precision, seed
     )
     teacher = load_model(model, format)
-    start = None if student is None else load_model(student, teacher.config.format)
+    start = None if student is None else load_student(student, teacher)
     resources = Resources(device, save_every_seconds=save_every)
     report = distill(teacher, requests, output, settings, start, validation, resources)
     print(*report.lines(), sep="\n", flush=True)

@@ -12,7 +12,9 @@ from h2ce.api.errors import ModelError
 from h2ce.distill.settings import Settings
 from h2ce.models.attention import MASKED
 from h2ce.models.bert import EncoderShape, cut_down
-from h2ce.models.checkpoint import Model
+from h2ce.models.checkpoint import CONFIG_FILE, Model, load_model
+from h2ce.models.head import with_number_channels, without_numbers
+from h2ce.models.hub import locate
 from h2ce.models.lora import merge_adapters
 from h2ce.models.weights import Weights
 from h2ce.pipeline.layout import Stage
@@ -22,12 +24,20 @@ from h2ce.train.examples import Examples
 _FEWEST_LAYERS = 3
 
 
+def load_student(name: str, model: Model) -> Model:
+    """A checkpoint of any format will do, since it is taught the model's."""
+    is_plain = not (locate(name).folder / CONFIG_FILE).exists()
+    return load_model(name, model.config.format if is_plain else None)
+
+
 def new_screen(
     model: Model, student: Model | None, settings: Settings
 ) -> tuple[EncoderShape, Weights]:
-    """The first layers of the student's stage 1, or else of the model's own."""
-    source = student or model
-    whole = source.config.encoder
+    """The student's own screen, or its stage 1, or else the first layers of the model's."""
+    source, stage = (student, student.config.stages[0]) if student else (model, Stage.POINTWISE)
+    whole, weights = source.config.encoder_of(stage), merge_adapters(source.weights[stage])
+    if source.config.format != model.config.format:
+        weights = with_number_channels(without_numbers(weights), len(model.config.format.channels))
     if student is not None:
         _check_reads_alike(model, student)
     # For the same arithmetic, depth matters far more to a screen than its feed-forward does.
@@ -49,7 +59,7 @@ def new_screen(
             f"a screen of {_size_of(shape)} would cost over half as much as the model, which has "
             f"{_size_of(model.config.encoder)}; give fewer --layers, or a smaller --student"
         )
-    return shape, cut_down(merge_adapters(source.weights[Stage.POINTWISE]), shape)
+    return shape, cut_down(weights, shape)
 
 
 def matching_loss(logits: Tensor, lessons: Sequence[Examples], weight: float, _: float) -> Tensor:

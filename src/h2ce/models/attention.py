@@ -6,7 +6,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention.varlen import varlen_attn
 
 MASKED = -1e4
 """Added to a hidden key's score: enough to zero its weight, and finite in FP16."""
@@ -112,6 +111,9 @@ class FlashAttention:
     def _attend(
         self, query: Tensor, key: Tensor, value: Tensor, query_borders: Tensor, most_queries: int
     ) -> Tensor:
+        # It loads torch's compiler, which would add a second to every start on a CPU.
+        from torch.nn.attention.varlen import varlen_attn
+
         attend = varlen_attn if query.is_cuda else _attend_in_turn
         borders = query_borders, self._borders
         attended = attend(query, key, value, *borders, most_queries, self._longest)

@@ -37,6 +37,12 @@ def _norm_of_sum(norm: nn.LayerNorm, first: Tensor, second: Tensor) -> Tensor:
     return normed.to(first.dtype)
 
 
+def _embedding(count: int, width: int) -> nn.Embedding:
+    """nn.Embedding's own start would load torch's compiler on the meta device, for a second."""
+    vectors = torch.empty(count, width)
+    return nn.Embedding(count, width, _weight=vectors if vectors.is_meta else None)
+
+
 class Layer(nn.Module):
     def __init__(self, shape: EncoderShape) -> None:
         super().__init__()
@@ -117,9 +123,9 @@ class Encoder(nn.Module):
     def __init__(self, shape: EncoderShape, layer: type[Layer] = Layer) -> None:
         super().__init__()
         self.shape = shape
-        self.tokens = nn.Embedding(shape.vocabulary, shape.width)
-        self.positions = nn.Embedding(shape.positions, shape.width)
-        self.types = nn.Embedding(TOKEN_TYPES, shape.width)
+        self.tokens = _embedding(shape.vocabulary, shape.width)
+        self.positions = _embedding(shape.positions, shape.width)
+        self.types = _embedding(TOKEN_TYPES, shape.width)
         self.norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
         self.dropout = nn.Dropout(0.0)
         self.layers = nn.ModuleList(layer(shape) for _ in range(shape.layers))

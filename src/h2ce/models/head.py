@@ -67,6 +67,13 @@ def with_number_channels(plain: Weights, channels: int) -> Weights:
     return plain | mlps.state_dict(prefix="head.numbers.") | {"head.fuse.weight": widened}
 
 
+def without_numbers(weights: Weights) -> Weights:
+    """What is left is a plain cross-encoder."""
+    fuse = weights["head.fuse.weight"]
+    kept = {k: v for k, v in weights.items() if not k.startswith(("head.numbers.", "head.terms."))}
+    return kept | {"head.fuse.weight": fuse[:, : len(fuse)]}
+
+
 def with_second_side(pointwise: Weights) -> Weights:
     """Start a pairwise stage from a pointwise one, its MLPs reading A's value less B's.
 

@@ -1,11 +1,11 @@
 """A model's tokenizer, set up so that whatever a user types stays text."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from tokenizers import Tokenizer
 
@@ -27,10 +27,10 @@ class Located(NamedTuple):
 class Vocabulary:
     def __init__(self, path: Path) -> None:
         try:
-            spec = json.loads(path.read_bytes())
+            spec = msgspec.json.decode(path.read_bytes())
             special = [token["content"] for token in spec["added_tokens"] if token["special"]]
             _hide_from_unigram(spec, special)
-            self._tokenizer = Tokenizer.from_str(json.dumps(spec))
+            self._tokenizer = Tokenizer.from_buffer(msgspec.json.encode(spec))
         except Exception as error:  # tokenizers raises plain Exception.
             raise ModelError(f"{path} is not a usable tokenizer: {error}") from None
         self._tokenizer.no_padding()
