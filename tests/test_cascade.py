@@ -159,12 +159,12 @@ def held_out(count=50, **scorers):
 def test_a_stage_2_that_hurts_gets_no_contenders():
     fitted = fit_contenders(held_out(stage_2=lambda a, b: b - a))
     assert fitted.count == 0
-    assert fitted.loss < 0
+    assert max(fitted.loss) < 0
 
 
 def test_a_stage_2_that_helps_gets_the_few_that_it_needs():
     requests = held_out(stage_1=lambda value: value + np.sin(7 * value))
-    few = fit_contenders(requests, max_loss=1)
+    few = fit_contenders(requests, max_loss=2)
     assert requests.quality(requests.under(Cascade(Contenders(0, 0)))).top_1.mean() < 90
     assert requests.quality(requests.under(Cascade(few))).top_1.mean() == 100
     assert 2 <= few.count < 10

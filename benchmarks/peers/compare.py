@@ -68,6 +68,8 @@ class Field(ExitStack):
 def one_stage(requests: Sequence[Request], options: argparse.Namespace) -> list[Row]:
     with Field(load_model(options.distilled), requests, options) as field:
         ours = [each for precision in PRECISIONS for each in field.ours(precision)]
+        for exact in ours[::2]:
+            exact.every = 5
         peers, servers = [field.peer(*each) for each in ONE_STAGE], []
         for precision in ("fp32", "int8") if options.llama_server else ():
             servers.append(

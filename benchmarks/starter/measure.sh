@@ -17,3 +17,10 @@ for set in cases films; do
     h2ce evaluate "$work/$set.jsonl" --repository "$work/starter" --top-k 10 \
         --against "$work/$set/stage-1.run" "${groups[@]}"
 done
+
+# The cascade, on requests large enough for its screen.
+python "$here/cases.py" "$data/places/monaco.jsonl" "$work/hundreds.jsonl" 35 0 100
+rm -f "$work/graded.jsonl"
+h2ce synthesize "$data/places/monaco.jsonl" -o "$work/graded.jsonl" --requests 150 --candidates 100 --seed 5
+h2ce evaluate "$work/hundreds.jsonl" --repository "$work/starter" --top-k 10 --by case --by language
+h2ce evaluate "$work/graded.jsonl" --repository "$work/starter" --top-k 10 --relevant-from 30

@@ -60,7 +60,7 @@ class Report(msgspec.Struct):
         ]
         stages = [each.stage[rank] for each, rank in zip(own.rankings, ranks, strict=True)]
         labelled = zip(
-            ("nDCG@5", "Top-1"),
+            ("nDCG@5", "nDCG@1"),
             held_out.quality(exact) or (),
             held_out.quality(own) or (),
             strict=False,

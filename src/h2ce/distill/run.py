@@ -133,16 +133,15 @@ def _learn(
 
 
 def _fit(held_out: HeldOut, max_loss: float) -> Cascade:
-    """The contenders may take half of the loss, and the screen has what they leave."""
     layout = held_out.layout
     contenders = (layout.cascade or Cascade()).contenders
     # Without labels, stage 2 can only be judged by itself, which is no reason to undo a fit.
-    is_fitted = contenders and contenders.loss is not None and contenders.loss <= max_loss / 2
+    is_fitted = contenders and contenders.loss and max(contenders.loss) <= max_loss
     if Stage.PAIRWISE in layout.stages and (held_out.has_labels or not is_fitted):
-        contenders = fit_contenders(held_out, max_loss / 2)
-    lost = max(0, contenders.loss or 0) if contenders else 0
-    screen = fit_screen(held_out, contenders, layout.cost(Stage.SCREEN), max_loss - lost)
-    return Cascade(contenders, screen)
+        contenders = fit_contenders(held_out, max_loss)
+    return Cascade(
+        contenders, fit_screen(held_out, contenders, layout.cost(Stage.SCREEN), max_loss)
+    )
 
 
 def _publish(model: Model, cascade: Cascade, record: dict[str, object], output: Path) -> None:

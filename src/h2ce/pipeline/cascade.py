@@ -55,8 +55,8 @@ class Contenders:
 
     count: int
     margin: float
-    loss: float | None = None
-    """In points against the paper's stage 2, as it was fitted. None if it was not."""
+    loss: tuple[float, float] | None = None
+    """Points of nDCG@5 and of top-1 against the paper's stage 2, if they were fitted."""
 
 
 @dataclass(frozen=True)

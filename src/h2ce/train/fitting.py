@@ -1,6 +1,6 @@
 """Choose the cheapest contenders, and the cheapest survivors, that stay within a loss.
 
-A loss is in points of nDCG@5 or of top-1, whichever falls more.
+A loss is in points, and bounds nDCG@5 and top-1 alike.
 """
 
 from dataclasses import replace
@@ -25,11 +25,11 @@ _UNSEEN_FAILURE = 25.0
 """In points. One is counted into every standard error, or a few requests would seem sure."""
 
 
-def fit_contenders(held_out: HeldOut, max_loss: float = 0.5) -> Contenders | None:
-    """Against the best of three plain choices; by the labels, if there are enough.
+def fit_contenders(held_out: HeldOut, max_loss: float = 1.0) -> Contenders | None:
+    """Within the loss of the paper's stage 2, which is None, and half of it of the best plain one.
 
-    None is the paper's stage 2. Of so many choices some cheap one will be lucky, so one that is
-    cheaper than the usual must pass with its standard error too.
+    Of so many choices some cheap one will be lucky, so one that is cheaper than the usual must pass
+    with its standard error too.
     """
     plain = [NO_CONTENDERS, USUAL_CONTENDERS, None]
     grid = product(range(2, DEFAULT_TOP_K + 1), _CONTENDER_MARGINS)
@@ -46,22 +46,27 @@ def fit_contenders(held_out: HeldOut, max_loss: float = 0.5) -> Contenders | Non
     best = max(plain, key=lambda option: measures[option].mean())
 
     def passes(option: Contenders | None) -> bool:
-        loss = _cautious_loss if work[option] < work[USUAL_CONTENDERS] else _mean_loss
-        return option == best or loss(measures[best] - measures[option]) <= max_loss
+        behind = measures[best] - measures[option]
+        is_bold = work[option] < work[USUAL_CONTENDERS]
+        losses = _cautious(behind) if is_bold else behind.mean(axis=1)
+        return option == best or bool(losses.max() <= max_loss / 2)
 
-    chosen = min(filter(passes, options), key=work.__getitem__)
-    return chosen and replace(chosen, loss=round(_mean_loss(measures[None] - measures[chosen]), 2))
+    lost = {option: (measures[None] - own).mean(axis=1) for option, own in measures.items()}
+    within = (option for option in options if lost[option].max() <= max_loss and passes(option))
+    chosen = min(within, key=work.__getitem__, default=None)
+    return chosen and replace(chosen, loss=tuple(lost[chosen].round(2).tolist()))
 
 
 def fit_screen(
     held_out: HeldOut, contenders: Contenders | None, cost: float, max_loss: float
 ) -> Screen | None:
-    """None if no screen both saves work and stays within the loss.
+    """None if no screen both saves work and stays within the loss that the contenders leave.
 
     It is judged against the same model without it, and never by labels: a screen can gain on those
     only by luck, which would hide what it drops.
     """
     unscreened = held_out.under(Cascade(contenders))
+    allowed = max_loss - np.maximum(0, (contenders and contenders.loss) or 0)
     # A smaller share would be hidden by the floor here, and then be applied to larger requests.
     least = FEWEST_SURVIVORS / median(len(each.truncated) for each in held_out.requests)
     shares = sorted({round(max(share, least), 3) for share in _SHARES})
@@ -72,7 +77,7 @@ def fit_screen(
                 outcome = held_out.under(Cascade(contenders, Screen(share, margin, cost)))
                 if outcome.work >= work_to_beat:
                     break
-                if _cautious_loss(100 - np.array(outcome.against(unscreened))) <= max_loss:
+                if (_cautious(100 - np.array(outcome.against(unscreened))) <= allowed).all():
                     survived = np.concatenate([each.stage > 0 for each in outcome.rankings]).mean()
                     chosen = Screen(share, margin, cost, round(float(survived), 3))
                     work_to_beat = outcome.work
@@ -92,12 +97,9 @@ def in_words(contenders: Contenders | None) -> str:
     )
 
 
-def _mean_loss(losses: Values) -> float:
-    """`losses` is [measures, requests]."""
-    return float(losses.mean(axis=1).max())
-
-
-def _cautious_loss(losses: Values) -> float:
+def _cautious(losses: Values) -> Values:
+    """From [measures, requests]: each measure's mean, and a standard error more."""
     count = losses.shape[1]
     errors = np.sqrt((losses.var(axis=1) + _UNSEEN_FAILURE**2 / count) / count)
-    return float((losses.mean(axis=1) + errors).max())
+    cautious: Values = losses.mean(axis=1) + errors
+    return cautious

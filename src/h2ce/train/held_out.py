@@ -93,11 +93,10 @@ class HeldOut:
         return Outcome(rankings, layout.work(tokens))
 
     def quality(self, outcome: Outcome) -> Measures | None:
-        """By the labels, on the requests that have a positive one. Top-1 needs the highest."""
+        """By the labels, on the requests that have a positive one. Top-1 is nDCG@1, so a near tie
+        between graded labels costs little.
+        """
         if not self.has_labels:
             return None
         orders = [outcome.rankings[index].order.tolist() for index in self._judged]
-        firsts = [
-            own[order[0]] == max(own) for own, order in zip(self._grades, orders, strict=True)
-        ]
-        return Measures(ndcg(CUTOFF, self._grades, orders), 100.0 * np.array(firsts))
+        return Measures(ndcg(CUTOFF, self._grades, orders), ndcg(1, self._grades, orders))
