@@ -26,7 +26,7 @@ PLACES = invented_places(60, seed=999)
 def test_the_command_reports_and_leaves_the_model_itself_as_it_was(
     tiny_checkpoint, tiny_reranker, varied_file, tmp_path
 ):
-    options = "--layers=1", "--max-loss=4", "--learning-rate=3e-3"
+    options = "--layers=1", "--max-loss=4", "--learning-rate=3e-3", "--contenders=3"
     done = h2ce("distill", tiny_checkpoint, varied_file, tmp_path / "out", *options)
     assert done.returncode == 0, done.stderr
     rows = [line.split()[0] for line in done.stdout.splitlines() if line.startswith("  ")]
@@ -36,6 +36,7 @@ def test_the_command_reports_and_leaves_the_model_itself_as_it_was(
     reranker, exact = Reranker(tmp_path / "out"), tiny_reranker.rerank("nearest bar", PLACES)
     assert reranker.rerank("nearest bar", PLACES, exact=True) == exact
     ranking = reranker.rerank("nearest bar", PLACES)
+    assert len(ranking.preferences) == 3
     assert exact[0].index in [result.index for result in ranking if result.stage]
     assert sum(result.stage > 0 for result in ranking) < len(PLACES) / 2
 
@@ -103,7 +104,7 @@ def test_a_screen_that_could_not_work_is_refused_before_any_does(
     arguments = load_model(tiny_checkpoint), varied_file, tmp_path / "out"
     with pytest.raises(ModelError, match="over half as much"):
         distill(*arguments)
-    with pytest.raises(ModelError, match="no more to give"):
+    with pytest.raises(ModelError, match="no more than"):
         distill(*arguments, replace(QUICK_DISTILLING, feed_forward=65))
     other = load_model("cross-encoder/ms-marco-MiniLM-L6-v2", "h2ce")
     with pytest.raises(ModelError, match="needs the model's tokenizer"):

@@ -47,8 +47,8 @@ def ratios(rows: Sequence[Row]) -> Iterator[str]:
     for ours in (row for row in rows if row["name"].startswith("h2ce")):
         yield (
             f"{ours['name']}, {ours['precision']}: {np.mean(ours['ms']):.0f} ms; nDCG@5 "
-            f"{np.mean(ours['agreement']):.3f}, at worst {min(ours['agreement']):.3f}; "
-            f"by rank {np.mean(ours['by_rank']):.3f}; same winner {np.mean(ours['same_winner']):.1%}"
+            f"{np.mean(ours['agreement']):.3f}, at worst {min(ours['agreement']):.3f}, by rank "
+            f"{np.mean(ours['by_rank']):.3f}; same winner {np.mean(ours['same_winner']):.1%}"
         )
         for peer in (row for row in rows if not row["name"].startswith("h2ce")):
             every = math.lcm(peer["every"], ours["every"])

@@ -12,7 +12,7 @@ from h2ce.api.target import Device, Target
 from h2ce.export.repository import MANIFEST_FILE, Repository
 from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.deadline import Deadline
-from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.flow import Budget, Pipeline
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.serve.pieces import budget_for
@@ -49,7 +49,7 @@ class Reranker:
         top_n: int | None = None,
         timeout: float | None = None,
     ) -> Ranking:
-        """As `Client.rerank`. Past its `timeout`, the work stops at the next piece."""
+        """As `Client.rerank`. A `timeout` is checked after each piece of the work."""
         check_top_n(top_n)
         check_timeout(timeout)
         request = EncodedRequest.from_arguments(
@@ -57,7 +57,8 @@ class Reranker:
         )
         pipeline, deadline = self._pipeline, None
         if timeout is not None:
-            pipeline = replace(pipeline, budget=budget_for(request, self._device.kind))
+            piece = budget_for(request, self._device.kind).piece
+            pipeline = replace(pipeline, budget=Budget(piece, piece))
             deadline = Deadline.after(timeout)
         ranked = pipeline(self._tokenize(request), request.plan(self._info.cascade), deadline)
         return Ranking.from_tensors(as_tensors(ranked), candidates, top_n)

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.cli import options
 from h2ce.cli.options import above_zero, finite
 from h2ce.distill.settings import Settings
@@ -40,6 +41,12 @@ def distill(
             min=0, callback=finite, help="The points of nDCG@5, and of top-1, that may be lost."
         ),
     ] = Settings.max_loss,
+    contenders: Annotated[
+        int | None,
+        Option(
+            min=0, max=DEFAULT_TOP_K, help="The most that stage 2 compares.", show_default="fitted"
+        ),
+    ] = None,
     tokens: Annotated[
         int, Option(min=1, help="The most that the model scores to teach the screen.")
     ] = Settings.tokens,
@@ -68,14 +75,22 @@ def distill(
     device: options.TrainingDevice = Resources.device,
     save_every: options.SaveEvery = 60,
 ) -> None:
-    """Give a model a cascade: the same first results for less work. Repeat it to resume."""
+    """Give a model a cascade: nearly the same ranking for less work. Repeat it to resume."""
     from h2ce.distill.run import distill
     from h2ce.distill.student import load_student
     from h2ce.models.checkpoint import load_model
     from h2ce.terminal.progress import console
 
     settings = Settings(
-        max_loss, tokens, epochs, layers, feed_forward, learning_rate, mixed_precision, seed
+        max_loss,
+        tokens,
+        epochs,
+        layers,
+        feed_forward,
+        learning_rate,
+        mixed_precision,
+        seed,
+        contenders,
     )
     teacher = load_model(model, format)
     start = None if student is None else load_student(student, teacher)

@@ -40,7 +40,7 @@ def rerank(
     top_k: options.TopK = None,
     exact: options.Exact = False,
     half_matrix: Annotated[
-        bool, Option("--half-matrix", help="Score each pair in one order only.")
+        bool, Option("--half-matrix", help="Compare the top 10, or --top-k, in one order only.")
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print one line of JSON a request.")] = False,
     html: Annotated[

@@ -117,7 +117,8 @@ def _check_enough(path: Path, groups: dict[str, list[Found]], usable: int, purpo
         fault = "too alike" if len(groups) < 2 * FEWEST_QUERIES <= requests else "too few"
         raise InvalidRequestError(
             f"the requests in {path} are {fault} to tell: it takes {FEWEST_QUERIES} different "
-            f"queries {purpose} a screen, and its {requests:,} requests have {usable}"
+            f"queries {purpose} a screen, and its {requests:,} requests have {usable}. Give "
+            f"{2 * FEWEST_QUERIES} different queries or more, since some teach and others judge"
         )
 
 

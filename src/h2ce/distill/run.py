@@ -30,7 +30,7 @@ from h2ce.storage.publishing import published_folder
 from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.progress import console
 from h2ce.train.examples import Examples
-from h2ce.train.fitting import fit_contenders, fit_screen
+from h2ce.train.fitting import USUAL_CONTENDERS, fit_contenders, fit_screen
 from h2ce.train.held_out import HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
@@ -61,7 +61,7 @@ def distill(
 
     data = [sha256_of(path) for path in (requests, validation) if path]
     scoring = model.digest(model.config.format, data, settings.tokens, settings.seed)
-    learning = (student or model).digest(scoring, replace(settings, max_loss=0))
+    learning = (student or model).digest(scoring, replace(settings, max_loss=0, contenders=None))
     engines = {
         stage: frozen_engine(model.scorer(stage), device, settings.mixed_precision)
         for stage in model.config.stages[1:]
@@ -75,7 +75,7 @@ def distill(
     )
 
     held_out = HeldOut(model.layout, engines, judging, labels)
-    cascade = _fit(held_out, settings.max_loss)
+    cascade = _fit(held_out, settings)
     if cascade.screen is None:
         none = (
             f"no screen saves work within a loss of {settings.max_loss:g}. Give more requests, "
@@ -132,12 +132,16 @@ def _learn(
     return {name: tensor.half().float() for name, tensor in trainable.learned().items()}
 
 
-def _fit(held_out: HeldOut, max_loss: float) -> Cascade:
-    layout = held_out.layout
+def _fit(held_out: HeldOut, settings: Settings) -> Cascade:
+    layout, max_loss = held_out.layout, settings.max_loss
     contenders = (layout.cascade or Cascade()).contenders
     # Without labels, stage 2 can only be judged by itself, which is no reason to undo a fit.
     is_fitted = contenders and contenders.loss and max(contenders.loss) <= max_loss
-    if Stage.PAIRWISE in layout.stages and (held_out.has_labels or not is_fitted):
+    if Stage.PAIRWISE not in layout.stages:
+        contenders = None
+    elif settings.contenders is not None:
+        contenders = replace(USUAL_CONTENDERS, count=settings.contenders)
+    elif held_out.has_labels or not is_fitted:
         contenders = fit_contenders(held_out, max_loss)
     return Cascade(
         contenders, fit_screen(held_out, contenders, layout.cost(Stage.SCREEN), max_loss)

@@ -15,3 +15,5 @@ class Settings:
     learning_rate: float = 3e-4
     mixed_precision: bool = False
     seed: int = 0
+    contenders: int | None = None
+    """A count, in place of the fitted one."""

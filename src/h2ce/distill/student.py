@@ -53,7 +53,10 @@ def new_screen(
         feed_forward=settings.feed_forward or usual.feed_forward,
     )
     if shape.layers > whole.layers or shape.feed_forward > whole.feed_forward:
-        raise ModelError(f"{source.source.name} has {_size_of(whole)}, and no more to give")
+        raise ModelError(
+            f"--layers and --feed-forward can take no more than {source.source.name} has: "
+            f"{_size_of(whole)}"
+        )
     if 2 * shape.products_for_a_token > model.config.encoder.products_for_a_token:
         raise ModelError(
             f"a screen of {_size_of(shape)} would cost over half as much as the model, which has "

@@ -217,10 +217,9 @@ class Pipeline:
         job.add(tokens)
         while job.ranked is None:
             for step in flow(self.layout):
-                if (batch := job.next_batch(step)) is None:
-                    continue
+                if (batch := job.next_batch(step)) is not None:
+                    job.record(step.stage, self.engines[step.stage](batch))
                 if time.monotonic() > job.deadline.at:
                     raise DeadlineExceededError("the timeout passed before the request was scored")
-                job.record(step.stage, self.engines[step.stage](batch))
             job.end_pass()
         return job.ranked
