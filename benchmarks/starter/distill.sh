@@ -23,6 +23,6 @@ schema=$(npm pack @openstreetmap/id-tagging-schema@6.19.2 --silent --pack-destin
 draw sixes 6 rest 55000 55000 "$work"/catalogues/{porto,munich,us_sample,invented}.jsonl
 draw hundreds 100 eighth 100 200 "$work/catalogues/boulder.jsonl"
 
-# The fit would choose 6 contenders, which lose over a point on requests that state a need.
+# The fit would choose 6 contenders, which lose over a point of nDCG@5 on the test cases.
 h2ce distill "$model" "$work/sixes.jsonl" "$work/distilled" --validation "$work/hundreds.jsonl" \
     --tokens 25000000 --epochs 1.5 --contenders 8 --mixed-precision
