@@ -1,17 +1,16 @@
-"""Check every installed engine against FP32 on a GPU, time it, and write the figures as JSON.
+"""Check and time all that this machine can run on its GPU, and write the figures as JSON.
 
-It runs from a bare checkout, with only torch, NumPy, safetensors and transformers, and no network.
+It runs from a bare checkout with torch, NumPy and safetensors, and no network. A step that needs
+more says so, and is skipped.
 """
 
 import argparse
 import gc
-import json
 import sys
 import tempfile
-import time
-import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,185 +19,157 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
-from gpu_contenders import Loader, installed_engines, padded_transformers
-from gpu_workload import LARGE, LAYOUT, TINY, flops_for_a_token, random_request, random_scorer
+from gpu_contenders import PaddedTransformers, check_available, has_fp8, load
+from gpu_report import Report, Skipped, Step, require
+from gpu_timing import Stopwatch, kernels_of, peak_tflops
+from gpu_workload import CASES, FULL_SIZE, LAYOUT, TINY, random_request, random_scorer
 
 from h2ce.api.errors import H2ceError
-from h2ce.api.target import Device
+from h2ce.api.target import Device, EngineName, Precision
 from h2ce.engines.base import Engine
 from h2ce.engines.parity import Reference
 from h2ce.engines.torch import TorchEngine, torch_device
+from h2ce.export.calibration import quantized
 from h2ce.models.scorer import Scorer
-from h2ce.pipeline.arrays import Floats
-from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import TWO_STAGES, Stage
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 
-Report = dict[str, Any]
+Results = Iterator[tuple[str, Any]]
 
-HEADLINE = "100, full matrix"
-CASES = {  # candidates, K, half matrix
-    "100, pointwise": (100, 0, False),
-    "100, half matrix": (100, 10, True),
-    HEADLINE: (100, 10, False),
-    "1000, full matrix": (1000, 10, False),
-}
-BASELINE_BATCH_TOKENS = (2048, 4096, 16384)
-
-
-@dataclass
-class Metered:
-    engine: Engine
-    calls: list[tuple[float, int]] = field(default_factory=list)
-    """The seconds and the tokens of each."""
-
-    def __call__(self, sequences: Sequences) -> Floats:
-        start = time.perf_counter()
-        logits = self.engine(sequences)
-        self.calls.append((time.perf_counter() - start, len(sequences.token_ids)))
-        return logits
+_BASELINE_BATCH_TOKENS = 2048, 4096, 8192, 16384
+_TOKENIZER_MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
 
 class Check:
-    def __init__(self, device: Device, tiny: bool) -> None:
-        self.device, self.on_gpu = torch_device(device), device.kind == "cuda"
-        self.shape = TINY if tiny else LARGE
-        self.warm_up, self.runs = (1, 2) if tiny else (10, 100)
-        self.peak_flops = self._matrix_peak(size=256 if tiny else 8192)
-        self.scorers = {stage: random_scorer(self.shape, stage) for stage in TWO_STAGES}
-        self.references = {stage: self._references(stage) for stage in TWO_STAGES}
+    def __init__(self, device: Device, tiny: bool, tokenizer: Path | None, scratch: Path) -> None:
+        self.device, self.torch_device, self.scratch = device, torch_device(device), scratch
+        self.shapes, self.tiny, self.tokenizer = TINY if tiny else FULL_SIZE, tiny, tokenizer
+        self.watch = Stopwatch(0.01 if tiny else 4)
+        self.tflops: dict[Precision, float] = {}
 
-    def run_engine(self, name: str, load: Loader) -> Report:
-        gc.collect()
-        torch.cuda.empty_cache()  # What went before must not count as this engine's memory.
-        engines = {stage: load(scorer, stage) for stage, scorer in self.scorers.items()}
-        error = max(
-            reference.check(engines[stage], "fp16", f"{name}'s {stage} stage")
-            for stage in TWO_STAGES
-            for reference in self.references[stage]
-        )
+    def steps(self) -> dict[str, Step]:
+        """The surest first. A profiler slows whatever comes after it, and may crash."""
         return {
-            "largest_logit_error": error,
-            "cases": self._time_cases(engines),
-            "gpu_memory_gb": self._memory_in_use(),
-            "kernels": self._kernels(engines),
+            "card": self.card,
+            "torch-fp16": partial(self.engine, "torch", "fp16"),
+            "transformers": self.transformers,
+            "torch-fp8": partial(self.engine, "torch", "fp8"),
+            "from-text": self.from_text,
+            "served": self.served,
+            "onnxruntime-fp16": partial(self.engine, "onnxruntime", "fp16"),
+            "tensorrt-fp16": partial(self.engine, "tensorrt", "fp16"),
+            "tensorrt-fp8": partial(self.engine, "tensorrt", "fp8"),
+            "torch-profile": partial(self.profile, "torch"),
+            "tensorrt-profile": partial(self.profile, "tensorrt"),
         }
 
-    def time_baseline(self, with_batch_tokens: Callable[[int], Engine]) -> Report:
+    def card(self) -> Results:
+        on_gpu, size = self.device.kind == "cuda", 128 if self.tiny else 8192
+        yield "name", torch.cuda.get_device_name(self.torch_device) if on_gpu else "cpu"
+        yield "torch", torch.__version__
+        self.tflops["fp16"] = self.tflops["fp8"] = peak_tflops(self.torch_device, size, torch.half)
+        yield "fp16_tflops", self.tflops["fp16"]
+        if has_fp8(self.device):
+            self.tflops["fp8"] = peak_tflops(self.torch_device, size, torch.float8_e4m3fn)
+            yield "fp8_tflops", self.tflops["fp8"]
+
+    def engine(self, name: EngineName, precision: Precision) -> Results:
+        check_available(name, precision, self.device)
+        engines, errors, before = {}, [], self._memory_in_use()
+        for stage in Stage:
+            engines[stage], error = self._checked(name, precision, stage)
+            errors.append(error)
+        yield "largest_logit_error", max(errors)
+        for case in CASES:
+            yield str(case), self.watch.from_ids(engines, self.shapes, case, self.tflops[precision])
+        yield "gpu_memory_gb", round((self._memory_in_use() - before) / 1e9, 2)
+
+    def transformers(self) -> Results:
         """Each case at its own best batch size."""
-        engines = map(with_batch_tokens, BASELINE_BATCH_TOKENS)
-        tried = [self._time_cases(dict.fromkeys(TWO_STAGES, engine)) for engine in engines]
-        return {
-            case: min((each[case] for each in tried), key=lambda timing: timing["median_ms"])
-            for case in CASES
-        }
+        require("transformers")
+        model = PaddedTransformers(self.shapes[Stage.POINTWISE], self.device)
+        engines, trying = dict.fromkeys(TWO_STAGES, model), Stopwatch(self.watch.seconds / 8)
+        for case in (each for each in CASES if each.is_exact):
+            arguments, medians = (engines, self.shapes, case, self.tflops["fp16"]), {}
+            for model.chunk_tokens in _BASELINE_BATCH_TOKENS:
+                medians[model.chunk_tokens] = trying.from_ids(*arguments)["median_ms"]
+            model.chunk_tokens = min(medians, key=medians.__getitem__)
+            yield str(case), self.watch.from_ids(*arguments) | {"batch_tokens": model.chunk_tokens}
 
-    def _time_cases(self, engines: Mapping[Stage, Engine]) -> Report:
-        return {name: self._time(engines, *case) for name, case in CASES.items()}
+    def from_text(self) -> Results:
+        folder = self._repository
+        from gpu_whole_path import in_process
 
-    def _time(
-        self, engines: Mapping[Stage, Engine], candidates: int, top_k: int, half: bool
-    ) -> Report:
-        """One request at a time, each a new one, from token ids to the ranking."""
-        metered = {stage: Metered(engine) for stage, engine in engines.items()}
-        pipeline, totals = Pipeline(LAYOUT, metered), []
-        for seed in range(self.warm_up + max(2, self.runs * 100 // candidates)):
-            request = random_request(self.shape, candidates, seed)
-            start = time.perf_counter()
-            pipeline(request, Plan(top_k, half))
-            totals.append(time.perf_counter() - start)
-        used = [each.calls[self.warm_up :] for each in metered.values() if each.calls]
-        calls = np.sum(used, axis=0)
-        engine_seconds, tokens = np.median(calls, axis=0)
-        floor_seconds = tokens * flops_for_a_token(self.shape) / self.peak_flops
-        median, p99 = np.percentile(totals[self.warm_up :], [50, 99])
-        return {
-            "median_ms": 1000 * median,
-            "p99_ms": 1000 * p99,
-            "engine_ms": 1000 * engine_seconds,
-            "floor_ms": 1000 * floor_seconds,
-            "tokens": tokens,
-        }
+        yield from in_process(folder, self.device, self.watch)
 
-    def _references(self, stage: Stage) -> list[Reference]:
-        """The stage's corners, and a batch larger than an engine takes at once."""
-        weights = self.scorers[stage].state_dict()
-        on_device = {name: tensor.to(self.device) for name, tensor in weights.items()}
-        exact = TorchEngine(
-            Scorer.from_weights(self.shape, LAYOUT.channels, stage.sides, on_device)
-        )
-        corners = probe_sequences(LAYOUT, stage, self.shape.vocabulary)
-        return [
-            Reference(each, exact(each))
-            for each in (corners, Sequences.concatenate([corners] * 40))
-        ]
+    def served(self) -> Results:
+        folder, _ = self._repository, self._memory_in_use()
+        from gpu_whole_path import served
 
-    def _matrix_peak(self, size: int) -> float:
-        a, b = torch.randn(2, size, size, device=self.device).half()
-        seconds = []
-        for _ in range(self.warm_up):
-            start = time.perf_counter()
-            for _ in range(self.runs // 2):
-                product = a @ b.T
-            product[0, 0].item()  # Waits for the device.
-            seconds.append(time.perf_counter() - start)
-        return 2 * size**3 * (self.runs // 2) / min(seconds)
+        yield from served(folder, replace(self.watch, seconds=1.5 * self.watch.seconds))
 
-    def _memory_in_use(self) -> float | None:
-        """On the whole card, so that it counts what other libraries and CUDA itself hold."""
-        if not self.on_gpu:
-            return None
-        free, total = torch.cuda.mem_get_info(self.device)
-        return (total - free) / 1e9
+    def profile(self, name: EngineName) -> Results:
+        check_available(name, "fp16", self.device)
+        pipeline = Pipeline(LAYOUT, {each: self._checked(name, "fp16", each)[0] for each in Stage})
+        for case in CASES[:2]:
+            run = partial(pipeline, random_request(self.shapes, case.candidates, 0), case.plan)
+            yield str(case), kernels_of(run, self.device.kind == "cuda")
 
-    def _kernels(self, engines: Mapping[Stage, Engine]) -> list[Report]:
-        """Where one request of the headline case spends its time."""
-        candidates, top_k, half = CASES[HEADLINE]
-        request, kinds = random_request(self.shape, candidates, 0), torch.profiler.ProfilerActivity
-        with torch.profiler.profile(activities=[kinds.CUDA if self.on_gpu else kinds.CPU]) as trace:
-            Pipeline(LAYOUT, engines)(request, Plan(top_k, half))
-        attribute = "self_device_time_total" if self.on_gpu else "self_cpu_time_total"
-        kernels = [
-            {"name": event.key[:160], "calls": event.count, "ms": getattr(event, attribute) / 1000}
-            for event in trace.key_averages()
-        ]
-        return sorted(kernels, key=lambda kernel: -kernel["ms"])[:20]
+    def _checked(
+        self, name: EngineName, precision: Precision, stage: Stage
+    ) -> tuple[Engine, float]:
+        """On a stage's corners, in a batch of several chunks, and on batches of one shape in turn.
+
+        FP8 is held to its own simulation: what it costs a ranking shows only on trained weights.
+        """
+        scorer = self._scorer(precision, stage)
+        corners = probe_sequences(LAYOUT, stage, self.shapes[stage].vocabulary)
+        reference, what = Reference(corners, TorchEngine(scorer)(corners)), f"the {stage} stage"
+        if np.ptp(reference.logits) < 1:
+            raise H2ceError("the random model's logits are too alike to show a fault")
+        engine = load(name, precision, scorer, stage, self.device, self.scratch)
+        reference.check_in_turns(engine, 4, precision, what)
+        return engine, max(reference.repeated(n).check(engine, precision, what) for n in (1, 40))
+
+    def _scorer(self, precision: Precision, stage: Stage) -> Scorer:
+        scorer = random_scorer(self.shapes[stage], stage, self.torch_device)
+        if precision != "fp8":
+            return scorer
+        request = random_request(self.shapes, 100, seed=0)
+        usual = request.pairs(LAYOUT.template, np.arange(100).reshape(-1, stage.sides))
+        corners = probe_sequences(LAYOUT, stage, self.shapes[stage].vocabulary)
+        return quantized(scorer, Sequences.concatenate([usual, corners]), torch.float8_e4m3fn)
+
+    @cached_property
+    def _repository(self) -> Path:
+        require("msgspec", "onnxscript", "rich", "tokenizers", "tritonclient")
+        check_available("torch", "fp16", self.device)
+        from gpu_whole_path import export_random
+
+        folder = self.scratch / "repository"
+        export_random(self.shapes, self.tokenizer or _cached_tokenizer(), self.device, folder)
+        return folder
+
+    def _memory_in_use(self) -> int:
+        """On the whole card, so that it counts what other libraries hold. Garbage goes first."""
+        gc.collect()
+        if self.device.kind != "cuda":
+            return 0
+        torch.cuda.empty_cache()
+        free, total = torch.cuda.mem_get_info(self.torch_device)
+        return total - free
 
 
-def run(device: Device, tiny: bool, wanted: list[str] | None, output: Path) -> Report:
-    """The report is written after each engine, since the next may break the GPU or time out."""
-    check = Check(device, tiny)
-    report: Report = {
-        "device": torch.cuda.get_device_name(check.device) if check.on_gpu else "cpu",
-        "torch": torch.__version__,
-        "fp16_peak_tflops": check.peak_flops / 1e12,
-        "logit_spread": float(np.ptp(check.references[Stage.POINTWISE][0].logits)),
-        "padded_transformers": check.time_baseline(padded_transformers(check.shape, device)),
-        "engines": {},
-    }
-    with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
-        installed = installed_engines(device, Path(scratch))
-        for name in wanted or installed:
-            print(f"Checking {name} ...", file=sys.stderr)
-            try:
-                report["engines"][name] = check.run_engine(name, installed[name])
-            except Exception:
-                report["engines"][name] = {"failed": traceback.format_exc()}
-            output.write_text(json.dumps(report, indent=2) + "\n")
-    return report
+def _cached_tokenizer() -> Path:
+    require("huggingface_hub")
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-
-def print_summary(report: Report) -> None:
-    print(f"{report['device']}: {report['fp16_peak_tflops']:.3g} TFLOPS in FP16")
-    print("| Engine | Candidates | Median ms | Engine time / floor | Speed / transformers |")
-    print("|---|---|---|---|---|")
-    for name, engine in report["engines"].items():
-        for case, timing in engine.get("cases", {}).items():
-            ms, floors = timing["median_ms"], timing["engine_ms"] / timing["floor_ms"]
-            speed = report["padded_transformers"][case]["median_ms"] / ms
-            print(f"| {name} | {case} | {ms:.1f} | {floors:.2f} | {speed:.2f} |")
+    folder = Path(HF_HUB_CACHE, f"models--{_TOKENIZER_MODEL.replace('/', '--')}", "snapshots")
+    if found := next(folder.glob("*/tokenizer.json"), None):
+        return found
+    raise Skipped(f"no tokenizer: pass --tokenizer with the tokenizer.json of {_TOKENIZER_MODEL}")
 
 
 def main() -> None:
@@ -206,15 +177,23 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the JSON file to write")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N or cpu")
     parser.add_argument("--tiny", action="store_true", help="a model small enough for a CPU")
-    parser.add_argument("--engines", nargs="+", help="by default, all that are installed")
+    parser.add_argument("--tokenizer", type=Path, help="by default, starter's, if it is cached")
+    parser.add_argument("--steps", nargs="+", help="those whose names start so")
+    parser.add_argument("--minutes", type=float, default=7.5, help="then it stops, and reports")
     options = parser.parse_args()
-    try:
-        report = run(Device.named(options.device), options.tiny, options.engines, options.output)
-    except H2ceError as error:
-        sys.exit(str(error))
-    print_summary(report)
-    if failures := [each["failed"] for each in report["engines"].values() if "failed" in each]:
-        sys.exit("\n".join(failures))
+    with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
+        try:
+            device = Device.named(options.device)
+            steps = Check(device, options.tiny, options.tokenizer, Path(scratch)).steps()
+        except H2ceError as error:
+            sys.exit(str(error))
+        if unknown := [s for s in options.steps or () if not any(n.startswith(s) for n in steps)]:
+            parser.error(f"no step is called {unknown[0]}; there are {', '.join(steps)}")
+        wanted = ("card", *(options.steps or [""]))
+        report = Report(options.output, {n: s for n, s in steps.items() if n.startswith(wanted)})
+        report.fill(options.minutes)
+    report.print()
+    sys.exit(report.has_failed)
 
 
 if __name__ == "__main__":

@@ -1,95 +1,104 @@
-"""What the GPU check runs: each of our engines that is installed, and padded transformers."""
+"""What the GPU check runs: each of our engines, and padded transformers."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
-from importlib.util import find_spec
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
+from gpu_report import Skipped, require
 from gpu_workload import LAYOUT
 
-from h2ce.api.target import Device
+from h2ce.api.errors import ModelError
+from h2ce.api.target import Device, EngineName, Precision
 from h2ce.engines.base import Engine, GridEngine
-from h2ce.engines.flash import FlashEngine
+from h2ce.engines.torch import check_gpu, torch_device, torch_engine
 from h2ce.models.bert import EncoderShape
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.layout import Stage
 
-Loader = Callable[[Scorer, Stage], Engine]
+
+def check_available(name: EngineName, precision: Precision, device: Device) -> None:
+    on_gpu = device.kind == "cuda"
+    if on_gpu and precision == "fp8" and not has_fp8(device):
+        raise Skipped("the card has no FP8, which came with Ada")
+    if name == "torch" and on_gpu:
+        try:
+            check_gpu(torch_device(device), precision)
+        except ModelError as error:
+            raise Skipped(error) from None
+    if name != "torch":
+        require("onnxscript", name)
+    if name == "tensorrt" and not on_gpu:
+        raise Skipped("it needs a GPU")
+    if name == "onnxruntime":
+        from h2ce.engines.onnxruntime import onnxruntime
+
+        if f"{device.kind.upper()}ExecutionProvider" not in onnxruntime.get_available_providers():
+            raise Skipped("its CPU build is installed, and not onnxruntime-gpu")
 
 
-def installed_engines(device: Device, scratch: Path) -> dict[str, Loader]:
-    def graph(scorer: Scorer, stage: Stage) -> Path:
+def has_fp8(device: Device) -> bool:
+    return device.kind == "cuda" and torch.cuda.get_device_capability(device.number) >= (8, 9)
+
+
+def load(
+    name: EngineName,
+    precision: Precision,
+    scorer: Scorer,
+    stage: Stage,
+    device: Device,
+    scratch: Path,
+) -> Engine:
+    """Graphs and plans stay in `scratch`, for the next step that wants them."""
+    shape, graph = LAYOUT.row_shape(stage), scratch / f"{stage}-{precision}.onnx"
+    if name == "torch":
+        return torch_engine(scorer, shape, precision, device)
+    if not graph.exists():
         from h2ce.export.graph import write_row_graph
 
-        if not (path := scratch / f"{stage}.onnx").exists():
-            write_row_graph(scorer.in_precision("fp16"), LAYOUT.row_shape(stage), path)
-        return path
-
-    def with_torch(scorer: Scorer, stage: Stage) -> Engine:
-        return FlashEngine(scorer, LAYOUT.row_shape(stage), torch.device(str(device)))
-
-    def with_onnxruntime(scorer: Scorer, stage: Stage) -> Engine:
+        write_row_graph(scorer.in_precision("fp16").cpu(), shape, graph)
+    if name == "onnxruntime":
         from h2ce.engines.onnxruntime import onnx_engine
 
-        return onnx_engine(graph(scorer, stage), LAYOUT.row_shape(stage), device)
+        return onnx_engine(graph, shape, device)
+    import tensorrt
 
-    def with_tensorrt(scorer: Scorer, stage: Stage) -> Engine:
-        import tensorrt
+    from h2ce.engines.tensorrt import TensorRTEngine
+    from h2ce.export.plan import PlanBuilder
 
-        from h2ce.engines.tensorrt import TensorRTEngine
-        from h2ce.export.plan import PlanBuilder
-
-        plan, shape = scratch / f"{stage}.plan", LAYOUT.row_shape(stage)
-        builder = PlanBuilder(tensorrt, scratch / "timings")
-        builder.build(graph(scorer, stage), plan, shape, stage.max_rows)
-        return TensorRTEngine(plan, shape, stage.max_rows, device)
-
-    engines: dict[str, Loader] = {"torch": with_torch}
-    if find_spec("onnxscript") and find_spec("onnxruntime") and _onnxruntime_runs_on(device):
-        engines["onnxruntime"] = with_onnxruntime
-    if find_spec("onnxscript") and find_spec("tensorrt") and device.kind == "cuda":
-        engines["tensorrt"] = with_tensorrt
-    return engines
+    if not (plan := graph.with_suffix(".plan")).exists():
+        PlanBuilder(tensorrt, scratch / "timings").build(graph, plan, shape)
+    return TensorRTEngine(plan, shape, device)
 
 
-def _onnxruntime_runs_on(device: Device) -> bool:
-    from h2ce.engines.onnxruntime import onnxruntime
+class PaddedTransformers(GridEngine):
+    """Batches are sorted by length, and each is padded to its longest.
 
-    return f"{device.kind.upper()}ExecutionProvider" in onnxruntime.get_available_providers()
+    Its weights are its own, since only its time matters.
+    """
 
+    def __init__(self, shape: EncoderShape, device: Device) -> None:
+        import transformers
 
-def padded_transformers(shape: EncoderShape, device: Device) -> Callable[[int], Engine]:
-    """Give it the tokens in a batch. Its weights are its own, since only its time matters."""
-    # cuDNN's attention plans each new shape afresh, which would slow this baseline unfairly.
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    config: Any = transformers.XLMRobertaConfig.from_dict(
-        {
-            "vocab_size": shape.vocabulary,
-            "max_position_embeddings": shape.positions + 2,
-            "hidden_size": shape.width,
-            "num_hidden_layers": shape.layers,
-            "num_attention_heads": shape.heads,
-            "intermediate_size": shape.feed_forward,
-            "num_labels": 1,
-        }
-    )
-    with torch.device(str(device)):
-        factory: Any = transformers.AutoModelForSequenceClassification
-        model = factory.from_config(config, attn_implementation="sdpa")
-    return partial(_Padded, model.half().eval())
-
-
-class _Padded(GridEngine):
-    """Batches are sorted by length, and each is padded to its longest."""
-
-    def __init__(self, model: Any, chunk_tokens: int) -> None:
-        self._model, self.chunk_tokens = model, chunk_tokens
+        # cuDNN's attention plans each new shape afresh, which would slow this baseline unfairly.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        config: Any = transformers.XLMRobertaConfig.from_dict(
+            {
+                "vocab_size": shape.vocabulary,
+                "max_position_embeddings": shape.positions + 2,
+                "hidden_size": shape.width,
+                "num_hidden_layers": shape.layers,
+                "num_attention_heads": shape.heads,
+                "intermediate_size": shape.feed_forward,
+                "num_labels": 1,
+            }
+        )
+        with torch.device(str(device)):
+            factory: Any = transformers.AutoModelForSequenceClassification
+            self._model = factory.from_config(config, attn_implementation="sdpa").half().eval()
 
     @torch.inference_mode()
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:

@@ -1,4 +1,7 @@
+import os
+
 import pytest
+import torch
 from hypothesis import settings
 
 from h2ce import Client, Reranker
@@ -13,6 +16,9 @@ from h2ce.train.run import train
 from tests.places import invented_places, varied_requests
 from tests.support import QUICK_DISTILLING, with_config, write_lines
 from tests.tiny_models import save_tiny
+
+# The kernels' compiler reads this as it loads, and then runs them in NumPy.
+os.environ.setdefault("TRITON_INTERPRET", str(int(not torch.cuda.is_available())))
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

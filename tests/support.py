@@ -32,6 +32,7 @@ FP16 = 0.05
 """An FP16 logit is this close to FP32's."""
 QUICK_DISTILLING = Settings(max_loss=4, epochs=3, layers=1, learning_rate=3e-3)
 
+with_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 
 

@@ -99,8 +99,8 @@ def test_an_outlier_channel_costs_no_accuracy(tiny_checkpoint):
         scorer = model.scorer(Stage.POINTWISE)
         scorer.load_state_dict(weights, assign=True)
         exact = TorchEngine(scorer)(sequences)
-        calibration.with_layers(scorer, calibration.quantized_layers(scorer, sequences, torch.int8))
-        return np.std(TorchEngine(scorer)(sequences) - exact)
+        rough = calibration.quantized(scorer, sequences, torch.int8)
+        return np.std(TorchEngine(rough)(sequences) - exact)
 
     assert 0 < error(200) < 2 * error(1)
 

@@ -231,7 +231,7 @@ def test_text_is_read_in_order_and_in_bounded_parts(sizes):
 
 def test_only_a_usual_number_of_candidates_goes_whole():
     many = EncodedRequest.from_arguments("bar", ["Sol"] * 300)
-    assert budget_for(many, "cpu") == Budget(BUDGET.piece, BUDGET.piece)
+    assert budget_for(many, "cpu") == Budget(BUDGET.piece, BUDGET.piece, 256)
     assert BUDGET.for_job(USUAL) >= USUAL > 2 * BUDGET.for_job(LARGE)
 
 

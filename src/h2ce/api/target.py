@@ -19,7 +19,7 @@ _PRECISIONS: dict[tuple[EngineName, DeviceKind], tuple[Precision, ...]] = {
     ("torch", "cpu"): ("fp32",),
     ("onnxruntime", "cuda"): ("fp16", "fp32", "int8", "fp8"),
     ("tensorrt", "cuda"): ("fp16", "fp32", "int8", "fp8"),
-    ("torch", "cuda"): ("fp16", "fp32"),
+    ("torch", "cuda"): ("fp16", "fp32", "fp8"),
 }
 
 

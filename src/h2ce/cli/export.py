@@ -62,11 +62,19 @@ def build(
     timing_cache: Annotated[
         Path | None, Option(help="Makes later builds quicker.", show_default="in ~/.cache/h2ce")
     ] = None,
+    calibration: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="For 8 bits: the requests that export was given."),
+    ] = None,
+    cuda_graphs: Annotated[
+        bool, Option("--cuda-graphs", help="Have Triton replay small batches as CUDA graphs.")
+    ] = False,
 ) -> None:
     """Build TensorRT plans from an ONNX export. Run it where they will be served."""
     from h2ce.export.build import build
 
-    _report(folder, build(source, folder, Device.named(device), timing_cache))
+    gpu = Device.named(device)
+    _report(folder, build(source, folder, gpu, timing_cache, calibration, cuda_graphs))
 
 
 def _report(folder: Path, manifest: "Manifest") -> None:

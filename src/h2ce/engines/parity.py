@@ -1,5 +1,6 @@
 """The torch model's answers on seeded sequences, which every engine made from it must repeat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -12,6 +13,8 @@ from h2ce.engines.base import Engine
 from h2ce.pipeline.arrays import Floats, as_tensors, from_tensors
 from h2ce.pipeline.pack import Rows, RowShape, pack, unpack
 from h2ce.pipeline.sequences import Sequences
+
+_LEAST_SPREAD = 0.01
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,30 @@ class Reference(NamedTuple):
 
     def check(self, engine: Engine, precision: Precision, what: str) -> float:
         """Return the largest logit error. A mean would hide one broken slot."""
-        error = float(np.abs(engine(self.sequences) - self.logits).max())
+        return self._judge(engine(self.sequences), precision, what)
+
+    def check_in_turns(self, engine: Engine, rows: int, precision: Precision, what: str) -> None:
+        """Two batches of one shape, each sent twice, show an engine that answers for another call.
+
+        That may be off by less than the tolerance, so its answers are compared with each other too.
+        """
+        filling = [self.sequences.lengths.argmax()] * (rows - 1)  # The longest takes a whole row.
+        lowest, highest = (self._take([*filling, i]) for i in self.logits.argsort()[[0, -1]])
+        answers = [engine(each.sequences) for each in (lowest, lowest, highest, highest)]
+        _, before, after, again = (each[-1] for each in answers)
+        can_tell = np.ptp(self.logits) > _LEAST_SPREAD
+        if can_tell and abs(after - again) >= abs(before - again) / 2:
+            raise ModelError(
+                f"{what} answered a batch of {rows} rows with an earlier one's scores; turn CUDA "
+                "graphs off, if its config has them"
+            )
+        highest._judge(answers[-1], precision, what)
+
+    def _take(self, chosen: Sequence[np.intp]) -> "Reference":
+        return Reference(self.sequences.take(np.array(chosen)), self.logits[np.array(chosen)])
+
+    def _judge(self, logits: Floats, precision: Precision, what: str) -> float:
+        error = float(np.abs(logits - self.logits).max())
         if not np.isfinite(error):
             overflow = precision == "fp16" and np.isfinite(self.logits).all()
             advice = (

@@ -1,6 +1,13 @@
 """The torch model as an engine."""
 
-from collections.abc import Iterable
+import os
+import shutil
+import sysconfig
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -13,22 +20,38 @@ from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.pack import RowShape
 
-_FLASH_ATTENTION_CAPABILITY = (8, 0)
+_GENERATIONS = {"fp16": ((8, 0), "Ampere"), "fp8": ((8, 9), "Ada")}
 _TOKEN_STEP = 32
+_TF32_SETTING = threading.Lock()  # There is one for the whole process.
 
 
 def torch_engine(scorer: Scorer, shape: RowShape, precision: Precision, device: Device) -> Engine:
     on_device = torch_device(device)
     if device.kind == "cpu" or precision == "fp32":
         return frozen_engine(scorer, on_device)
-    if torch.cuda.get_device_capability(on_device) < _FLASH_ATTENTION_CAPABILITY:
-        raise ModelError(
-            f"the torch engine's FP16 needs an Ampere GPU or later, and {device} is a "
-            f"{torch.cuda.get_device_name(on_device)}; use the tensorrt or onnxruntime engine"
-        )
-    from h2ce.engines.flash import FlashEngine
+    check_gpu(on_device, precision)
+    from h2ce.engines.fused.engine import FusedEngine
 
-    return FlashEngine(scorer, shape, on_device)
+    with _without_tf32():  # A graph keeps the kernels that it was captured with.
+        return FusedEngine(scorer.in_precision("fp16"), shape, on_device)
+
+
+def check_gpu(device: torch.device, precision: Precision) -> None:
+    """That the fused kernels can run on it, and be compiled here."""
+    least, generation = _GENERATIONS[precision]
+    if torch.cuda.get_device_capability(device) < least:
+        raise ModelError(
+            f"the torch engine's {precision} needs an {generation} GPU or later, and {device} is a "
+            f"{torch.cuda.get_device_name(device)}; use fp16, in the tensorrt or onnxruntime engine"
+        )
+    has_compiler = "CC" in os.environ or shutil.which("gcc") or shutil.which("clang")
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    if not (find_spec("triton") and has_compiler and headers.exists()):
+        raise ModelError(
+            "the torch engine compiles its kernels when it starts, which takes a C compiler, "
+            "Python's headers and the `triton` package that comes with torch on Linux. On Debian "
+            "or Ubuntu: apt install gcc python3-dev"
+        )
 
 
 def frozen_engine(scorer: Scorer, device: torch.device, mixed_precision: bool = False) -> Engine:
@@ -44,11 +67,26 @@ class TorchEngine(GridEngine):
 
     def __init__(self, scorer: Scorer, mixed_precision: bool = False) -> None:
         self._scorer, self._mixed_precision = scorer, mixed_precision
-        self.chunk_tokens = CHUNK_TOKENS["cuda" if scorer.head.logit.weight.is_cuda else "cpu"]
+        self._is_on_gpu = scorer.head.logit.weight.is_cuda
+        self.chunk_tokens = CHUNK_TOKENS["cuda" if self._is_on_gpu else "cpu"]
 
     @torch.inference_mode()
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
-        return [self._scorer.score(each, self._mixed_precision).cpu().numpy() for each in batches]
+        with _without_tf32() if self._is_on_gpu else nullcontext():
+            logits = [self._scorer.score(each, self._mixed_precision) for each in batches]
+        return [each.cpu().numpy() for each in logits]
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """The caller's program may allow it, as NVIDIA's images do, and gets its setting back."""
+    with _TF32_SETTING:
+        products = torch.backends.cuda.matmul
+        before, products.fp32_precision = products.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            products.fp32_precision = before
 
 
 class _OneDnnEngine(TorchEngine):

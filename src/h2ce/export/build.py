@@ -20,14 +20,24 @@ from h2ce.export.repository import (
     engine_file,
     reference_file,
 )
+from h2ce.export.trial import TRIAL_FILE, Drawn, Trial
 from h2ce.pipeline.layout import Stage
 from h2ce.terminal.progress import console, nested_progress
 
+CUDA_GRAPH_ROWS = 1, 4, 8, 12, 16
+"""A cascade's batches. A larger one gains little, since its kernels outlast their launches."""
+
 
 def build(
-    source: Path, destination: Path, device: Device, timing_cache: Path | None = None
+    source: Path,
+    destination: Path,
+    device: Device,
+    timing_cache: Path | None = None,
+    requests: Path | None = None,
+    cuda_graphs: bool = False,
 ) -> Manifest:
-    graphs = Repository.open(source).manifest
+    """8 bits need the `requests` that they were calibrated on, to judge the plans by."""
+    graphs = (repository := Repository.open(source)).manifest
     if (graphs.target.engine, graphs.target.device, graphs.layout.packed) != (
         "onnxruntime",
         "cuda",
@@ -39,9 +49,12 @@ def build(
         )
     if destination.resolve() == source.resolve():
         raise ModelError("name a new folder for the plans: the next GPU will need the graphs again")
-    platform = Platform.of(device)
+    trial, platform = _trial(repository, requests), Platform.of(device)
     import tensorrt
 
+    from h2ce.engines.cuda import select_gpu
+
+    select_gpu(device)
     builder = PlanBuilder(tensorrt, timing_cache or _default_timing_cache(platform))
 
     def write_stage(stage: Stage, folder: Path) -> Parity:
@@ -52,20 +65,46 @@ def build(
         )
         shape = graphs.layout.row_shape(stage)
         with nested_progress() as phases:
-            builder.build(graph, plan, shape, stage.max_rows, phases)
+            builder.build(graph, plan, shape, phases)
         console.print(*builder.remarks, sep="\n")
         shutil.copyfile(source / reference_file(stage), folder / reference_file(stage))
-        engine = TensorRTEngine(plan, shape, stage.max_rows, device)
+        engine = TensorRTEngine(plan, shape, device)
         reference = Reference.load(source / reference_file(stage))
         error = reference.check(engine, graphs.target.precision, f"the {stage} plan")
+        if trial is not None:
+            return trial.judge(stage, engine)
         before = graphs.parity[stage]
         return replace(before, logit_error=max(error, before.logit_error))
 
     target = replace(graphs.target, engine="tensorrt")
     manifest = msgspec.structs.replace(
-        graphs, version=REPOSITORY_VERSION, target=target, platform=platform
+        graphs,
+        version=REPOSITORY_VERSION,
+        target=target,
+        platform=platform,
+        cuda_graph_rows=CUDA_GRAPH_ROWS if cuda_graphs else (),
     )
     return write_repository(destination, manifest, source / TOKENIZER_PATH, write_stage)
+
+
+def _trial(graphs: Repository, requests: Path | None) -> Trial | None:
+    stored = graphs.folder / TRIAL_FILE
+    if requests is not None and stored.exists():
+        judging = Drawn.of(requests, graphs.tokenizer()).judging
+        return Trial.load(stored, graphs.manifest.layout, judging)
+    if stored.exists():
+        raise ModelError(
+            "8-bit plans are judged on their rankings: pass --calibration with the requests that "
+            f"{graphs.folder} was exported with"
+        )
+    if graphs.manifest.target.precision in ("int8", "fp8"):
+        console.print(
+            f"{graphs.folder} has no FP32 rankings to judge plans by, so only their logits are "
+            "checked. Export it again to have both."
+        )
+    elif requests is not None:
+        raise ModelError("--calibration REQUESTS goes with int8 and fp8")
+    return None
 
 
 def _default_timing_cache(platform: Platform) -> Path:

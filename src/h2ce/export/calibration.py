@@ -1,6 +1,5 @@
 """Choose each layer's 8-bit ranges from the activations that real sequences give it."""
 
-import copy
 from functools import partial
 
 import torch
@@ -22,9 +21,9 @@ _SAMPLE_TOKENS = 512
 
 class _Observer:
     def __init__(self, linear: nn.Linear, share_to_keep: float) -> None:
-        self.low = torch.full((linear.in_features,), torch.inf)
-        self.high, self._total, self._count = -self.low, torch.zeros(linear.in_features), 0
-        self._share, self._kept = share_to_keep, [torch.empty(0, linear.in_features)]
+        self._total, self._count = linear.weight.new_zeros(linear.in_features), 0
+        self.low, self.high = self._total + torch.inf, self._total - torch.inf
+        self._share, self._kept = share_to_keep, [linear.weight.new_empty(0, linear.in_features)]
         self.hook = linear.register_forward_pre_hook(lambda _, inputs: self._see(inputs[0]))
 
     @property
@@ -42,10 +41,8 @@ class _Observer:
 
 
 @torch.no_grad()
-def quantized_layers(
-    scorer: Scorer, sequences: Sequences, kind: torch.dtype
-) -> dict[str, nn.Module]:
-    """By their names in the scorer. The last layer has little work, and is left as it is."""
+def quantized(scorer: Scorer, sequences: Sequences, kind: torch.dtype) -> Scorer:
+    """A copy in 8 bits, on the scorer's device. The last layer has little work, and stays."""
     groups = [
         [f"encoder.layers.{depth}.{name}" for name in group]
         for depth in range(scorer.encoder.shape.layers - 1)
@@ -58,30 +55,21 @@ def quantized_layers(
     observers = [_Observer(linears[group[0]], share) for group in groups]
     TorchEngine(scorer)(sequences)
 
-    layers: dict[str, nn.Module] = {}
+    rough = scorer.in_precision("fp32")
     for group, seen in zip(groups, observers, strict=True):
         seen.hook.remove()
         own = [linears[name] for name in group]
         options = (
             [
-                QuantizedLinear(each, _range(own, seen, strength, kind), seen.mean, kind)
+                QuantizedLinear.of(each, _range(own, seen, strength, kind), seen.mean, kind)
                 for each in own
             ]
             for strength in _EQUALISING
         )
-        layers |= zip(group, min(options, key=partial(_error, own, seen.sample)), strict=True)
-    return layers
-
-
-def with_layers(scorer: Scorer, layers: dict[str, nn.Module]) -> Scorer:
-    """The scorer itself is changed. The layers' float parts take on its encoder's precision."""
-    dtype = scorer.encoder.tokens.weight.dtype
-    for name, layer in layers.items():
-        converted = copy.deepcopy(layer)
-        for key, buffer in converted.named_buffers():
-            setattr(converted, key, buffer.to(dtype) if buffer.dtype == torch.float32 else buffer)
-        scorer.set_submodule(name, converted)
-    return scorer
+        best = min(options, key=partial(_error, own, seen.sample))
+        for name, layer in zip(group, best, strict=True):
+            rough.set_submodule(name, layer)
+    return rough
 
 
 def _range(

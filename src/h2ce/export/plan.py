@@ -2,15 +2,15 @@
 
 import tempfile
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
 
 from h2ce.api.errors import ModelError
+from h2ce.engines.tensorrt import tensorrt_log
 from h2ce.export.graph_faults import check_graph
 from h2ce.pipeline.arrays import as_tensors
-from h2ce.pipeline.pack import RowShape
+from h2ce.pipeline.pack import MAX_ROWS, RowShape
 
 
 class Phases(Protocol):
@@ -24,11 +24,9 @@ class PlanBuilder:
 
     def __init__(self, trt: ModuleType, timing_cache: Path) -> None:
         self._trt, self._timing_cache = trt, timing_cache
-        self.log = _log(trt)
+        self.log = tensorrt_log(trt)
 
-    def build(
-        self, graph: Path, plan: Path, shape: RowShape, max_rows: int, phases: Phases | None = None
-    ) -> None:
+    def build(self, graph: Path, plan: Path, shape: RowShape, phases: Phases | None = None) -> None:
         check_graph(graph, shape)
         self.log.lines.clear()
         trt, builder = self._trt, self._trt.Builder(self.log)
@@ -36,18 +34,18 @@ class PlanBuilder:
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, self.log)
         if not parser.parse_from_file(str(graph)):
-            raise ModelError(f"TensorRT cannot parse {graph}: {parser.get_error(0)}")
+            errors = (str(parser.get_error(number)) for number in range(parser.num_errors))
+            raise ModelError(f"TensorRT cannot parse {graph}: {'; '.join(errors)}")
 
         config = self.new_config(builder)
-        config.add_optimization_profile(_profile(builder, shape, max_rows))
+        config.add_optimization_profile(_profile(builder, shape))
         timings = self._use_timings(config)
         if phases is not None:
             config.progress_monitor = monitor = _new_monitor(trt, phases)  # noqa: F841 (kept alive)
 
         built = builder.build_serialized_network(network, config)
         if built is None:
-            errors = (line for level, line in self.log.lines if level <= int(trt.ILogger.ERROR))
-            raise ModelError(f"TensorRT cannot build {graph}: {next(errors, 'it was stopped')}")
+            raise ModelError(f"TensorRT cannot build {graph}: {self.log.take_errors()}")
         plan.write_bytes(built)
         self._save_timings(timings.serialize())
 
@@ -85,27 +83,12 @@ class PlanBuilder:
             self.log.log(self._trt.ILogger.WARNING, f"The timing cache was not saved: {error}")
 
 
-def _profile(builder: Any, shape: RowShape, max_rows: int) -> Any:
+def _profile(builder: Any, shape: RowShape) -> Any:
     """One profile from a row to the largest batch: Triton gives each profile its own memory."""
-    counts, made = (1, shape.usual_rows, max_rows), builder.create_optimization_profile()
+    counts, made = (1, shape.usual_rows, MAX_ROWS), builder.create_optimization_profile()
     for name, array in as_tensors(shape.padding(0)).items():
         made.set_shape(name, *((rows, *array.shape[1:]) for rows in counts))
     return made
-
-
-@cache
-def _log(trt: Any) -> Any:
-    """TensorRT keeps the first logger that it is given for as long as the process lives."""
-
-    class Log(trt.ILogger):  # type: ignore[misc]
-        def __init__(self) -> None:
-            trt.ILogger.__init__(self)
-            self.lines: list[tuple[int, str]] = []
-
-        def log(self, severity: int, message: str) -> None:
-            self.lines.append((int(severity), message))
-
-    return Log()
 
 
 def _new_monitor(trt: Any, phases: Phases) -> Any:

@@ -14,7 +14,7 @@ from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.pack import USUAL_TOKENS
+from h2ce.pipeline.pack import MAX_ROWS
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.storage.versioned import read_versioned, sha256_of
@@ -43,6 +43,8 @@ class Manifest(msgspec.Struct, frozen=True):
     format: Format
     platform: Platform | None = None
     """Set for TensorRT plans."""
+    cuda_graph_rows: tuple[int, ...] = ()
+    """The batches that Triton replays as CUDA graphs. Those in between are padded."""
     parity: dict[Stage, Parity] = {}
     files: dict[str, int | None] = {}
     """Every file written, with its size, or None for one that is derived, and may be absent."""
@@ -98,14 +100,17 @@ class Repository:
     def engine(self, stage: Stage, device: Device) -> Engine:
         return open_engine(self.folder, self.manifest.target, self.manifest.layout, stage, device)
 
-    def check(self, stage: Stage, engine: Engine) -> None:
+    def check(self, stage: Stage, engine: Engine, at_every_size: bool = True) -> None:
         """As it is served. An export cannot see this machine's processor, or Triton's backends."""
+        manifest, what = self.manifest, f"the served {stage} stage"
         reference = Reference.load(self.folder / reference_file(stage))
-        usual = -(-USUAL_TOKENS // len(reference.sequences.token_ids))
-        # A plan is replayed from another CUDA graph at each size, and from none above them.
-        for copies in (1, usual, 3 * usual) if self.manifest.platform else (1,):
-            precision = self.manifest.target.precision
-            reference.repeated(copies).check(engine, precision, f"the served {stage} stage")
+        reference.check(engine, manifest.target.precision, what)
+        sizes = {1}
+        if manifest.platform and at_every_size:
+            usual = manifest.layout.row_shape(stage).usual_rows
+            sizes |= {*manifest.cuda_graph_rows, usual, MAX_ROWS}
+        for rows in sorted(sizes):
+            reference.check_in_turns(engine, rows, manifest.target.precision, what)
 
     def tokenizer(self) -> RequestTokenizer:
         vocabulary = Vocabulary(self.folder / TOKENIZER_PATH)
@@ -127,7 +132,7 @@ def open_engine(
 
             return OpenVinoEngine(path, target.precision)
         case "tensorrt":
-            return TensorRTEngine(path, shape, stage.max_rows, device)
+            return TensorRTEngine(path, shape, device)
         case "torch":
             from h2ce.engines.torch import torch_engine
             from h2ce.models.scorer import Scorer

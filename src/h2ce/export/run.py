@@ -10,12 +10,11 @@ import torch
 from h2ce.api.errors import ModelError
 from h2ce.api.target import CPU, DEFAULT_TARGET, Device, Target
 from h2ce.engines.base import Engine
-from h2ce.engines.flash import FlashEngine
 from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform
-from h2ce.engines.torch import TorchEngine
+from h2ce.engines.torch import TorchEngine, check_gpu, torch_device
 from h2ce.export.build import build
-from h2ce.export.calibration import quantized_layers, with_layers
+from h2ce.export.calibration import quantized
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import write_flat_graph, write_row_graph
 from h2ce.export.repository import (
@@ -25,7 +24,7 @@ from h2ce.export.repository import (
     open_engine,
     reference_file,
 )
-from h2ce.export.trial import Trial
+from h2ce.export.trial import TRIAL_FILE, Drawn, Trial
 from h2ce.models.checkpoint import Model
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.layout import Stage
@@ -33,6 +32,7 @@ from h2ce.pipeline.probe import probe_sequences
 from h2ce.terminal.progress import console
 
 _EIGHT_BITS = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
+_GPU, _TORCH_FP8 = Device("cuda"), Target("torch", "fp8", "cuda")
 
 
 def export(
@@ -46,16 +46,22 @@ def export(
             "This processor has no VNNI instructions, so int8 will be no faster here than fp32. "
             "Export in fp32, unless this will be served on one that has them."
         )
+    # These two need the GPU, and say so before the minutes of exporting.
+    if target == _TORCH_FP8:
+        check_gpu(torch_device(_GPU), target.precision)
     if target.engine == "tensorrt":
-        Platform.of(gpu := Device("cuda"))  # Fail before the minutes of exporting, not after.
+        Platform.of(_GPU)
         with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
             graphs = Path(scratch, "onnx")
             export(model, graphs, replace(target, engine="onnxruntime"), requests)
-            return build(graphs, destination, gpu)
+            return build(graphs, destination, _GPU, requests=requests)
     if requests is None:
         write_stage = partial(_write_stage, model, target)
     else:
-        write_stage = partial(_write_8_bit_stage, model, target, Trial(model, requests))
+        exact = {stage: TorchEngine(model.scorer(stage)) for stage in model.layout.stages}
+        drawn = Drawn.of(requests, model.tokenizer)
+        calibrating, judging = (Trial(model.layout, each, exact) for each in drawn)
+        write_stage = partial(_write_8_bit_stage, model, target, calibrating, judging)
     manifest = Manifest(
         REPOSITORY_VERSION, model.source.label, target, model.layout, model.config.format
     )
@@ -69,34 +75,33 @@ def _lacks_vnni() -> bool:
 
 def _write_stage(model: Model, target: Target, stage: Stage, folder: Path) -> Parity:
     console.print(f"Exporting the {stage} stage ...")
-    exact, shape = model.scorer(stage), model.layout.row_shape(stage)
-    reference, scorer = (
-        _save_reference(model, stage, exact, folder),
-        exact.in_precision(target.precision),
-    )
+    exact = model.scorer(stage)
+    reference = _save_reference(model, stage, exact, folder)
+    scorer = exact.in_precision(target.precision)
     engines = [_write_engine(model, target, stage, scorer, folder)]
     # On a CPU these engines compute an FP16 model in FP32, so it takes another to show overflow.
-    if target.precision == "fp16" and target.engine == "torch":
-        engines.append(FlashEngine(scorer, shape, torch.device("cpu"), chunk_tokens=512))
-    elif target.precision == "fp16":
+    if target.precision == "fp16":
         engines.append(TorchEngine(scorer))
     what = f"the {stage} stage"
     return Parity(max(reference.check(each, target.precision, what) for each in reversed(engines)))
 
 
 def _write_8_bit_stage(
-    model: Model, target: Target, trial: Trial, stage: Stage, folder: Path
+    model: Model, target: Target, calibrating: Trial, judging: Trial, stage: Stage, folder: Path
 ) -> Parity:
     """Seeded sequences are unlike any real text, so on them the graph need only match itself."""
     console.print(f"Calibrating and exporting the {stage} stage ...")
-    exact = model.scorer(stage)
-    layers = quantized_layers(exact, trial.calibration(stage), _EIGHT_BITS[target.precision])
-    simulated = with_layers(exact.in_precision("fp32"), layers)
-    rest = exact.in_precision("fp16" if target.device == "cuda" else "fp32")
-    engine = _write_engine(model, target, stage, with_layers(rest, layers), folder)
-    reference = _save_reference(model, stage, simulated, folder)
+    rough = quantized(
+        model.scorer(stage), calibrating.sequences(stage), _EIGHT_BITS[target.precision]
+    )
+    stored = rough.in_precision("fp16" if target.device == "cuda" else "fp32")
+    engine = _write_engine(model, target, stage, stored, folder)
+    reference = _save_reference(model, stage, rough, folder)
     reference.check(engine, target.precision, f"the {stage} stage")
-    return trial.judge(stage, engine if target.device == "cpu" else TorchEngine(simulated))
+    if target.engine == "onnxruntime":  # Only `h2ce build` will have the real thing.
+        judging.save(folder / TRIAL_FILE)
+        engine = TorchEngine(rough)
+    return judging.judge(stage, engine)
 
 
 def _save_reference(model: Model, stage: Stage, scorer: Scorer, folder: Path) -> Reference:
@@ -109,7 +114,7 @@ def _save_reference(model: Model, stage: Stage, scorer: Scorer, folder: Path) ->
 def _write_engine(
     model: Model, target: Target, stage: Stage, scorer: Scorer, folder: Path
 ) -> Engine:
-    """Return what was written, as it loads on a CPU."""
+    """Return what was written, as it loads on a CPU, or on the GPU that its kernels need."""
     path, shape = folder / engine_file(stage, target.engine), model.layout.row_shape(stage)
     if target.engine == "torch":
         scorer.save(path)
@@ -117,4 +122,4 @@ def _write_engine(
         write_flat_graph(scorer, shape, path)
     else:
         write_row_graph(scorer, shape, path)
-    return open_engine(folder, target, model.layout, stage, CPU)
+    return open_engine(folder, target, model.layout, stage, _GPU if target == _TORCH_FP8 else CPU)

@@ -1,61 +1,106 @@
 """The user's requests, split in two: some set 8-bit ranges, and the rest judge the result."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.request import EncodedRequest
+from h2ce.data.files.records import blamed_on
 from h2ce.data.files.requests import read_requests
 from h2ce.engines.base import Engine
 from h2ce.engines.parity import Parity
-from h2ce.engines.torch import TorchEngine
 from h2ce.evaluate.agreement import agreement
-from h2ce.models.checkpoint import Model
 from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
-from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.sequences import Sequences, Tokenized
+from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.terminal.progress import progress_bar
 
+TRIAL_FILE = "trial.npz"
 LEAST_AGREEMENT, MOST_NOISE = 0.95, 0.25
 _FEWEST_REQUESTS, _MOST_REQUESTS = 10, 96
 _CANDIDATES, _TOP_K = 24, 4
 
 
-class _Answered(NamedTuple):
-    """A request with the FP32 model's work on it."""
+class Drawn(NamedTuple):
+    calibrating: list[Tokenized]
+    judging: list[Tokenized]
 
+    @classmethod
+    def of(cls, path: Path, tokenizer: RequestTokenizer) -> Self:
+        """Many requests with few candidates each, since ranges need variety more than volume."""
+        random = Random(0)
+        usable = [(where, r) for where, r in read_requests(path) if len(r.candidates) >= 2]
+        if len(usable) < _FEWEST_REQUESTS:
+            raise InvalidRequestError(
+                f"8 bits need {_FEWEST_REQUESTS} requests with two candidates or more, "
+                f"and {path} has {len(usable)}"
+            )
+        drawn = []
+        for where, request in random.sample(usable, min(len(usable), _MOST_REQUESTS)):
+            some = random.sample(request.candidates, min(len(request.candidates), _CANDIDATES))
+            with blamed_on(where):
+                tokenizer(request.encoded())  # So that an error has the candidate's own number.
+            drawn.append(
+                tokenizer(EncodedRequest.from_arguments(request.query, some, request.position))
+            )
+        return cls([each for place, each in enumerate(drawn) if place % 3], drawn[::3])
+
+
+class _Answered(NamedTuple):
     tokens: Tokenized
     sequences: dict[Stage, Sequences]
     logits: dict[Stage, Floats]
 
 
 class Trial:
-    def __init__(self, model: Model, path: Path) -> None:
-        self._layout = model.layout
-        self._exact = {stage: TorchEngine(model.scorer(stage)) for stage in model.layout.stages}
-        requests, answered = _draw_requests(model, path), []
-        with progress_bar("Scoring the requests in FP32", len(requests)) as advance:
-            for tokens in requests:
-                answered.append(self._answer(tokens))
-                advance("")
-        self._held_out = answered[::3]
-        self._calibrating = [each for place, each in enumerate(answered) if place % 3]
+    """Requests, with the FP32 model's work on them."""
 
-    def calibration(self, stage: Stage) -> Sequences:
-        return Sequences.concatenate(
-            [each.sequences[stage] for each in _reaching(stage, self._calibrating)]
-        )
+    def __init__(
+        self, layout: Layout, requests: Sequence[Tokenized], exact: Mapping[Stage, Engine]
+    ) -> None:
+        self._layout, self._digest, self._answered = layout, _digest(requests), []
+        with progress_bar("Ranking the requests in FP32", len(requests)) as advance:
+            for tokens in requests:
+                self._answered.append(self._answer(tokens, exact))
+                advance("")
+
+    @classmethod
+    def load(cls, path: Path, layout: Layout, requests: Sequence[Tokenized]) -> Self:
+        """With no model: its logits are read back in the order in which it gave them."""
+
+        def recall(logits: Iterator[float], sequences: Sequences) -> Floats:
+            return np.fromiter(logits, np.float32, len(sequences.lengths))
+
+        with np.load(path) as saved:
+            if saved["digest"] != _digest(requests):
+                raise ModelError(f"{path.parent} was calibrated on other requests; give the same")
+            exact = {stage: partial(recall, iter(saved[stage])) for stage in layout.stages}
+        return cls(layout, requests, exact)
+
+    def save(self, path: Path) -> None:
+        """The logits alone. The requests are the users' own, and stay out of an export."""
+        logits = {
+            str(stage): np.concatenate([each.logits[stage] for each in self._reaching(stage)])
+            for stage in self._layout.stages
+        }
+        np.savez(path, digest=self._digest, **logits)
+
+    def sequences(self, stage: Stage) -> Sequences:
+        return Sequences.concatenate([each.sequences[stage] for each in self._reaching(stage)])
 
     def judge(self, stage: Stage, engine: Engine) -> Parity:
-        """Refuse an engine that ranks the held-out requests too differently from FP32."""
+        """Refuse an engine that ranks the requests too differently from FP32."""
         exact_logits, errors, agreements = [], [], []
-        for request in _reaching(stage, self._held_out):
+        for request in self._reaching(stage):
             exact, rough = request.logits[stage], engine(request.sequences[stage])
             exact_logits += exact.tolist()
             errors += (rough - exact).tolist()
@@ -71,22 +116,17 @@ class Trial:
             )
         return Parity(float(np.abs(errors).max()), ndcg)
 
-    def _answer(self, tokens: Tokenized) -> _Answered:
+    def _answer(self, tokens: Tokenized, exact: Mapping[Stage, Engine]) -> _Answered:
         answered = _Answered(tokens, {}, {})
 
-        def recording(stage: Stage) -> Engine:
-            def engine(sequences: Sequences) -> Floats:
-                answered.sequences[stage] = sequences
-                answered.logits[stage] = self._exact[stage](sequences)
-                return answered.logits[stage]
+        def record(stage: Stage, sequences: Sequences) -> Floats:
+            answered.sequences[stage], answered.logits[stage] = sequences, exact[stage](sequences)
+            return answered.logits[stage]
 
-            return engine
-
-        Pipeline(self._layout, {stage: recording(stage) for stage in Stage})(tokens, Plan(_TOP_K))
-        if (
-            Stage.SCREEN in self._layout.stages
-        ):  # It reads what stage 1 does, when nothing is dropped.
-            recording(Stage.SCREEN)(answered.sequences[Stage.POINTWISE])
+        recording = {stage: partial(record, stage) for stage in Stage}
+        Pipeline(self._layout, recording)(tokens, Plan(_TOP_K))
+        if Stage.SCREEN in self._layout.stages:  # It reads what stage 1 does, if none is dropped.
+            record(Stage.SCREEN, answered.sequences[Stage.POINTWISE])
         return answered
 
     def _order(self, request: _Answered, stage: Stage, logits: Floats) -> Ints:
@@ -99,31 +139,14 @@ class Trial:
         top_k = _TOP_K if stage is Stage.PAIRWISE else 0
         return Pipeline(self._layout, engines)(request.tokens, Plan(top_k)).order
 
+    def _reaching(self, stage: Stage) -> list[_Answered]:
+        """One whose candidates are all equal has no pairs."""
+        if reaching := [each for each in self._answered if stage in each.sequences]:
+            return reaching
+        raise InvalidRequestError("8 bits need requests whose candidates differ from each other")
 
-def _reaching(stage: Stage, requests: Sequence[_Answered]) -> list[_Answered]:
-    """One whose candidates are all equal has no pairs."""
-    if reaching := [each for each in requests if stage in each.sequences]:
-        return reaching
-    raise InvalidRequestError("8 bits need requests whose candidates differ from each other")
 
-
-def _draw_requests(model: Model, path: Path) -> Sequence[Tokenized]:
-    """Many requests with few candidates each, since ranges need variety more than volume."""
-    random = Random(0)
-    usable = [(where, r) for where, r in read_requests(path) if len(r.candidates) >= 2]
-    if len(usable) < _FEWEST_REQUESTS:
-        raise InvalidRequestError(
-            f"8 bits need {_FEWEST_REQUESTS} requests with two candidates or more, "
-            f"and {path} has {len(usable)}"
-        )
-    drawn = []
-    for where, request in random.sample(usable, min(len(usable), _MOST_REQUESTS)):
-        some = random.sample(request.candidates, min(len(request.candidates), _CANDIDATES))
-        try:
-            model.tokenizer(request.encoded())  # So that an error has the candidate's own number.
-        except InvalidRequestError as error:
-            raise InvalidRequestError(f"{where}: {error}") from None
-        drawn.append(
-            model.tokenizer(EncodedRequest.from_arguments(request.query, some, request.position))
-        )
-    return drawn
+def _digest(requests: Sequence[Tokenized]) -> str:
+    """Without the numbers, whose last digits may differ from one machine to the next."""
+    ids = np.concatenate([each.sequences.token_ids for each in requests])
+    return hashlib.sha256(ids.astype("<i4").tobytes()).hexdigest()

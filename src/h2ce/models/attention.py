@@ -1,6 +1,5 @@
 """Attention is the only part of the encoder that needs to know where a sequence ends."""
 
-from itertools import pairwise, starmap
 from typing import Protocol
 
 import torch
@@ -86,49 +85,3 @@ class RowAttention:
         # Scaled before the product, which could otherwise pass FP16's largest value.
         scores = (query.transpose(1, 2) * query.shape[3] ** -0.5) @ key.permute(0, 2, 3, 1)
         return (torch.softmax(scores + mask, dim=-1) @ value.transpose(1, 2)).transpose(1, 2)
-
-
-class FlashAttention:
-    """Attends over flat tokens with no padding at all.
-
-    Sequence i lies between `borders` i and i + 1. The sequences cover every token, and those at
-    the end may be empty.
-    """
-
-    def __init__(self, borders: Tensor, longest: int) -> None:
-        self._borders, self._longest = borders, longest
-
-    def cls_tokens(self, hidden: Tensor) -> Tensor:
-        return hidden.index_select(0, self._borders[:-1].clamp(max=len(hidden) - 1))
-
-    def from_all(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return self._attend(query, key, value, self._borders, self._longest)
-
-    def from_cls(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        one_each = torch.arange(len(self._borders), dtype=torch.int32, device=query.device)
-        return self._attend(query, key, value, one_each, 1)
-
-    def _attend(
-        self, query: Tensor, key: Tensor, value: Tensor, query_borders: Tensor, most_queries: int
-    ) -> Tensor:
-        # It loads torch's compiler, which would add a second to every start on a CPU.
-        from torch.nn.attention.varlen import varlen_attn
-
-        attend = varlen_attn if query.is_cuda else _attend_in_turn
-        borders = query_borders, self._borders
-        attended = attend(query, key, value, *borders, most_queries, self._longest)
-        assert isinstance(attended, Tensor)
-        return attended
-
-
-def _attend_in_turn(
-    query: Tensor, key: Tensor, value: Tensor, query_borders: Tensor, borders: Tensor, *_: int
-) -> Tensor:
-    """Flash attention has no CPU kernel. This one lets all the rest be checked without a GPU."""
-    attended = torch.zeros_like(query)
-    spans = (starmap(slice, pairwise(each.tolist())) for each in (query_borders, borders))
-    for asking, own in zip(*spans, strict=True):
-        if own.start < own.stop:
-            q, k, v = (each.transpose(0, 1) for each in (query[asking], key[own], value[own]))
-            attended[asking] = functional.scaled_dot_product_attention(q, k, v).transpose(0, 1)
-    return attended

@@ -32,7 +32,10 @@ class Head(nn.Module):
         self.logit = nn.Linear(width, 1)
 
     def forward(self, cls: Tensor, numbers: Tensor) -> Tensor:
-        fused = self.fuse(torch.cat([cls.float(), *self.latents(numbers)], dim=-1))
+        return self.from_latents(cls, self.latents(numbers))
+
+    def from_latents(self, cls: Tensor, latents: list[Tensor]) -> Tensor:
+        fused = self.fuse(torch.cat([cls.float(), *latents], dim=-1))
         logits: Tensor = self.logit(torch.tanh(fused))
         return logits.squeeze(-1)
 
@@ -48,9 +51,9 @@ class ScalarHead(Head):
         self.fuse = nn.Linear(width, width)
         self.terms = nn.Linear(channels * NUMBER_WIDTH, 1, bias=False)
 
-    def forward(self, cls: Tensor, numbers: Tensor) -> Tensor:
+    def from_latents(self, cls: Tensor, latents: list[Tensor]) -> Tensor:
         of_text = self.logit(torch.tanh(self.fuse(cls.float())))
-        logits: Tensor = of_text + self.terms(torch.cat(self.latents(numbers), dim=-1))
+        logits: Tensor = of_text + self.terms(torch.cat(latents, dim=-1))
         return logits.squeeze(-1)
 
 

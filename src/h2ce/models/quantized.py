@@ -1,6 +1,7 @@
 """A linear layer in 8 bits. Its ranges are fixed, so that no score depends on its batch."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -40,25 +41,33 @@ class QuantizedLinear(nn.Module):
     zero: Tensor
     zeros: Tensor
 
-    @torch.no_grad()
-    def __init__(
-        self, linear: nn.Linear, input: InputRange, mean: Tensor, kind: torch.dtype
-    ) -> None:
-        """The bias makes up for the weights' rounding at the inputs' `mean`."""
+    def __init__(self, buffers: Mapping[str, Tensor]) -> None:
         super().__init__()
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor)
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, linear: nn.Linear, input: InputRange, mean: Tensor, kind: torch.dtype) -> Self:
+        """The bias makes up for the weights' rounding at the inputs' `mean`."""
         weight = (linear.weight * input.step).T
         scales = weight.abs().amax(dim=0).clamp(min=1e-6) / largest_code(kind)
         codes = to_codes(weight / scales, kind)
         mean_output = (mean - input.shift) / input.step @ (codes.float() * scales)
-        self.register_buffer("codes", codes.contiguous())
-        self.register_buffer("scales", scales * _GRAPH_CODES_IN_ONE)
-        self.register_buffer("gain", 1 / input.step / _GRAPH_CODES_IN_ONE)
-        self.register_buffer("offset", -input.shift * self.gain)
-        self.register_buffer("bias", linear(mean) - mean_output)
-        self.register_buffer("unit", torch.tensor(1 / _GRAPH_CODES_IN_ONE))
-        # TensorRT takes zero points only as stored weights, and only if they are zero.
-        self.register_buffer("zero", torch.zeros((), dtype=kind))
-        self.register_buffer("zeros", torch.zeros(scales.shape, dtype=kind))
+        gain = 1 / input.step / _GRAPH_CODES_IN_ONE
+        return cls(
+            {
+                "codes": codes.contiguous(),
+                "scales": scales * _GRAPH_CODES_IN_ONE,
+                "gain": gain,
+                "offset": -input.shift * gain,
+                "bias": linear(mean) - mean_output,
+                "unit": torch.tensor(1 / _GRAPH_CODES_IN_ONE),
+                # TensorRT takes zero points only as stored weights, and only if they are zero.
+                "zero": torch.zeros((), dtype=kind),
+                "zeros": torch.zeros(scales.shape, dtype=kind),
+            }
+        )
 
     def forward(self, hidden: Tensor) -> Tensor:
         scaled = hidden * self.gain + self.offset
@@ -69,6 +78,16 @@ class QuantizedLinear(nn.Module):
         rounded = _node("DequantizeLinear", (codes, self.unit, self.zero), hidden.dtype)
         weight = _node("DequantizeLinear", (self.codes, self.scales, self.zeros), hidden.dtype)
         return rounded @ weight + self.bias
+
+
+def quantized_in(weights: Mapping[str, Tensor]) -> dict[str, QuantizedLinear]:
+    """The layers that these weights hold in 8 bits, by name."""
+    layers = [name.removesuffix(".codes") for name in weights if name.endswith(".codes")]
+    names = QuantizedLinear.__annotations__
+    return {
+        layer: QuantizedLinear({name: weights[f"{layer}.{name}"] for name in names})
+        for layer in layers
+    }
 
 
 def _node(operator: str, inputs: tuple[Tensor, ...], dtype: torch.dtype) -> Tensor:

@@ -15,6 +15,7 @@ from h2ce.api.target import Precision
 from h2ce.models.attention import Attention, GridAttention
 from h2ce.models.bert import Encoder, EncoderShape
 from h2ce.models.head import Head, head_of
+from h2ce.models.quantized import quantized_in
 from h2ce.models.weights import write_weights
 from h2ce.pipeline.grid import GridBatch
 
@@ -37,6 +38,8 @@ class Scorer(nn.Module):
         """Use the tensors in place, without a copy or a random initialisation."""
         with torch.device("meta"):
             scorer = cls(shape, channels, sides, head_of(weights))
+        for name, layer in quantized_in(weights).items():
+            scorer.set_submodule(name, layer)
         scorer.load_state_dict(weights, assign=True)
         return scorer.eval()
 
@@ -59,12 +62,15 @@ class Scorer(nn.Module):
     def in_precision(self, precision: Precision) -> Self:
         """A copy with the encoder's matrices in that precision. Norms and heads stay in FP32.
 
-        So the numeric channels never meet FP16, and the logit keeps its last digits.
+        So the numeric channels never meet FP16, and the logit keeps its last digits. Codes
+        of 8 bits stay as they are.
         """
         dtype = torch.float16 if precision == "fp16" else torch.float32
-        weights = {
-            name: tensor.to(dtype) if name.startswith("encoder.") and "norm" not in name else tensor
-            for name, tensor in self.state_dict().items()
+        weights = self.state_dict()
+        weights |= {
+            name: tensor.to(dtype)
+            for name, tensor in weights.items()
+            if name.startswith("encoder.") and "norm" not in name and tensor.itemsize > 1
         }
         return self.from_weights(self.encoder.shape, self.channels, self.sides, weights)
 

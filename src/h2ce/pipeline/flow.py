@@ -34,6 +34,8 @@ class Budget(NamedTuple):
 
     whole: float = math.inf
     piece: float = math.inf
+    rows: float = math.inf
+    """The most that one stage's batch may take, once it is packed."""
 
     def for_job(self, work: float) -> float:
         return self.whole if work <= self.whole else self.piece
@@ -113,6 +115,7 @@ class Job:
         room = (self.budget.for_job(self.size) - self.spent) / cost
         # A pass that has done nothing takes one, however long, so that every job ends.
         count = max(int(np.searchsorted(lengths.cumsum(), room, "right")), not self.spent)
+        count = self.layout.row_shape(stage).fitting(lengths[:count], self.budget.rows)
         if not (tokens := int(lengths[:count].sum())):
             return None
         self.left[stage] -= tokens

@@ -5,12 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
 from h2ce.pipeline.cascade import Cascade
-from h2ce.pipeline.pack import RowShape
+from h2ce.pipeline.pack import TOKENS_FOR_A_SLOT, RowShape
 from h2ce.pipeline.sequences import Template
-
-_TOKENS_FOR_A_SLOT = 16  # Hardly any query and candidate are shorter, so slots seldom run out.
 
 
 class Stage(StrEnum):
@@ -22,11 +19,6 @@ class Stage(StrEnum):
     def sides(self) -> int:
         """How many candidates one sequence holds."""
         return 2 if self is Stage.PAIRWISE else 1
-
-    @property
-    def max_rows(self) -> int:
-        """Triton never splits a request, so a batch must hold the largest at a row a sequence."""
-        return MAX_TOP_K * (MAX_TOP_K - 1) if self is Stage.PAIRWISE else MAX_CANDIDATES
 
 
 TWO_STAGES = Stage.POINTWISE, Stage.PAIRWISE
@@ -53,5 +45,5 @@ class Layout:
         return math.ceil(sum(self.cost(stage) * count for stage, count in tokens.items()))
 
     def row_shape(self, stage: Stage) -> RowShape:
-        slots = max(1, self.max_tokens // (_TOKENS_FOR_A_SLOT * stage.sides)) if self.packed else 1
+        slots = max(1, self.max_tokens // (TOKENS_FOR_A_SLOT * stage.sides)) if self.packed else 1
         return RowShape(self.max_tokens, slots, stage.sides, max(1, self.channels))

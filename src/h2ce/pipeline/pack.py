@@ -4,6 +4,7 @@ Several sequences share a row of fixed width, so only the number of rows varies.
 merge the rows of different requests into one batch.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,10 @@ from h2ce.pipeline.arrays import Floats, Ints, run_indices, run_offsets
 from h2ce.pipeline.sequences import Sequences
 
 LOGITS = "LOGITS"
+TOKENS_FOR_A_SLOT = 16
+"""Hardly any query and candidate are shorter, so slots seldom run out."""
+MAX_ROWS = 256
+"""In a batch between Triton's steps, and so in a plan, whose memory goes by it."""
 USUAL_TOKENS = 6144
 """In either stage of a request of 100 places. GPU engines are tuned and warmed up for it."""
 
@@ -25,7 +30,15 @@ class RowShape(NamedTuple):
 
     @property
     def usual_rows(self) -> int:
-        return max(1, USUAL_TOKENS // self.width)
+        return min(max(1, USUAL_TOKENS // self.width), MAX_ROWS)
+
+    def fitting(self, lengths: Ints, rows: float) -> int:
+        """How many of the first sequences are sure to be packed into that many rows.
+
+        Every row but one is over half full, or else has no slot left.
+        """
+        shares = np.clip(2 * lengths / self.width, 1 / self.slots, 1)
+        return int(np.searchsorted(shares.cumsum(), rows - 1, "right"))
 
     def padding(self, rows: int) -> "Rows":
         """Rows that hold no sequence."""
@@ -52,13 +65,15 @@ class Rows(NamedTuple):
     """[rows, slots, sides, channels, 2]"""
 
 
-def pack(sequences: Sequences, shape: RowShape) -> tuple[Rows, Ints]:
+def pack(sequences: Sequences, shape: RowShape, sizes: Iterable[int] = ()) -> tuple[Rows, Ints]:
     """Return the rows, and where each sequence's logit will lie in the flattened answer.
 
-    No sequences give one row of padding, because Triton refuses a batch of no rows.
+    No sequences give one row of padding, because Triton refuses a batch of no rows. Rows of
+    padding fill a batch up to the first of the `sizes` that holds it, if any does.
     """
     row, slot, offset = _first_fit(sequences.lengths, shape)
-    rows = shape.padding(int(row.max(initial=0)) + 1)
+    count = int(row.max(initial=0)) + 1
+    rows = shape.padding(next((size for size in sizes if size >= count), count))
     cells = run_indices(row * shape.width + offset, sequences.lengths)
     rows.token_ids.put(cells, sequences.token_ids)
     rows.token_types.put(cells, sequences.token_types)

@@ -12,17 +12,19 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from h2ce.api.contract import ANY, FRONT, INFO_MODEL, INFO_PARAMETER, RANKED, REQUEST, Spec, Specs
-from h2ce.api.target import DeviceKind, Target
+from h2ce.api.target import DeviceKind
 from h2ce.export.repository import Manifest
 from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.flow import LAST_STEP, flow
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.pack import LOGITS, RowShape
+from h2ce.pipeline.pack import LOGITS, MAX_ROWS, RowShape
 from h2ce.serve.messages import ENSEMBLE, JOB, RESULT
 
 Configs = dict[str, Any]
 """By their paths in a repository."""
 
+_QUEUE_TIMEOUT_SECONDS = 30
+"""The front lets a few seconds' work in at the most, so only a backend that hangs comes to it."""
 _JOB = {JOB: Spec("UINT8", (ANY,))}
 _SOURCE = '''"""Triton loads this file. The model itself is part of the h2ce package."""
 
@@ -38,8 +40,8 @@ class _Model(NamedTuple):
     name: str
     inputs: Specs
     outputs: Specs
-    max_rows: int = 0
-    """Above 0 for an engine, whose first axis Triton batches across requests."""
+    is_batched: bool = False
+    """An engine is: Triton joins the rows of several requests for it."""
 
 
 def python_config_name(device: DeviceKind) -> str:
@@ -59,12 +61,26 @@ def derived_configs(manifest: Manifest) -> Configs:
     parameters[INFO_PARAMETER].string_value = msgspec.json.encode(manifest.info).decode()
     for stage in layout.stages if target.device == "cuda" else ():
         step = steps[stage]
-        configs[f"{stage}/config.pbtxt"] = _gpu_config(step, target, layout.row_shape(stage))
+        configs[f"{stage}/config.pbtxt"] = _gpu_config(step, manifest, layout.row_shape(stage))
         devices: list[DeviceKind] = ["cuda"] if target.engine == "tensorrt" else ["cuda", "cpu"]
         for device in devices:
             name = f"{stage}/configs/{python_config_name(device)}.pbtxt"
             configs[name] = _step_config(step, device)
     return configs
+
+
+def add_guards(config: Any) -> None:
+    """What a native backend must not lack, unless the user has set it otherwise."""
+    if config.backend not in ("tensorrt", "onnxruntime"):
+        return
+    if config.HasField("dynamic_batching"):
+        queue = config.dynamic_batching.default_queue_policy
+        if not queue.default_timeout_microseconds:
+            queue.default_timeout_microseconds = _QUEUE_TIMEOUT_SECONDS * 10**6
+    if config.backend == "onnxruntime":
+        providers = config.optimization.execution_accelerators.gpu_execution_accelerator
+        cuda = next((each for each in providers if each.name == "cuda"), None)
+        (cuda or providers.add(name="cuda")).parameters.setdefault("use_tf32", "0")
 
 
 def triton_files(configs: Configs) -> dict[str, str]:
@@ -94,16 +110,16 @@ def _steps(layout: Layout) -> list[_Model]:
         }
         steps.append(_Model(step.name, logits | _JOB, rows | _JOB))
         logits = {LOGITS: Spec("FP32", (ANY, shape.slots))}
-        steps.append(_Model(step.stage, rows, logits, step.stage.max_rows))
+        steps.append(_Model(step.stage, rows, logits, is_batched=True))
     return [*steps, _Model(LAST_STEP, logits | _JOB, _JOB)]
 
 
 def _step_config(step: _Model, device: DeviceKind = "cpu") -> Any:
-    batched, kind = step.max_rows > 0, "KIND_GPU" if device == "cuda" else "KIND_CPU"
+    batched, kind = step.is_batched, "KIND_GPU" if device == "cuda" else "KIND_CPU"
     return ModelConfig(
         name=step.name,
         backend="python",
-        max_batch_size=step.max_rows,
+        max_batch_size=MAX_ROWS if batched else 0,
         input=_tensors(step.inputs, batched),
         output=_tensors(step.outputs, batched),
         # A GPU group that names no GPU has an instance on each. Triton takes no count as 1.
@@ -113,8 +129,8 @@ def _step_config(step: _Model, device: DeviceKind = "cpu") -> Any:
     )
 
 
-def _gpu_config(step: _Model, target: Target, shape: RowShape) -> Any:
-    config = _step_config(step, "cuda")
+def _gpu_config(step: _Model, manifest: Manifest, shape: RowShape) -> Any:
+    config, target = _step_config(step, "cuda"), manifest.target
     if target.engine == "torch":
         return config
     config.backend = target.engine
@@ -124,12 +140,11 @@ def _gpu_config(step: _Model, target: Target, shape: RowShape) -> Any:
     }
     for rows in (1, shape.usual_rows):
         config.model_warmup.add(name=f"padding_{rows}", batch_size=rows, inputs=zeros)
-    if target.engine == "tensorrt":
-        # A CUDA graph serves one exact row count. Larger batches gain little from one.
+    dims = {tensor.name: {"dim": tensor.dims} for tensor in config.input}
+    for rows in manifest.cuda_graph_rows:
         config.optimization.cuda.graphs = True
-        dims = {tensor.name: {"dim": tensor.dims} for tensor in config.input}
-        for rows in range(1, 2 * shape.usual_rows + 1):
-            config.optimization.cuda.graph_spec.add(batch_size=rows, input=dims)
+        config.optimization.cuda.graph_spec.add(batch_size=rows, input=dims)
+    add_guards(config)
     return config
 
 

@@ -22,11 +22,16 @@ from h2ce.serve.queue import Queue
 from h2ce.serve.watchdog import Watchdog
 
 _CHECKS_TO_FAIL = 3
+_SECONDS_BETWEEN_GPU_CHECKS = 30
+"""A GPU can break while it is idle, and a native backend can then answer without an error."""
 
 
 class Ensemble:
     def __init__(
-        self, repository: Repository, queue: Queue[Any], on_fault: Callable[[str], None]
+        self,
+        repository: Repository,
+        queue: Queue[Any],
+        on_fault: Callable[[str], None],
     ) -> None:
         self._repository, self._layout = repository, repository.manifest.layout
         self._queue, self._on_fault = queue, on_fault
@@ -42,7 +47,7 @@ class Ensemble:
     def keep_checking(self, on_passed: Callable[[], None]) -> None:
         """At the start, and after any failure. One request's bad luck must not end the server."""
         self.is_loaded.wait()
-        failures = 0
+        failures, is_for_gpu = 0, self._repository.manifest.target.device == "cuda"
         while failures < _CHECKS_TO_FAIL:
             self._is_in_doubt.clear()
             try:
@@ -53,7 +58,7 @@ class Ensemble:
             else:
                 failures, self.is_checked = 0, True
                 on_passed()
-                self._is_in_doubt.wait()
+                self._is_in_doubt.wait(_SECONDS_BETWEEN_GPU_CHECKS if is_for_gpu else None)
         self._on_fault(f"one of its steps keeps failing: {cause}")
 
     def _check(self) -> None:
@@ -61,7 +66,7 @@ class Ensemble:
         empty = EncodedRequest.from_arguments("check", [])
         self.advance(Envelope(Job(self._layout, Plan(), 0), empty), tokens=0)
         for stage in self._layout.stages:
-            self._repository.check(stage, partial(self._score, stage))
+            self._repository.check(stage, partial(self._score, stage), not self.is_checked)
 
     def _score(self, stage: Stage, sequences: Sequences) -> Floats:
         rows, slots = pack(sequences, self._layout.row_shape(stage))

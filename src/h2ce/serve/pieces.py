@@ -7,8 +7,9 @@ from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Budget, sequence_counts
 from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.pack import MAX_ROWS
 
-_BUDGET = {"cpu": Budget(whole=12_288, piece=3_072), "cuda": Budget(whole=16_384, piece=8_192)}
+_BUDGET = {"cpu": Budget(12_288, 3_072, MAX_ROWS), "cuda": Budget(16_384, 8_192, MAX_ROWS)}
 """100 places with K = 10 go whole. A piece takes about half as long, and still fills an engine."""
 _MOST_CANDIDATES_WHOLE = 128
 WINDOW_TOKENS = {"cpu": 4_096, "cuda": 65_536}
@@ -28,7 +29,8 @@ def budget_for(text: EncodedRequest, device: str) -> Budget:
 
 def budget_while_unread(budget: Budget, guess: int) -> Budget:
     """A request that was taken for small is held to that, until its size is known."""
-    return Budget(*(min(tokens, max(_HEADROOM * guess, _LEAST_TOKENS)) for tokens in budget))
+    most = max(_HEADROOM * guess, _LEAST_TOKENS)
+    return budget._replace(whole=min(budget.whole, most), piece=min(budget.piece, most))
 
 
 def next_text(text: EncodedRequest, unread: int) -> EncodedRequest:

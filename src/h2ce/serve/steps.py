@@ -75,7 +75,8 @@ class JobStep(_Step):
             return Envelope(job).to_tensors()
         # An ensemble has no conditional step, and Triton refuses a batch of no rows.
         batch, shape = job.next_batch(self._own), self.layout.row_shape(self._own.stage)
-        rows, slots = (shape.padding(1), None) if batch is None else pack(batch, shape)
+        sizes = self.repository.manifest.cuda_graph_rows
+        rows, slots = (shape.padding(1), None) if batch is None else pack(batch, shape, sizes)
         return {**as_tensors(rows), **Envelope(job, slots=slots).to_tensors()}
 
 

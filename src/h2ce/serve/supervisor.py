@@ -1,14 +1,13 @@
 """A Triton server as a child process, which lives only for as long as it is whole."""
 
-import ctypes
 import http.client
 import os
-import resource
 import secrets
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,7 @@ from h2ce.api.contract import FRONT
 from h2ce.api.errors import ServerError
 from h2ce.api.target import DeviceKind
 from h2ce.export.repository import Repository
+from h2ce.serve import launcher
 from h2ce.serve.address import Address
 from h2ce.serve.configs import python_config_name
 from h2ce.serve.log import Log
@@ -44,7 +44,6 @@ _EXIT_SECONDS = 10
 _SECONDS_TO_COLLECT = 3
 _PATIENCE_IN_TICKS = int(LEAST_PATIENCE_SECONDS / TICK_SECONDS) // 2
 """Counted and not timed, since a pause of the whole host then takes one tick."""
-_PR_SET_PDEATHSIG = 1
 
 
 class Server:
@@ -180,24 +179,20 @@ def _options(models: Path, address: Address, memory_prefix: str) -> list[str]:
 
 
 def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[str]:
-    prctl = ctypes.CDLL(None).prctl
-    process = subprocess.Popen(
-        command,
-        env=environment | {"PYTHONDONTWRITEBYTECODE": "1"},
+    # The limit would also cut off a log or a trace that the user has Triton write.
+    writes_files = any(option.startswith(("--log-file", "--trace")) for option in command)
+    bounds = os.getpid(), 0 if writes_files else MAX_REGION_BYTES
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", launcher.__file__, *map(str, bounds), *command],
+        # The second keeps cuBLAS and cuDNN from rounding FP32 to TF32, whoever calls them.
+        env=environment | {"PYTHONDONTWRITEBYTECODE": "1", "NVIDIA_TF32_OVERRIDE": "0"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
         # Ctrl-C must reach only us: a step that died first would make Triton's exit hang.
         start_new_session=True,
-        # If we are killed, Triton still stops in good order, with SIGPIPE and SIGXFSZ ignored.
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-        restore_signals=False,
     )
-    # The limit would also cut off a log or a trace that the user has Triton write.
-    if not any(option.startswith(("--log-file", "--trace")) for option in command):
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (MAX_REGION_BYTES, MAX_REGION_BYTES))
-    return process
 
 
 def _wait_until_loaded(process: subprocess.Popen[str], address: Address, log: Log) -> None:

@@ -12,7 +12,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from h2ce.api.contract import FRONT
 from h2ce.api.errors import ModelError
 from h2ce.export.repository import MANIFEST_FILE, REPOSITORY_VERSION, Repository
-from h2ce.serve.configs import Configs, derived_configs, triton_files, write_files
+from h2ce.serve.configs import Configs, add_guards, derived_configs, triton_files, write_files
 from h2ce.storage.publishing import published
 from h2ce.storage.versioned import write_versioned
 from h2ce.terminal.progress import console
@@ -81,6 +81,13 @@ def _read(path: Path, derived: Any, version: int) -> Any:
         _copy_fields({*_WIRING, "backend"}, derived, stored)
         if [group.count for group in stored.instance_group] in ([], [1]):
             _copy_fields({"instance_group"}, derived, stored)
+    elif version == 1:  # An engine took a whole request, and TensorRT had CUDA graphs.
+        stored.max_batch_size = derived.max_batch_size
+        if stored.optimization.HasField("cuda"):
+            _copy_fields(
+                {"graphs", "graph_spec"}, derived.optimization.cuda, stored.optimization.cuda
+            )
+    add_guards(stored)
     return stored
 
 
@@ -94,6 +101,10 @@ def _carry_over(stored: Any, config: Any) -> list[str]:
     tunable = {"parameters"} | (set() if config.name == FRONT else {"instance_group"})
     carried = edited - _WIRING if config.max_batch_size else edited & tunable
     _copy_fields(carried, stored, config)
+    preferred = config.dynamic_batching.preferred_batch_size
+    if max(preferred, default=0) > config.max_batch_size:  # Triton would refuse to load it.
+        del preferred[:]
+        edited.add("preferred_batch_size")
     return sorted(edited - carried)
 
 
@@ -101,4 +112,4 @@ def _copy_fields(names: set[str], source: Any, destination: Any) -> None:
     for name in names:
         destination.ClearField(name)
     given = {field.name: value for field, value in source.ListFields() if field.name in names}
-    destination.MergeFrom(ModelConfig(**given))
+    destination.MergeFrom(type(destination)(**given))

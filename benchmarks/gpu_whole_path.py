@@ -1,0 +1,108 @@
+"""The GPU check's model as a user meets it: exported, given text, and served over gRPC."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gpu_report import Figures, Skipped, require
+from gpu_timing import Stopwatch
+from gpu_workload import CASCADE, CASES, Case, Shapes, random_scorer
+
+from h2ce.api.errors import ModelError, ServerError
+from h2ce.api.target import TOLERANCE, Device, Target
+from h2ce.bench.workload import invented_requests
+from h2ce.data.files.requests import Request
+from h2ce.export.run import export
+from h2ce.models.checkpoint import CHECKPOINT_VERSION, Config, Model
+from h2ce.models.hub import Located
+from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.vocabulary import Vocabulary
+from h2ce.reranker import Reranker
+from h2ce.serve.runtime import check_embedded
+
+_CALLERS, _PLACES_DRAWN = 8, 10_000
+
+
+def export_random(shapes: Shapes, tokenizer: Path, device: Device, folder: Path) -> None:
+    shapes = {
+        stage: replace(s, vocabulary=Vocabulary(tokenizer).size) for stage, s in shapes.items()
+    }
+    weights = {
+        stage: random_scorer(shape, stage, torch.device(str(device))).cpu().state_dict()
+        for stage, shape in shapes.items()
+    }
+    config = Config(
+        *(CHECKPOINT_VERSION, tuple(Stage), shapes[Stage.POINTWISE], 256, load_format("h2ce")),
+        screen_encoder=shapes[Stage.SCREEN],
+        cascade=CASCADE,
+    )
+    model = Model(Located(Path("random"), "random", None), config, tokenizer, weights)
+    export(model, folder, Target.chosen("torch", None, device.kind))
+
+
+def in_process(folder: Path, device: Device, watch: Stopwatch) -> Iterator[tuple[str, Any]]:
+    start, reranker = time.monotonic(), Reranker(folder, device=str(device))
+    yield "start_up_seconds", round(time.monotonic() - start, 1)
+    yield from _latencies(reranker, watch)
+
+
+def served(folder: Path, watch: Stopwatch) -> Iterator[tuple[str, Any]]:
+    require("psutil", "tritonclient")
+    try:
+        check_embedded()
+    except ServerError as error:
+        raise Skipped(error) from None
+    from h2ce.client.grpc import Client
+    from h2ce.serve.address import Address
+    from h2ce.serve.supervisor import running_server
+
+    start, address = time.monotonic(), Address.on_free_ports()
+    with running_server(folder, address), Client(address.grpc_url, retries=0) as client:
+        yield "start_up_seconds", round(time.monotonic() - start, 1)
+        yield from _latencies(client, watch)
+        for case in CASES[:2]:
+            yield f"{case}, {_CALLERS} callers", _at_once(client, case, watch)
+
+
+def _latencies(ranker: Any, watch: Stopwatch) -> Iterator[tuple[str, Figures]]:
+    for case in CASES:
+        requests = _requests(case)
+        figures = watch.latency(partial(_send, ranker, case, each) for each in cycle(requests))
+        yield str(case), figures | {"tokens": _send(ranker, case, requests[0]).tokens}
+
+
+def _at_once(client: Any, case: Case, watch: Stopwatch) -> Figures:
+    """Every caller must get the logits that its request gets alone."""
+
+    def logits(request: Request) -> dict[int, float]:
+        return {each.index: each.pointwise for each in _send(client, case, request) if each.stage}
+
+    requests = _requests(case)[: max(_CALLERS, int(100 * watch.seconds))]
+    alone, count = list(map(logits, requests)), max(_CALLERS, int(100 * watch.seconds))
+    with ThreadPoolExecutor(_CALLERS) as pool:
+        start, together = (
+            time.perf_counter(),
+            list(pool.map(logits, islice(cycle(requests), count))),
+        )
+        rate = count / (time.perf_counter() - start)
+    pairs = zip(together, cycle(alone), strict=False)
+    error = np.max([abs(own[i] - theirs[i]) for own, theirs in pairs for i in own if i in theirs])
+    if not error <= TOLERANCE["fp16"]:
+        raise ModelError(f"among other callers, a request's logits were off by {error:.2g}")
+    return {"requests_a_second": round(rate, 1), "largest_logit_error": error}
+
+
+def _requests(case: Case) -> list[Request]:
+    return invented_requests(_PLACES_DRAWN // case.candidates, case.candidates)
+
+
+def _send(ranker: Any, case: Case, request: Request) -> Any:
+    return ranker.rerank(request.query, request.candidates, request.position, exact=case.is_exact)

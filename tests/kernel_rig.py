@@ -1,0 +1,51 @@
+"""What it takes to check the fused kernels without a GPU.
+
+As a script, it compiles them for a compute capability, and prints the most shared memory they take.
+"""
+
+import sys
+from functools import partialmethod
+from types import SimpleNamespace
+
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+from h2ce.engines.fused import kernels
+
+
+@triton.jit
+def tanh(x):
+    """In place of the GPU's own instruction, which the interpreter lacks."""
+    return 2 / (1 + tl.exp(tl.minimum(-2 * x, 80))) - 1
+
+
+def compile_for(capability):
+    compiled, run = [], triton.JITFunction.run
+
+    def only_compile(kernel, into, *arguments, warmup, **options):
+        into.append(run(kernel, *arguments, warmup=True, **options))
+
+    triton.JITFunction.run = partialmethod(only_compile, compiled)
+    kernels._overlap = lambda _: dict.fromkeys(("overlaps", "launch_pdl"), capability >= 90)
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda _: 0,
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        )
+    )
+    matrix, vector = torch.zeros(1024, 1024).half(), torch.zeros(1024)
+    kernels.product(matrix, matrix, vector.half(), gelu=True)
+    kernels.norm_of_sum(matrix, matrix, vector, vector, 1e-5)
+    for cls_only in (False, True):
+        kernels.attention(*[matrix.view(-1, 16, 64)] * 3, vector.int(), 256, cls_only)
+    if capability >= 89:
+        codes = kernels.in_fp8(matrix, vector)
+        kernels.product(codes, codes, vector.half(), vector, gelu=True, gain=vector)
+    return compiled
+
+
+if __name__ == "__main__":
+    print(max(each.metadata.shared for each in compile_for(int(sys.argv[1]))))
