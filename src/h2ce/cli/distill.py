@@ -69,6 +69,9 @@ def distill(
             show_default="the model's width, or all of a student's",
         ),
     ] = None,
+    step_candidates: Annotated[
+        int, Option(min=1, help="In one step of the optimiser. Give a GPU 512.")
+    ] = Settings.step_candidates,
     learning_rate: Annotated[float, Option(callback=above_zero)] = Settings.learning_rate,
     mixed_precision: options.MixedPrecision = Settings.mixed_precision,
     seed: Annotated[int, Option(min=0)] = Settings.seed,
@@ -91,10 +94,12 @@ def distill(
         mixed_precision,
         seed,
         contenders,
+        step_candidates,
     )
     teacher = load_model(model, format)
     start = None if student is None else load_student(student, teacher)
-    resources = Resources(device, save_every_seconds=save_every)
+    pass_tokens = Resources.pass_tokens * (1 if device == "cpu" else 4)  # A screen is small.
+    resources = Resources(device, pass_tokens, save_every_seconds=save_every)
     report = distill(teacher, requests, output, settings, start, validation, resources)
     print(*report.lines(), sep="\n", flush=True)
     console.print(f"Wrote the checkpoint to {output}.")

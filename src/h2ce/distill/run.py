@@ -15,7 +15,8 @@ from h2ce.distill.requests import Split
 from h2ce.distill.settings import Settings
 from h2ce.distill.student import matching_loss, new_screen
 from h2ce.distill.teacher import taught
-from h2ce.engines.torch import frozen_engine, torch_device
+from h2ce.engines.base import Engine
+from h2ce.engines.torch import frozen_engine, torch_device, torch_engine
 from h2ce.models.checkpoint import (
     CHECKPOINT_VERSION,
     TOKEN_VECTORS,
@@ -38,8 +39,6 @@ from h2ce.train.resume import ResumePoint, check_is_new, unfinished_folder
 from h2ce.train.trainable import Trainable
 from h2ce.train.workers import Workers
 
-_EXAMPLES_IN_A_STEP = 96
-
 
 def distill(
     model: Model,
@@ -52,7 +51,8 @@ def distill(
 ) -> Report:
     """Calling this again continues a run that was stopped, from all that its settings share."""
     check_is_new(output)
-    device, work = torch_device(Device.named(resources.device)), unfinished_folder(output)
+    device, work = Device.named(resources.device), unfinished_folder(output)
+    workers = Workers(torch_device(device))
     model = _with_screen(model, student, settings)
     split = Split.of(requests, validation, settings.seed)
     judging, labels = split.judging(model.tokenizer), split.labels()
@@ -62,17 +62,14 @@ def distill(
     data = [sha256_of(path) for path in (requests, validation) if path]
     scoring = model.digest(model.config.format, data, settings.tokens, settings.seed)
     learning = (student or model).digest(scoring, replace(settings, max_loss=0, contenders=None))
-    engines = {
-        stage: frozen_engine(model.scorer(stage), device, settings.mixed_precision)
-        for stage in model.config.stages[1:]
-    }
+    engines = {stage: _engine(model, stage, device, settings) for stage in model.config.stages[1:]}
     path = work / f"logits-{scoring[:16]}.npy"
     examples = taught(engines[Stage.POINTWISE], lessons, path, resources.save_every_seconds)
     resume_point = ResumePoint(work / f"screen-{learning[:16]}.safetensors", learning)
-    model.weights[Stage.SCREEN] |= _learn(model, examples, settings, resources, resume_point)
-    engines[Stage.SCREEN] = frozen_engine(
-        model.scorer(Stage.SCREEN), device, settings.mixed_precision
+    model.weights[Stage.SCREEN] |= _learn(
+        model, examples, settings, resources, workers, resume_point
     )
+    engines[Stage.SCREEN] = _engine(model, Stage.SCREEN, device, settings)
 
     held_out = HeldOut(model.layout, engines, judging, labels)
     cascade = _fit(held_out, settings)
@@ -90,6 +87,13 @@ def distill(
     if cascade.screen:
         shutil.rmtree(work)
     return report
+
+
+def _engine(model: Model, stage: Stage, device: Device, settings: Settings) -> Engine:
+    """On a GPU, 16 bits mean the engine that will serve."""
+    if device.kind == "cuda" and settings.mixed_precision:
+        return torch_engine(model.scorer(stage), model.layout.row_shape(stage), "fp16", device)
+    return frozen_engine(model.scorer(stage), torch_device(device), settings.mixed_precision)
 
 
 def _with_screen(model: Model, student: Model | None, settings: Settings) -> Model:
@@ -111,19 +115,20 @@ def _learn(
     lessons: list[Examples],
     settings: Settings,
     resources: Resources,
+    workers: Workers,
     resume_point: ResumePoint,
 ) -> Weights:
     """As they will be stored, in FP16, so that the cascade is fitted to what is served."""
     size = np.mean([len(lesson.targets) for lesson in lessons])
     recipe = Recipe(
         epochs=settings.epochs,
-        batch_size=round(_EXAMPLES_IN_A_STEP / size),
+        batch_size=max(1, round(settings.step_candidates / size)),
         learning_rate=settings.learning_rate,
         dropout=0,
         mixed_precision=settings.mixed_precision,
         seed=settings.seed,
     )
-    stage, workers = Stage.SCREEN, Workers(torch_device(Device.named(resources.device)))
+    stage = Stage.SCREEN
     trainable = Trainable(model.config, stage, model.weights[stage], recipe, workers.device)
     training = StageTraining(
         stage, lessons, lambda whole, _: whole, None, recipe, resources, workers, matching_loss

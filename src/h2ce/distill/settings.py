@@ -17,3 +17,5 @@ class Settings:
     seed: int = 0
     contenders: int | None = None
     """A count, in place of the fitted one."""
+    step_candidates: int = 96
+    """In one step of the optimiser. A GPU is mostly idle with so few."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss, kl_div
-from torch.nn.utils.rnn import pad_sequence
 
 from h2ce.api.errors import ModelError
 from h2ce.distill.settings import Settings
@@ -70,11 +70,16 @@ def matching_loss(logits: Tensor, lessons: Sequence[Examples], weight: float, _:
 
     So the error that costs most is the one that matters in a screen: missing a right answer.
     """
-    taught = [logits.new_tensor(lesson.targets) for lesson in lessons]
-    own = torch.split(logits, [len(each) for each in taught])
-    ours, theirs = (pad_sequence(list(each), True, MASKED).log_softmax(1) for each in (own, taught))
+    taught = logits.new_tensor(np.concatenate([lesson.targets for lesson in lessons]))
+    sizes = np.array([len(lesson.targets) for lesson in lessons])
+    cells = torch.from_numpy(np.array(np.nonzero(np.arange(sizes.max()) < sizes[:, None])))
+    table, where = (
+        logits.new_full((len(sizes), sizes.max()), MASKED),
+        tuple(cells.to(logits.device)),
+    )
+    ours, theirs = (table.index_put(where, each).log_softmax(1) for each in (logits, taught))
     divergence = kl_div(ours, theirs, reduction="sum", log_target=True) * len(logits) / len(lessons)
-    distance = huber_loss(logits, torch.cat(taught), reduction="sum")
+    distance = huber_loss(logits, taught, reduction="sum")
     return weight * (distance + divergence)
 
 
