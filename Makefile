@@ -15,11 +15,15 @@ PYTHON ?= $(shell for p in $(PYTHONS); do $$p -c '$(SUITABLE)' 2>/dev/null && ec
 # pip compiles nothing, which is quicker, so Python must keep what it compiles on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow soak lint setup
+.PHONY: demo prove test test-slow soak lint setup
 
 demo: $(READY)
 	$(BIN)/h2ce export starter build/starter
 	$(BIN)/python client/demo.py build/starter client/request.json
+
+# It needs Docker and a GPU.
+prove: $(READY)
+	$(BIN)/python export/prove.py
 
 # Most of the time goes on exporting and starting up, which take one core.
 test: $(READY)

@@ -1,5 +1,15 @@
 # Fill in the image and the GPU's name. The claim `h2ce-models` must hold the ONNX export as onnx/,
-# be writable by user 1000, and be readable from several nodes. docs/gpu.md has the steps.
+# be writable by user 1000, and be readable from several nodes. The secret `h2ce` must hold the
+# HTTP API's key, as `api-key`. docs/gpu.md has the steps.
+#
+# A pod holds its GPU even while it waits for the plans. So the build outranks the pods, and takes a
+# GPU from one of them if none is free.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: h2ce-build
+value: 1000
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -9,6 +19,8 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      priorityClassName: h2ce-build
+      automountServiceAccountToken: false
       nodeSelector:
         nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3 # The same as the Deployment's.
       containers:
@@ -39,16 +51,33 @@ spec:
     spec:
       nodeSelector:
         nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3
-      terminationGracePeriodSeconds: 75
+      terminationGracePeriodSeconds: 100 # preStop's 45, the drain's 30, and up to 20 to exit.
       automountServiceAccountToken: false
+      initContainers:
+        - name: wait-for-plans # They appear all at once, by a rename.
+          image: registry.example.com/h2ce:0.1.0
+          command: [sh, -c, "trap exit TERM; until [ -e /data/plans/h2ce.json ]; do sleep 2; done"]
+          volumeMounts:
+            - { name: models, mountPath: /data, readOnly: true }
       containers:
         - name: h2ce
           image: registry.example.com/h2ce:0.1.0
           # A gRPC client keeps its connection, and so its pod. Closing connections gracefully
           # after 20 seconds moves clients to new pods, and off those that are leaving.
-          args: [serve, /data/plans, --host, 0.0.0.0, --, --grpc-max-connection-age=20000]
+          args:
+            - serve
+            - /data/plans
+            - --host=0.0.0.0
+            - --rest-port=8080
+            - --drain-seconds=30
+            - --
+            - --grpc-max-connection-age=20000
+          env:
+            - name: H2CE_API_KEY
+              valueFrom:
+                secretKeyRef: { name: h2ce, key: api-key }
           ports:
-            - { name: http, containerPort: 8000 }
+            - { name: rest, containerPort: 8080 }
             - { name: grpc, containerPort: 8001 }
             - { name: metrics, containerPort: 8002 }
           resources:
@@ -58,15 +87,17 @@ spec:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
+          # /health passes once the front has checked every engine, and until it begins to drain.
           startupProbe:
-            httpGet: { path: /v2/models/rerank/ready, port: http }
+            httpGet: { path: /health, port: rest }
             periodSeconds: 5
             failureThreshold: 120
           readinessProbe:
-            httpGet: { path: /v2/models/rerank/ready, port: http }
+            httpGet: { path: /health, port: rest }
             periodSeconds: 5
+            timeoutSeconds: 5
           livenessProbe:
-            httpGet: { path: /v2/health/live, port: http }
+            httpGet: { path: /health/live, port: rest }
             timeoutSeconds: 5
             failureThreshold: 6
           # A stopping server refuses new requests. So the pod first waits, out of the Service,
@@ -91,6 +122,7 @@ spec:
   selector: { app: h2ce }
   ports:
     - { name: grpc, port: 8001, targetPort: grpc, appProtocol: grpc }
+    - { name: rest, port: 8080, targetPort: rest, appProtocol: http }
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

@@ -14,8 +14,9 @@ import numpy as np
 import tensorrt_rtx
 from cuda.bindings import runtime
 
+from h2ce.api.target import CPU
 from h2ce.engines import tensorrt as engine_module
-from h2ce.engines.onnxruntime import onnxruntime
+from h2ce.engines.onnxruntime import _open_session
 from h2ce.export import plan as plan_module
 from h2ce.export.plan import PlanBuilder
 from h2ce.pipeline.pack import Rows
@@ -43,7 +44,8 @@ def fused_attention_kernels(log):
 
 class FakeGpu:
     def __init__(self, monkeypatch):
-        self.name, self.logit_error = b"Pretend A100", 0.0
+        self.name, self.logit_gain, self.logit_error = b"Pretend A100", 1, 0.0
+        self.has_context, self.error, self.allocations = False, None, 0
         self._memory, self._graph_of_plan = {}, {}
         build_without_a_gpu(monkeypatch)
         build, make_profile = PlanBuilder.build, plan_module._profile
@@ -56,7 +58,7 @@ class FakeGpu:
         def build_and_remember(builder, graph, plan, *rest):
             build(builder, graph, plan, *rest)
             self._graph_of_plan[plan.read_bytes()] = (
-                onnxruntime.InferenceSession(graph),
+                _open_session(graph, CPU),
                 self._profile,
             )
 
@@ -66,11 +68,13 @@ class FakeGpu:
         monkeypatch.setattr(engine_module, "_runtime", lambda: self)
         for name, function in {
             "cudaGetDeviceCount": lambda: (OK, 1),
-            "cudaSetDevice": lambda number: (OK,),
+            "cudaSetDevice": self._make_context,
             "cudaGetDeviceProperties": lambda number: (OK, self),
-            "cudaStreamCreate": lambda: (OK, 0),
+            "cudaStreamCreateWithFlags": lambda flags: (OK, 0),
             "cudaStreamSynchronize": lambda stream: (OK,),
             "cudaMalloc": self._allocate,
+            "cudaMallocHost": self._allocate,
+            "cudaFreeHost": lambda pointer: (OK,),
             "cudaMemcpyAsync": self._copy,
         }.items():
             monkeypatch.setattr(runtime, name, function)
@@ -84,13 +88,19 @@ class FakeGpu:
     def view(self, pointer, dtype, shape):
         return np.ndarray(shape, dtype, self._memory[pointer])
 
+    def _make_context(self, number):
+        self.has_context = True
+        return (OK,)
+
     def _allocate(self, size):
+        self.allocations += 1
         block = np.zeros(size, np.uint8)
         self._memory[block.ctypes.data] = block
         return OK, block.ctypes.data
 
     def _copy(self, destination, source, size, kind, stream):
-        assert size <= len(self._memory[destination if destination in self._memory else source])
+        """Both ends must be the GPU's own or pinned."""
+        assert size <= min(len(self._memory[destination]), len(self._memory[source]))
         ctypes.memmove(destination, source, size)
         return (OK,)
 
@@ -102,6 +112,7 @@ class _Context:
 
     def set_tensor_address(self, name, pointer):
         self._pointers[name] = pointer
+        return True
 
     def set_input_shape(self, name, shape):
         """As in TensorRT, a shape outside the plan's profile is refused, and the last one stays."""
@@ -111,11 +122,16 @@ class _Context:
         return fits
 
     def execute_async_v3(self, stream):
+        if self._gpu.error:
+            engine_module.tensorrt_log(tensorrt_rtx).log(
+                tensorrt_rtx.ILogger.ERROR, self._gpu.error
+            )
+            return False
         inputs = {
             name: self._gpu.view(self._pointers[name], "f4" if name == "NUMBERS" else "i4", shape)
             for name, shape in self._shapes.items()
         }
         [logits] = self._session.run(None, inputs)
         output = self._gpu.view(self._pointers["LOGITS"], "f4", logits.shape)
-        output[...] = logits + self._gpu.logit_error
+        output[...] = logits * self._gpu.logit_gain + self._gpu.logit_error
         return True

@@ -36,7 +36,8 @@ class Sabotage:
 
     def set(self, **settings):
         """`turns` engine calls may run in all; the next `failures` fail; and the front waits
-        `patience` seconds for a call. None unsets.
+        `patience` seconds for a call. With `lag`, a call gets the logits of the last of its shape.
+        With `sticky`, a failure breaks its process's CUDA context. None unsets.
         """
         for name, value in settings.items():
             (draft := self.folder / "draft").write_text("" if value is None else str(value))
@@ -57,13 +58,17 @@ class Sabotage:
         if patience := self._number("patience", 0):
             watchdog.LEAST_PATIENCE_SECONDS, watchdog._PATIENCE_IN_USUAL_TIMES = patience, 0
         from h2ce.export.repository import Repository
+        from h2ce.serve import ensemble
 
+        ensemble._SECONDS_BETWEEN_GPU_CHECKS = self._number("check_every", 30)
         open_engine = Repository.engine
         Repository.engine = lambda own, stage, device: self._wrapped(
             stage, open_engine(own, stage, device)
         )
 
     def _wrapped(self, stage, engine):
+        earlier = {}
+
         def score(sequences):
             tokens, number = len(sequences.token_ids), len(self.calls()) + 1
             if failures := self._number("failures", 0):
@@ -72,9 +77,15 @@ class Sabotage:
                 calls.write(f"{stage} {tokens}\n")
             while number > self._number("turns", number):
                 time.sleep(0.01)
+            if failures and self._number("sticky", 0):
+                import torch
+
+                torch.zeros(1).cuda()[torch.tensor([7]).cuda()].item()  # Out of range.
             if failures:
                 raise RuntimeError("the engine broke")
-            return engine(sequences)
+            logits = engine(sequences)
+            stale, earlier[len(logits)] = earlier.get(len(logits), logits), logits
+            return stale if self._number("lag", 0) else logits
 
         return score
 

@@ -68,9 +68,8 @@ def test_its_fp16_graph_builds_under_tensorrt_rtx(full_size, tmp_path, monkeypat
     options = ["--format", "poiss", "--precision", "fp16"]
     peak = peak_gigabytes("-m", "h2ce", "export", full_size, folder, *options)
     shape = Repository.open(folder).manifest.layout.row_shape(Stage.POINTWISE)
-    # Stage 2's largest batch, since that is what bounds a GPU's memory.
     graph = folder / "pointwise/1/model.onnx"
-    builder.build(graph, tmp_path / "plan", shape, Stage.PAIRWISE.max_rows)
+    builder.build(graph, tmp_path / "plan", shape)
 
     print(f"\nexport peak {peak:.1f} GB", *builder.remarks, sep="\n")
     assert peak < 12

@@ -1,17 +1,20 @@
 """All of the GPU deployment that can be checked without a GPU."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
 import time
+from importlib.metadata import requires
 from pathlib import Path
 
+import httpx
 import kubernetes_validate
 import onnx
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from tritonclient.grpc.model_config_pb2 import DataType, ModelInstanceGroup
 
 from h2ce import Client, ModelError, Reranker, ServerError
@@ -19,13 +22,13 @@ from h2ce.api.target import Target
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import TWO_STAGES
+from h2ce.serve.address import Address
 from h2ce.serve.runtime import prepare_runtime
 from tests.places import invented_places
 from tests.support import (
     FP16,
     PROJECT,
     assert_same_ranking,
-    h2ce,
     logits_of,
     read_config,
     serve_command,
@@ -65,17 +68,19 @@ def test_a_native_config_matches_the_graph_and_the_python_step(tiny_fp16, backen
             )
             for value in actual
         ]
-    assert (config.backend, config.max_batch_size) == (backend, stage.max_rows)
+    assert (config.backend, config.max_batch_size) == (backend, 256)
     [group] = config.instance_group
     assert (group.kind, group.gpus) == (ModelInstanceGroup.KIND_GPU, [])
-    assert config.HasField("dynamic_batching")
+    queue = config.dynamic_batching.default_queue_policy
+    assert (queue.timeout_action, queue.default_timeout_microseconds) == (queue.REJECT, 30_000_000)
 
     dims = {tensor.name: tensor.dims for tensor in config.input}
     assert len(config.model_warmup) == 2
     assert all({n: t.dims for n, t in each.inputs.items()} == dims for each in config.model_warmup)
-    graphs = config.optimization.cuda.graph_spec
-    assert [each.batch_size for each in graphs] == [*range(1, 49)] * (backend == "tensorrt")
-    assert all({name: shape.dim for name, shape in each.input.items()} == dims for each in graphs)
+    assert not config.optimization.HasField("cuda")
+    providers = config.optimization.execution_accelerators.gpu_execution_accelerator
+    without_tf32 = [("cuda", {"use_tf32": "0"})] * (backend == "onnxruntime")
+    assert [(each.name, dict(each.parameters)) for each in providers] == without_tf32
 
     hosted = read_config(folder / "configs/python-cuda.pbtxt")
     for field in ("input", "output", "max_batch_size", "instance_group"):
@@ -173,11 +178,64 @@ def test_the_kubernetes_manifests_fit_their_schemas(manifest):
     assert kubernetes_validate.validate(manifest, "1.33", strict=True)
 
 
+def manifest_of(kind):
+    return next(each for each in MANIFESTS if each["kind"] == kind)
+
+
+def test_the_build_outranks_the_pods_that_wait_for_it():
+    job, pod = (manifest_of(kind)["spec"]["template"]["spec"] for kind in ("Job", "Deployment"))
+    priority = manifest_of("PriorityClass")
+    assert job["priorityClassName"] == priority["metadata"]["name"]
+    assert priority["value"] > 0
+    assert "priorityClassName" not in pod
+    plans = job["containers"][0]["args"][2]
+    assert f"{plans}/h2ce.json" in pod["initContainers"][0]["command"][-1]
+
+
+def test_a_pod_passes_its_probes_wants_its_key_and_drains_within_its_grace(
+    tiny_repository, monkeypatch
+):
+    pod = manifest_of("Deployment")["spec"]["template"]["spec"]
+    [server], port = pod["containers"], Address.on_free_ports().http_port
+    monkeypatch.setenv(server["env"][0]["name"], "secret")
+    here = [each.replace("8080", str(port)) for each in server["args"][2:] if "--host" not in each]
+    with serve_command(tiny_repository, here), httpx.Client(trust_env=False) as client:
+        client.base_url = f"http://127.0.0.1:{port}"
+        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+            assert server[probe]["httpGet"]["port"] == "rest"
+            assert client.get(server[probe]["httpGet"]["path"]).status_code == 200
+        body = {"query": "bar", "texts": ["Sol"]}
+        assert client.post("/rerank", json=body).status_code == 401
+        key = {"authorization": "Bearer secret"}
+        assert client.post("/rerank", json=body, headers=key).status_code == 200
+    assert {"name": "rest", "containerPort": 8080} in server["ports"]
+    [drain] = (int(each.split("=")[1]) for each in here if each.startswith("--drain"))
+    pause = int(server["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pause + drain + 20 <= pod["terminationGracePeriodSeconds"]
+
+
+def test_all_that_the_image_installs_is_pinned():
+    lines = (PROJECT / "constraints.txt").read_text().splitlines()
+    pinned = {canonicalize_name(line.split("==")[0]) for line in lines}
+    wanted, seen = [Requirement("h2ce[tensorrt,rest]")], set()
+    while wanted:
+        if str(package := wanted.pop()) in seen or package.name == "tensorrt":
+            continue
+        seen.add(str(package))
+        assert package.name == "h2ce" or canonicalize_name(package.name) in pinned
+        for need in map(Requirement, requires(package.name) or ()):
+            extras = ({"extra": extra} for extra in ("", *package.extras))
+            wanted += [need] * (not need.marker or any(map(need.marker.evaluate, extras)))
+    assert len(seen) > 20
+    assert "hatchling" in pinned
+    assert "!constraints.txt" in (PROJECT / ".dockerignore").read_text()
+
+
 def test_a_full_triton_is_used_and_ageing_connections_lose_no_request(tiny_repository, tmp_path):
     """The embedded Triton, behind a script, stands in for the one in NVIDIA's image."""
     (command, backends), environment = prepare_runtime(tmp_path, None)
     (script := tmp_path / "tritonserver").write_text(
-        f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\n'
+        f'#!/bin/sh\necho "$@" TF32=$NVIDIA_TF32_OVERRIDE > {tmp_path}/arguments\n'
         f'LD_LIBRARY_PATH={environment["LD_LIBRARY_PATH"]} exec {command} {backends} "$@"\n'
     )
     script.chmod(0o755)
@@ -186,37 +244,4 @@ def test_a_full_triton_is_used_and_ageing_connections_lose_no_request(tiny_repos
         until = time.monotonic() + 2
         while time.monotonic() < until:
             assert len(client.rerank("bar", invented_places(20))) == 20
-    assert "--grpc-max-connection-age=200" in (tmp_path / "arguments").read_text()
-
-
-def test_the_tensorrt_script_mounts_both_folders_and_gives_build_its_arguments(tiny_fp16, tmp_path):
-    """Docker is a stand-in, which notes the arguments of its last call."""
-    (docker := tmp_path / "docker").write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > {tmp_path}/call')
-    docker.chmod(0o755)
-    command = [PROJECT / "export/to_tensorrt.sh", tiny_fp16, tmp_path / "my models/plans"]
-    subprocess.run(command, env=os.environ | {"PATH": f"{tmp_path}:/usr/bin:/bin"}, check=True)
-    call = (tmp_path / "call").read_text().splitlines()
-    assert {f"{tiny_fp16}:/graphs:ro", f"{tmp_path}/my models:/out"} <= set(call)
-    inside = h2ce(*call[call.index("h2ce") + 1 :])
-    assert inside.stderr.startswith("h2ce: /graphs is not an exported repository")
-
-
-def test_the_gpu_check_runs_at_a_tiny_size_without_our_other_dependencies(tmp_path):
-    absent = ["msgspec", "pydantic", "tritonclient", "typer", "rich"]
-    (tmp_path / "sitecustomize.py").write_text(
-        f"import sys; sys.modules.update(dict.fromkeys({absent}))"
-    )
-    script, output = PROJECT / "benchmarks/gpu_check.py", tmp_path / "report.json"
-    subprocess.run(
-        [sys.executable, script, output, "--tiny", "--device", "cpu"],
-        env=os.environ | {"PYTHONPATH": str(tmp_path), "HF_HUB_OFFLINE": "1"},
-        check=True,
-    )
-
-    report = json.loads(output.read_text())
-    assert list(report["engines"]) == ["torch", "onnxruntime"]
-    for engine in report["engines"].values():
-        assert 0 < engine["largest_logit_error"] < FP16 < report["logit_spread"] / 10
-        assert engine["cases"].keys() == report["padded_transformers"].keys()
-        assert 12_000 < engine["cases"]["100, full matrix"]["tokens"] < 14_000
-    assert report["engines"]["torch"]["kernels"]
+    assert "--grpc-max-connection-age=200 TF32=0" in (tmp_path / "arguments").read_text()

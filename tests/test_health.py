@@ -75,6 +75,13 @@ def test_a_step_that_hangs_or_keeps_failing_ends_the_server(
     assert isinstance(error.value, UnavailableError) == (cause == "hangs")
 
 
+def test_a_gpu_engine_that_breaks_while_idle_ends_the_server(tiny_fp16, tmp_path):
+    engines = Sabotage(tmp_path).set(check_every=0.5)
+    with serve_command(tiny_fp16, ["--device=cpu"], engines.program) as (serve, _):
+        engines.set(failures=999)
+        assert "keeps failing" in serve.communicate(timeout=60)[1].splitlines()[-1]
+
+
 @pytest.mark.parametrize(("name", "is_called"), [("pairs", True), ("copeland", False)])
 def test_a_frozen_step_ends_the_server_whether_or_not_it_is_called(
     tiny_repository, name, is_called

@@ -10,10 +10,10 @@ from h2ce.pipeline.arrays import chunks_by_length, equal_chunks
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.copeland import falling_scores
 from h2ce.pipeline.flow import Budget
-from h2ce.pipeline.pack import RowShape, pack, unpack
+from h2ce.pipeline.pack import MAX_ROWS, RowShape, pack, unpack
 from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.tokenize import cut_longest_first
-from tests.numbers import rank_numbers
+from tests.numbers import layout_with, rank_numbers
 from tests.tiny_models import tiny_tokenizer
 
 
@@ -39,6 +39,18 @@ def test_unpacking_gives_back_what_was_packed(lengths, slots):
         own = np.flatnonzero(rows.segments[row] == slot + 1)
         assert own[0] == rows.cls_offsets[row, slot]
         assert rows.positions[row, own].tolist() == list(range(length))
+
+
+@given(st.lists(st.integers(1, 32), max_size=80), st.integers(1, 6), st.integers(2, 12))
+def test_what_is_said_to_fit_in_some_rows_does_and_is_padded_to_a_size(lengths, slots, most):
+    sequences, shape = random_sequences(lengths), RowShape(32, slots, 1, 2)
+    count = shape.fitting(sequences.lengths, most)
+    assert count >= min(len(lengths), most - 1)
+    rows, places = pack(sequences.between(0, count), shape)
+    assert len(rows.segments) <= most
+    padded, same_places = pack(sequences.between(0, count), shape, sizes=(1, 4))
+    assert len(padded.segments) == {2: 4, 3: 4}.get(len(rows.segments), len(rows.segments))
+    assert same_places.tolist() == places.tolist()
 
 
 @given(st.lists(st.integers(1, 80), max_size=40))
@@ -107,6 +119,16 @@ def test_pieces_are_bounded_and_change_no_output(values, top_k, half, piece):
         np.testing.assert_array_equal(actual, expected)
     assert all(len(lengths) == 1 or lengths.sum() <= piece for _, lengths in batches)
     assert sum(lengths.sum() for _, lengths in batches) == whole.tokens
+
+
+def test_the_largest_request_is_cut_into_batches_that_an_engine_takes():
+    arguments, batches = (list(range(1024)), np.subtract, 40, False), []
+    in_pieces = rank_values(*arguments, Budget(rows=MAX_ROWS), batches)
+    np.testing.assert_array_equal(in_pieces.order, rank_values(*arguments).order)
+    for stage, lengths in batches:
+        shape = layout_with(None).row_shape(stage)._replace(sides=1, channels=2)
+        assert len(pack(random_sequences(lengths), shape)[0].segments) <= MAX_ROWS
+    assert len(batches) > 4
 
 
 def test_the_full_matrix_cancels_a_bias_for_the_first_side_and_the_half_matrix_cannot():

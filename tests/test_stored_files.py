@@ -5,13 +5,15 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 import tritonclient.grpc as triton
+from msgspec import structs
 
 from h2ce import Client, ModelError, Reranker
+from h2ce.api.target import Target
 from h2ce.export.repository import Repository
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
@@ -108,6 +110,34 @@ def test_the_steps_scale_with_the_cores_that_may_be_used(
     monkeypatch.setattr(tuning, "_CPU_LIMIT", tmp_path / "cpu.max")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
     assert tuning.step_instances() == count
+
+
+def test_a_stored_plan_loses_its_cuda_graphs_and_keeps_its_tuning(repository, tmp_path, capsys):
+    shutil.copy(STORED / "tensorrt/pairwise.pbtxt", config := repository / "pairwise/config.pbtxt")
+    assert len(read_config(config).optimization.cuda.graph_spec) == 48
+    edit(config, "count: 1", "count: 2")
+    edit(config, "dynamic_batching {", "dynamic_batching { preferred_batch_size: 512")
+    stored = Repository.open(repository)
+    layout = replace(stored.manifest.layout, max_tokens=256, channels=3)
+    plans = {"target": Target("tensorrt", "fp16", "cuda"), "layout": layout}
+    (repository / "pointwise/config.pbtxt").unlink()
+    tuning.lay_out(
+        replace(stored, manifest=structs.replace(stored.manifest, **plans)), tmp_path / "out"
+    )
+
+    served = read_config(tmp_path / "out/pairwise/config.pbtxt")
+    assert (served.backend, served.max_batch_size, served.instance_group[0].count) == (
+        "tensorrt",
+        256,
+        2,
+    )
+    assert not served.optimization.cuda.graphs
+    assert not served.optimization.cuda.graph_spec
+    assert not served.dynamic_batching.preferred_batch_size
+    assert served.dynamic_batching.default_queue_policy.default_timeout_microseconds
+    assert capsys.readouterr().err.endswith(
+        "sets preferred_batch_size itself, and drops the edit\n"
+    )
 
 
 def test_one_command_makes_it_fit_for_a_stock_triton(repository, tmp_path):

@@ -10,9 +10,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from h2ce import ModelError, Reranker
-from h2ce.api.target import Device, Target
+from h2ce.api.target import TOLERANCE, Device, Target
 from h2ce.engines.parity import Reference
-from h2ce.engines.tensorrt import TensorRTEngine
+from h2ce.engines.tensorrt import TensorRTEngine, tensorrt_log
 from h2ce.export.build import build
 from h2ce.export.plan import PlanBuilder
 from h2ce.export.repository import Repository
@@ -20,7 +20,7 @@ from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import TWO_STAGES, Stage
 from tests.places import invented_places
-from tests.support import FP16, PROJECT, logits_of, served, without_a_gpu
+from tests.support import FP16, PROJECT, logits_of, read_config, served, without_a_gpu
 
 tensorrt_rtx = pytest.importorskip("tensorrt_rtx")
 from tests.fake_gpu import FakeGpu, build_without_a_gpu, fused_attention_kernels  # noqa: E402
@@ -44,7 +44,7 @@ def build_plan(monkeypatch, tmp_path):
     def build_plan(repository, stage):
         builder = PlanBuilder(tensorrt_rtx, tmp_path / "cache" / "timings")
         shape = Repository.open(repository).manifest.layout.row_shape(stage)
-        builder.build(repository / stage / "1/model.onnx", tmp_path / "plan", shape, stage.max_rows)
+        builder.build(repository / stage / "1/model.onnx", tmp_path / "plan", shape)
         return "\n".join(line for _, line in builder.log.lines)
 
     return build_plan
@@ -55,7 +55,7 @@ def test_every_stage_builds_with_attention_fused(build_plan, starter_fp16, stage
     log = build_plan(starter_fp16, stage)
     layers = 4 if stage is Stage.SCREEN else 12
     assert len(fused_attention_kernels(log)) == layers  # One each, the CLS-only one too.
-    assert f"MinShape: [1,256], OptShape: [24,256], MaxShape: [{stage.max_rows},256]" in log
+    assert "MinShape: [1,256], OptShape: [24,256], MaxShape: [256,256]" in log
     assert (tmp_path / "plan").stat().st_size > 200e6
     assert (tmp_path / "cache" / "timings").exists()
 
@@ -122,7 +122,7 @@ def test_faults_that_tensorrt_lets_through_stop_the_build(
     shape = Repository.open(tiny_fp16).manifest.layout.row_shape(Stage.POINTWISE)
 
     with pytest.raises(ModelError, match=cause):
-        PlanBuilder(tensorrt_rtx, tmp_path / "timings").build(graph, tmp_path / "plan", shape, 1024)
+        PlanBuilder(tensorrt_rtx, tmp_path / "timings").build(graph, tmp_path / "plan", shape)
     assert not (tmp_path / "plan").exists()
 
 
@@ -158,14 +158,64 @@ def test_a_built_repository_ranks_and_refuses_another_platform(
         Reranker(folder)
 
 
-def test_a_batch_is_cut_to_fit_the_plans_profile(gpu, tiny_fp16, tmp_path):
+def test_an_engine_cuts_a_batch_allocates_nothing_and_passes_errors_on(gpu, tiny_fp16, tmp_path):
+    build(tiny_fp16, tmp_path / "plans", GPU)
+    gpu.has_context = False
+    device = (plans := Repository.open(tmp_path / "plans")).device()
+    assert not gpu.has_context  # That is all that the supervisor does.
+
+    engine, allocations = plans.engine(Stage.POINTWISE, device), gpu.allocations
+    many = Reference.load(tiny_fp16 / "pointwise/1/reference.npz").repeated(140)
+    assert len(many.sequences.token_ids) > 256 * 256
+    assert many.check(engine, "fp16", "the plan") < FP16
+    plans.check(Stage.POINTWISE, engine)
+    assert gpu.allocations == allocations
+    gpu.error = "Cuda Runtime (an illegal memory access was encountered)"
+    with pytest.raises(ModelError, match=r"cannot run the plan: .*an illegal memory access"):
+        engine(many.sequences)
+
+
+def test_a_plan_that_does_not_load_gives_tensorrts_own_reason(
+    gpu, tiny_fp16, tmp_path, monkeypatch
+):
+    real = tensorrt_rtx.Runtime(tensorrt_log(tensorrt_rtx))
+    monkeypatch.setattr(gpu, "deserialize_cuda_engine", real.deserialize_cuda_engine)
+    (tmp_path / "plan").write_bytes(bytes(4096))
     shape = Repository.open(tiny_fp16).manifest.layout.row_shape(Stage.POINTWISE)
-    graph, plan = tiny_fp16 / "pointwise/1/model.onnx", tmp_path / "plan"
-    PlanBuilder(tensorrt_rtx, tmp_path / "cache").build(graph, plan, shape, 24)
-    many = Reference.load(tiny_fp16 / "pointwise/1/reference.npz").repeated(30)
-    assert many.check(TensorRTEngine(plan, shape, 24, GPU), "fp16", "the plan") < FP16
-    with pytest.raises(ModelError, match=r"does not take TOKEN_IDS as \(25, 256\)"):
-        TensorRTEngine(plan, shape, 25, GPU)(many.sequences)
+    with pytest.raises(ModelError, match=r"cannot load .*plan: .*Error Code"):
+        TensorRTEngine(tmp_path / "plan", shape, GPU)
+
+
+def test_cuda_graphs_are_an_option_with_a_few_sizes(gpu, tiny_fp16, tmp_path):
+    build(tiny_fp16, tmp_path / "plans", GPU, cuda_graphs=True)
+    config = read_config(tmp_path / "plans/pairwise/config.pbtxt")
+    dims, graphs = {each.name: each.dims for each in config.input}, config.optimization.cuda
+    assert graphs.graphs
+    assert [each.batch_size for each in graphs.graph_spec] == [1, 4, 8, 12, 16]
+    assert all({n: s.dim for n, s in each.input.items()} == dims for each in graphs.graph_spec)
+
+
+def test_an_8_bit_plan_is_judged_on_its_rankings(
+    gpu, monkeypatch, tiny_checkpoint, labelled_file, varied_file, tmp_path
+):
+    graphs, plans = tmp_path / "onnx", tmp_path / "plans"
+    target = Target.chosen(precision="int8", device="cuda")
+    simulated = export(load_model(tiny_checkpoint), graphs, target, labelled_file).parity
+    with np.load(graphs / "trial.npz") as stored:
+        assert set(stored) == {"digest", *TWO_STAGES}
+    with pytest.raises(ModelError, match="pass --calibration"):
+        build(graphs, plans, GPU)
+    with pytest.raises(ModelError, match="calibrated on other requests"):
+        build(graphs, plans, GPU, requests=varied_file)
+
+    gpu.logit_gain = 0.6
+    monkeypatch.setitem(TOLERANCE, "int8", 5)  # So that the seeded rows let it through.
+    with pytest.raises(ModelError, match="8 bits damage the pointwise stage"):
+        build(graphs, plans, GPU, requests=labelled_file)
+    gpu.logit_gain = 1
+    for stage, real in build(graphs, plans, GPU, requests=labelled_file).parity.items():
+        assert real.agreement == pytest.approx(simulated[stage].agreement, abs=0.02)
+        assert real.logit_error != simulated[stage].logit_error
 
 
 def test_a_timing_cache_that_cannot_be_used_costs_no_build(gpu, tiny_fp16, tmp_path, capsys):

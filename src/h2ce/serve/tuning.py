@@ -18,6 +18,7 @@ from h2ce.storage.versioned import write_versioned
 from h2ce.terminal.progress import console
 
 _WIRING = {"name", "platform", "input", "output", "max_batch_size", "ensemble_scheduling"}
+_WHOLE_STAGES_IN_VERSION_1 = 1024, 1560
 _CORES_FOR_AN_INSTANCE, _MOST_INSTANCES = 4, 4
 _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
@@ -82,7 +83,8 @@ def _read(path: Path, derived: Any, version: int) -> Any:
         if [group.count for group in stored.instance_group] in ([], [1]):
             _copy_fields({"instance_group"}, derived, stored)
     elif version == 1:  # An engine took a whole request, and TensorRT had CUDA graphs.
-        stored.max_batch_size = derived.max_batch_size
+        if stored.max_batch_size in _WHOLE_STAGES_IN_VERSION_1:
+            stored.max_batch_size = derived.max_batch_size
         if stored.optimization.HasField("cuda"):
             _copy_fields(
                 {"graphs", "graph_spec"}, derived.optimization.cuda, stored.optimization.cuda
