@@ -50,16 +50,16 @@ class Check:
         self.tflops: dict[Precision, float] = {}
 
     def steps(self) -> dict[str, Step]:
-        """The surest first. A profiler slows whatever comes after it, and may crash."""
+        """What matters most comes first. A profiler slows whatever follows it, and may crash."""
         return {
             "card": self.card,
             "torch-fp16": partial(self.engine, "torch", "fp16"),
             "transformers": self.transformers,
+            "tensorrt-fp16": partial(self.engine, "tensorrt", "fp16"),
             "torch-fp8": partial(self.engine, "torch", "fp8"),
             "from-text": self.from_text,
             "served": self.served,
             "onnxruntime-fp16": partial(self.engine, "onnxruntime", "fp16"),
-            "tensorrt-fp16": partial(self.engine, "tensorrt", "fp16"),
             "tensorrt-fp8": partial(self.engine, "tensorrt", "fp8"),
             "torch-profile": partial(self.profile, "torch"),
             "tensorrt-profile": partial(self.profile, "tensorrt"),
@@ -181,7 +181,7 @@ def main() -> None:
     parser.add_argument("--steps", nargs="+", help="those whose names start so")
     parser.add_argument("--minutes", type=float, default=7.5, help="then it stops, and reports")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
+    with (folder := tempfile.TemporaryDirectory(prefix="h2ce-")) as scratch:
         try:
             device = Device.named(options.device)
             steps = Check(device, options.tiny, options.tokenizer, Path(scratch)).steps()
@@ -191,7 +191,7 @@ def main() -> None:
             parser.error(f"no step is called {unknown[0]}; there are {', '.join(steps)}")
         wanted = ("card", *(options.steps or [""]))
         report = Report(options.output, {n: s for n, s in steps.items() if n.startswith(wanted)})
-        report.fill(options.minutes)
+        report.fill(options.minutes, folder.cleanup)
     report.print()
     sys.exit(report.has_failed)
 

@@ -29,9 +29,9 @@ class Report:
         self._path, self._steps, self._lock = path, steps, threading.Lock()
         self.figures: dict[str, Figures] = {name: {"skipped": "not reached"} for name in steps}
 
-    def fill(self, minutes: float) -> None:
+    def fill(self, minutes: float, clean_up: Callable[[], None]) -> None:
         """Nothing can interrupt a library's own code, so the limit ends the process."""
-        limit = threading.Timer(60 * minutes, self._run_out_of_time)
+        limit = threading.Timer(60 * minutes, self._run_out_of_time, [clean_up])
         limit.daemon = True
         limit.start()
         for name, step in self._steps.items():
@@ -81,9 +81,12 @@ class Report:
             draft.write_text(json.dumps(self.figures, indent=1) + "\n")
             draft.replace(self._path)
 
-    def _run_out_of_time(self) -> None:
+    def _run_out_of_time(self, clean_up: Callable[[], None]) -> None:
         for name, figures in self.figures.items():
             if "seconds" not in figures:
                 self._note(name, "skipped", "out of time; give more --minutes, or fewer --steps")
         self.print()
-        os._exit(int(self.has_failed))
+        try:
+            clean_up()
+        finally:
+            os._exit(int(self.has_failed))

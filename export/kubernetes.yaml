@@ -1,6 +1,7 @@
 # Fill in the image and the GPU's name. The claim `h2ce-models` must hold the ONNX export as onnx/,
 # be writable by user 1000, and be readable from several nodes. The secret `h2ce` must hold the
 # HTTP API's key, as `api-key`. docs/gpu.md has the steps.
+# For a new image or model, change -v1 throughout: the old pods then serve until the new are ready.
 #
 # A pod holds its GPU even while it waits for the plans. So the build outranks the pods, and takes a
 # GPU from one of them if none is free.
@@ -13,7 +14,7 @@ value: 1000
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: h2ce-build
+  name: h2ce-build-v1
 spec:
   backoffLimit: 1
   template:
@@ -26,7 +27,7 @@ spec:
       containers:
         - name: build
           image: registry.example.com/h2ce:0.1.0
-          args: [build, /data/onnx, /data/plans, --timing-cache, /data/h2ce.timing]
+          args: [build, /data/onnx, /data/plans-v1, --timing-cache, /data/h2ce.timing]
           resources:
             limits: { nvidia.com/gpu: 1, memory: 16Gi }
           volumeMounts:
@@ -56,7 +57,7 @@ spec:
       initContainers:
         - name: wait-for-plans # They appear all at once, by a rename.
           image: registry.example.com/h2ce:0.1.0
-          command: [sh, -c, "trap exit TERM; until [ -e /data/plans/h2ce.json ]; do sleep 2; done"]
+          command: [sh, -c, "trap exit TERM; until [ -e /data/plans-v1/h2ce.json ]; do sleep 2; done"]
           volumeMounts:
             - { name: models, mountPath: /data, readOnly: true }
       containers:
@@ -66,7 +67,7 @@ spec:
           # after 20 seconds moves clients to new pods, and off those that are leaving.
           args:
             - serve
-            - /data/plans
+            - /data/plans-v1
             - --host=0.0.0.0
             - --rest-port=8080
             - --drain-seconds=30

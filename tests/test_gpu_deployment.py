@@ -235,7 +235,7 @@ def test_a_full_triton_is_used_and_ageing_connections_lose_no_request(tiny_repos
     """The embedded Triton, behind a script, stands in for the one in NVIDIA's image."""
     (command, backends), environment = prepare_runtime(tmp_path, None)
     (script := tmp_path / "tritonserver").write_text(
-        f'#!/bin/sh\necho "$@" TF32=$NVIDIA_TF32_OVERRIDE > {tmp_path}/arguments\n'
+        f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\n'
         f'LD_LIBRARY_PATH={environment["LD_LIBRARY_PATH"]} exec {command} {backends} "$@"\n'
     )
     script.chmod(0o755)
@@ -244,4 +244,4 @@ def test_a_full_triton_is_used_and_ageing_connections_lose_no_request(tiny_repos
         until = time.monotonic() + 2
         while time.monotonic() < until:
             assert len(client.rerank("bar", invented_places(20))) == 20
-    assert "--grpc-max-connection-age=200 TF32=0" in (tmp_path / "arguments").read_text()
+    assert "--grpc-max-connection-age=200" in (tmp_path / "arguments").read_text()

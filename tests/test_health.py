@@ -1,5 +1,6 @@
 """Servers that are not yet checked, that hang, fail or freeze, and hosts that pause."""
 
+import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -77,7 +78,11 @@ def test_a_step_that_hangs_or_keeps_failing_ends_the_server(
 
 def test_a_gpu_engine_that_breaks_while_idle_ends_the_server(tiny_fp16, tmp_path):
     engines = Sabotage(tmp_path).set(check_every=0.5)
-    with serve_command(tiny_fp16, ["--device=cpu"], engines.program) as (serve, _):
+    models = shutil.copytree(tiny_fp16, tmp_path / "models")
+    with serve_command(models, ["--device=cpu"], engines.program) as (serve, _):
+        shutil.rmtree(models)  # As a new export would, which is no fault of the server's.
+        checks = len(engines.calls())
+        wait_until(lambda: len(engines.calls()) > checks + 20)
         engines.set(failures=999)
         assert "keeps failing" in serve.communicate(timeout=60)[1].splitlines()[-1]
 

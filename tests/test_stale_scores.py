@@ -28,14 +28,14 @@ def test_it_is_seen_even_within_the_tolerance(tiny_repository, rows, answers_for
         return calls[max(answers_for, -len(calls))]
 
     reference.check_in_turns(lambda each: scale * real(each), rows, "fp16", "it")
-    with pytest.raises(ModelError, match="an earlier one's scores"):
+    with pytest.raises(ModelError, match="an earlier call's scores"):
         reference.check_in_turns(stale, rows, "fp16", "it")
 
 
 def test_it_stops_the_server_from_starting(tiny_repository, tmp_path):
     with (
         Sabotage(tmp_path).set(lag=1).applied(),
-        pytest.raises(ServerError, match="an earlier one's scores"),
+        pytest.raises(ServerError, match="an earlier call's scores"),
         served(tiny_repository),
     ):
         pass

@@ -51,22 +51,27 @@ class Reference(NamedTuple):
         """Return the largest logit error. A mean would hide one broken slot."""
         return self._judge(engine(self.sequences), precision, what)
 
-    def check_in_turns(self, engine: Engine, rows: int, precision: Precision, what: str) -> None:
+    def check_in_turns(
+        self, engine: Engine, rows: int, precision: Precision, what: str, rounds: int = 1
+    ) -> None:
         """Two batches of one shape, each sent twice, show an engine that answers for another call.
 
         That may be off by less than the tolerance, so its answers are compared with each other too.
         """
         filling = [self.sequences.lengths.argmax()] * (rows - 1)  # The longest takes a whole row.
-        lowest, highest = (self._take([*filling, i]) for i in self.logits.argsort()[[0, -1]])
-        answers = [engine(each.sequences) for each in (lowest, lowest, highest, highest)]
-        _, before, after, again = (each[-1] for each in answers)
-        can_tell = np.ptp(self.logits) > _LEAST_SPREAD
-        if can_tell and abs(after - again) >= abs(before - again) / 2:
+        low, high = (self._take([*filling, i]) for i in self.logits.argsort()[[0, -1]])
+        turns = [low, low, high, high] * rounds
+        answers = [engine(each.sequences) for each in turns]
+        last = np.array([each[-1] for each in answers]).reshape(rounds, 2, 2)
+        settled = last[-1, :, 1:]
+        drift, gap = np.abs(last - settled).max(), np.ptp(settled)
+        if np.ptp(self.logits) > _LEAST_SPREAD and drift >= gap / 2:
             raise ModelError(
-                f"{what} answered a batch of {rows} rows with an earlier one's scores; turn CUDA "
-                "graphs off, if its config has them"
+                f"{what} gave an earlier call's scores, or the same for any text, to a batch of "
+                f"{rows} rows; turn CUDA graphs off, if its config has them"
             )
-        highest._judge(answers[-1], precision, what)
+        for turn, logits in zip(turns, answers, strict=True):
+            turn._judge(logits, precision, what)
 
     def _take(self, chosen: Sequence[np.intp]) -> "Reference":
         return Reference(self.sequences.take(np.array(chosen)), self.logits[np.array(chosen)])

@@ -47,7 +47,7 @@ def build(
             f"TensorRT cannot build {source}; it takes what `h2ce export MODEL DIR --precision "
             "fp16` makes of an XLM-R, RoBERTa or BERT model"
         )
-    if destination.resolve() == source.resolve():
+    if destination.exists() and destination.samefile(source):  # Perhaps through two mounts.
         raise ModelError("name a new folder for the plans: the next GPU will need the graphs again")
     trial, platform = _trial(repository, requests), Platform.of(device)
     import tensorrt

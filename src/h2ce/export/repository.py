@@ -1,6 +1,7 @@
 """An exported model repository, as its manifest describes it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +24,7 @@ REPOSITORY_VERSION = 2
 """Version 1 had no cascade, and other files for Triton, which are derived."""
 MANIFEST_FILE = "h2ce.json"
 TOKENIZER_PATH = "tokenize/1/tokenizer.json"
+_ROUNDS_FOR_A_CUDA_GRAPH = 8  # Their stale answers are said to come and go.
 
 
 def engine_file(stage: Stage, engine: EngineName) -> str:
@@ -100,17 +102,23 @@ class Repository:
     def engine(self, stage: Stage, device: Device) -> Engine:
         return open_engine(self.folder, self.manifest.target, self.manifest.layout, stage, device)
 
-    def check(self, stage: Stage, engine: Engine, at_every_size: bool = True) -> None:
+    def check(self, stage: Stage, engine: Engine, is_first: bool = True) -> None:
         """As it is served. An export cannot see this machine's processor, or Triton's backends."""
-        manifest, what = self.manifest, f"the served {stage} stage"
-        reference = Reference.load(self.folder / reference_file(stage))
-        reference.check(engine, manifest.target.precision, what)
-        sizes = {1}
-        if manifest.platform and at_every_size:
-            usual = manifest.layout.row_shape(stage).usual_rows
-            sizes |= {*manifest.cuda_graph_rows, usual, MAX_ROWS}
-        for rows in sorted(sizes):
-            reference.check_in_turns(engine, rows, manifest.target.precision, what)
+        manifest, reference = self.manifest, self._references[stage]
+        judging = manifest.target.precision, f"the served {stage} stage"
+        reference.check(engine, *judging)
+        rounds = dict.fromkeys([1, *manifest.cuda_graph_rows], 1)
+        if manifest.platform and is_first:
+            rounds |= {manifest.layout.row_shape(stage).usual_rows: 1, MAX_ROWS: 1}
+            rounds |= dict.fromkeys(manifest.cuda_graph_rows, _ROUNDS_FOR_A_CUDA_GRAPH)
+        for rows, count in rounds.items():
+            reference.check_in_turns(engine, rows, *judging, rounds=count)
+
+    @cached_property
+    def _references(self) -> dict[Stage, Reference]:
+        """Read once, since a new export may take the folder's place while this one is served."""
+        stages = self.manifest.layout.stages
+        return {stage: Reference.load(self.folder / reference_file(stage)) for stage in stages}
 
     def tokenizer(self) -> RequestTokenizer:
         vocabulary = Vocabulary(self.folder / TOKENIZER_PATH)

@@ -24,7 +24,7 @@ Configs = dict[str, Any]
 """By their paths in a repository."""
 
 _QUEUE_TIMEOUT_SECONDS = 30
-"""The front lets a few seconds' work in at the most, so only a backend that hangs comes to it."""
+"""It frees the calls behind a backend that hangs, where no supervisor ends the server first."""
 _JOB = {JOB: Spec("UINT8", (ANY,))}
 _SOURCE = '''"""Triton loads this file. The model itself is part of the h2ce package."""
 
@@ -69,7 +69,7 @@ def derived_configs(manifest: Manifest) -> Configs:
     return configs
 
 
-def add_guards(config: Any) -> None:
+def add_native_defaults(config: Any) -> None:
     """What a native backend must not lack, unless the user has set it otherwise."""
     if config.backend not in ("tensorrt", "onnxruntime"):
         return
@@ -144,7 +144,7 @@ def _gpu_config(step: _Model, manifest: Manifest, shape: RowShape) -> Any:
     for rows in manifest.cuda_graph_rows:
         config.optimization.cuda.graphs = True
         config.optimization.cuda.graph_spec.add(batch_size=rows, input=dims)
-    add_guards(config)
+    add_native_defaults(config)
     return config
 
 

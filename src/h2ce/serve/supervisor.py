@@ -18,7 +18,6 @@ from typing import NoReturn
 import msgspec
 import psutil
 
-from h2ce.api.contract import FRONT
 from h2ce.api.errors import ServerError
 from h2ce.api.target import DeviceKind
 from h2ce.export.repository import Repository
@@ -26,7 +25,16 @@ from h2ce.serve import launcher
 from h2ce.serve.address import Address
 from h2ce.serve.configs import python_config_name
 from h2ce.serve.log import Log
-from h2ce.serve.messages import DEVICE, DRAIN, REPORT, REPOSITORY, STEP_LOST, SUPERVISOR, Status
+from h2ce.serve.messages import (
+    DEVICE,
+    DRAIN,
+    ENSEMBLE,
+    REPORT,
+    REPOSITORY,
+    STEP_LOST,
+    SUPERVISOR,
+    Status,
+)
 from h2ce.serve.queue import Capacity
 from h2ce.serve.runtime import prepare_runtime
 from h2ce.serve.tuning import lay_out
@@ -184,8 +192,8 @@ def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[
     bounds = os.getpid(), 0 if writes_files else MAX_REGION_BYTES
     return subprocess.Popen(
         [sys.executable, "-I", "-S", launcher.__file__, *map(str, bounds), *command],
-        # The second keeps cuBLAS and cuDNN from rounding FP32 to TF32, whoever calls them.
-        env=environment | {"PYTHONDONTWRITEBYTECODE": "1", "NVIDIA_TF32_OVERRIDE": "0"},
+        # Never NVIDIA_TF32_OVERRIDE: TensorRT refuses a plan that was built with another value.
+        env=environment | {"PYTHONDONTWRITEBYTECODE": "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -196,7 +204,7 @@ def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[
 
 
 def _wait_until_loaded(process: subprocess.Popen[str], address: Address, log: Log) -> None:
-    while not _is_ready(address):
+    while not _has_loaded(address):
         if fault := _start_up_fault(process):
             _kill_group(process)
             raise ServerError(f"Triton failed to start: {log.cause() or fault}")
@@ -204,10 +212,11 @@ def _wait_until_loaded(process: subprocess.Popen[str], address: Address, log: Lo
     log.release()
 
 
-def _is_ready(address: Address) -> bool:
+def _has_loaded(address: Address) -> bool:
+    """Not the front's readiness: if its check fails, a newer Triton never says that it is ready."""
     try:
         with closing(http.client.HTTPConnection(*address.listeners["http"], timeout=5)) as server:
-            server.request("GET", f"/v2/models/{FRONT}/ready")
+            server.request("GET", f"/v2/models/{ENSEMBLE}/ready")
             return server.getresponse().status == http.client.OK
     except OSError:
         return False

@@ -12,7 +12,13 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from h2ce.api.contract import FRONT
 from h2ce.api.errors import ModelError
 from h2ce.export.repository import MANIFEST_FILE, REPOSITORY_VERSION, Repository
-from h2ce.serve.configs import Configs, add_guards, derived_configs, triton_files, write_files
+from h2ce.serve.configs import (
+    Configs,
+    add_native_defaults,
+    derived_configs,
+    triton_files,
+    write_files,
+)
 from h2ce.storage.publishing import published
 from h2ce.storage.versioned import write_versioned
 from h2ce.terminal.progress import console
@@ -89,7 +95,7 @@ def _read(path: Path, derived: Any, version: int) -> Any:
             _copy_fields(
                 {"graphs", "graph_spec"}, derived.optimization.cuda, stored.optimization.cuda
             )
-    add_guards(stored)
+    add_native_defaults(stored)
     return stored
 
 
