@@ -11,7 +11,7 @@ _HARMLESS = {
     "cpu": re.compile(r"(?i)^Signal \(15\)|pinned (system )?memory|CUDA|DCGM"),
     "cuda": re.compile(r"^Signal \(15\)"),
 }
-_OURS = " backend.py:"
+_OURS = re.compile(r" backend\.py:|ModelError: ")
 
 
 class Log:
@@ -26,7 +26,7 @@ class Log:
         self._reader.start()
 
     def release(self) -> None:
-        """Its warnings matter after a good start too: one may say that it has no CUDA graphs."""
+        """Its warnings matter after a good start too."""
         self._write = sys.stderr.write
         sys.stderr.writelines(line for line in self._held if re.match(r"[WE]\d{4} ", line))
 
@@ -43,5 +43,5 @@ class Log:
 
     def _read(self, lines: Iterable[str], harmless: re.Pattern[str]) -> None:
         for line in lines:
-            if _OURS in line or not harmless.search(line):
+            if _OURS.search(line) or not harmless.search(line):
                 self._write(line)
