@@ -1,11 +1,8 @@
-"""Write the requests that the multilingual model's screens are taught and tested on.
+"""Write the films that a screen is taught and tested on, and the places that one is tested on.
 
-python benchmarks/distilling.py DATA_FOLDER STARTER_WORK_FOLDER OUTPUT_FOLDER
-
-The second folder is the one that starter/distill.sh drew its requests into.
+python benchmarks/distilling.py DATA_FOLDER OUTPUT_FOLDER
 """
 
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,23 +11,18 @@ from random import Random
 from msrd import Request, as_text, read_split, write_requests
 
 from h2ce.data.files.catalogue import read_catalogue
-from h2ce.data.synthesize.run import synthesize
 
 FILMS_FOR_A_QUERY, FILM_QUERIES_TO_FIT, FILM_QUERIES_TO_TEST = 100, 200, 400
-PLACES_FOR_A_QUERY, PLACE_QUERIES_TO_FIT = 1000, 80
+PLACES_FOR_A_QUERY = 1000
 
 
-def read_lines(path: Path) -> list[Request]:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
-
-
-def among_places(requests: list[Request], catalogue: Path) -> Iterator[Request]:
+def among_places(catalogue: Path) -> Iterator[Request]:
     """Each query over a sample of one city, asked from one of its places."""
     random, places = Random(0), read_catalogue(catalogue)
-    for request in requests:
+    _, *queries = Path(__file__).with_name("everyday_queries.txt").read_text("utf-8").splitlines()
+    for query in queries:
         drawn = random.sample(places, PLACES_FOR_A_QUERY)
-        position = [drawn[0]["lat"], drawn[0]["lon"]]
-        yield {"query": request["query"], "position": position, "candidates": drawn}
+        yield {"query": query, "position": [drawn[0]["lat"], drawn[0]["lon"]], "candidates": drawn}
 
 
 def among_films(requests: list[Request], every: list[Request]) -> Iterator[Request]:
@@ -44,19 +36,9 @@ def among_films(requests: list[Request], every: list[Request]) -> Iterator[Reque
         yield request | {"candidates": random.sample(filled, len(filled))}
 
 
-def main(data: Path, drawn: Path, output: Path) -> None:
+def main(data: Path, output: Path) -> None:
     output.mkdir(parents=True, exist_ok=True)
-    everyday = read_lines(data / "requests.jsonl")
-    tested = {each["query"].casefold() for each in everyday}
-    taught = [
-        each for each in read_lines(drawn / "sixes.jsonl") if each["query"].casefold() not in tested
-    ]
-    write_requests(output / "places-teach.jsonl", taught)
-    two_cities = [drawn / f"catalogues/{name}.jsonl" for name in ("porto", "munich")]
-    synthesize(two_cities, output / "places-fit.jsonl", PLACE_QUERIES_TO_FIT, PLACES_FOR_A_QUERY, 1)
-    write_requests(
-        output / "places-test.jsonl", among_places(everyday, data / "places/boulder.parquet")
-    )
+    write_requests(output / "places-test.jsonl", among_places(data / "places/boulder.parquet"))
 
     train, dev = (
         [as_text(each, "text") for each in read_split(data / "msrd", split)]

@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
 from gpu_contenders import PaddedTransformers, check_available, has_fp8, load
 from gpu_report import Report, Skipped, Step, require
-from gpu_timing import Stopwatch, kernels_of, peak_tflops
+from gpu_timing import Stopwatch, kernels_of, tflops_over_time
 from gpu_workload import CASES, FULL_SIZE, LAYOUT, TINY, random_request, random_scorer
 
 from h2ce.api.errors import H2ceError
@@ -69,11 +69,15 @@ class Check:
         on_gpu, size = self.device.kind == "cuda", 128 if self.tiny else 8192
         yield "name", torch.cuda.get_device_name(self.torch_device) if on_gpu else "cpu"
         yield "torch", torch.__version__
-        self.tflops["fp16"] = self.tflops["fp8"] = peak_tflops(self.torch_device, size, torch.half)
-        yield "fp16_tflops", self.tflops["fp16"]
-        if has_fp8(self.device):
-            self.tflops["fp8"] = peak_tflops(self.torch_device, size, torch.float8_e4m3fn)
-            yield "fp8_tflops", self.tflops["fp8"]
+        kinds: dict[Precision, torch.dtype] = {"fp16": torch.half, "fp8": torch.float8_e4m3fn}
+        for precision, kind in kinds.items():
+            if precision == "fp8" and not has_fp8(self.device):
+                self.tflops["fp8"] = self.tflops["fp16"]  # For its simulation, on a CPU.
+                break
+            rates = tflops_over_time(self.torch_device, size, kind, self.watch.seconds / 2)
+            self.tflops[precision] = max(rates)
+            yield f"{precision}_best_tflops", round(max(rates), 2)
+            yield f"{precision}_sustained_tflops", round(np.median(rates), 2)
 
     def engine(self, name: EngineName, precision: Precision) -> Results:
         check_available(name, precision, self.device)
@@ -144,7 +148,7 @@ class Check:
 
     @cached_property
     def _repository(self) -> Path:
-        require("msgspec", "onnxscript", "rich", "tokenizers", "tritonclient")
+        require("msgspec", "rich", "tokenizers", "tritonclient")
         check_available("torch", "fp16", self.device)
         from gpu_whole_path import export_random
 

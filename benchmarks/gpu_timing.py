@@ -66,25 +66,27 @@ class Stopwatch:
         }
 
 
-def peak_tflops(device: torch.device, size: int, dtype: torch.dtype) -> float:
-    """Of a large product of random values. Zeros would draw less power, and so run faster."""
+def tflops_over_time(
+    device: torch.device, size: int, dtype: torch.dtype, seconds: float
+) -> list[float]:
+    """Of a large product of random values, which soon brings a card to its limit of power."""
     a, b = torch.randn(2, size, size, device=device).to(dtype)
     product = partial(torch.mm, a, b.T)
     if dtype.itemsize == 1:
         one = torch.ones((), device=device)
         product = partial(torch._scaled_mm, a, b.T, one, one, out_dtype=torch.float16)
-    times, repeats = [], 20
-    for _ in range(10):
+    times, repeats = list[float](), 20
+    while len(times) < _FEWEST_RUNS or sum(times[1:]) < seconds:
         start = time.perf_counter()
         for _ in range(repeats):
             result = product()
         result[0, 0].item()  # Waits for the device.
         times.append(time.perf_counter() - start)
-    return round(2 * size**3 * repeats / min(times) / 1e12, 3)
+    return [2 * size**3 * repeats / each / 1e12 for each in times[1:]]
 
 
 def kernels_of(run: Callable[[], object], on_gpu: bool) -> list[Figures]:
-    """The slowest first. A kernel that starts early counts the time that it waits, too."""
+    """The slowest first."""
     kinds: Any = torch.profiler.ProfilerActivity
     run()
     with torch.profiler.profile(activities=[kinds.CUDA if on_gpu else kinds.CPU]) as trace:

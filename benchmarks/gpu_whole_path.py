@@ -10,42 +10,44 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from gpu_report import Figures, Skipped, require
 from gpu_timing import Stopwatch
-from gpu_workload import CASCADE, CASES, Case, Shapes, random_scorer
+from gpu_workload import CASES, LAYOUT, Case, Shapes, random_scorer
 
 from h2ce.api.errors import ModelError, ServerError
 from h2ce.api.target import TOLERANCE, Device, Target
 from h2ce.bench.workload import invented_requests
 from h2ce.data.files.requests import Request
-from h2ce.export.run import export
-from h2ce.models.checkpoint import CHECKPOINT_VERSION, Config, Model
-from h2ce.models.hub import Located
+from h2ce.engines.parity import Parity, Reference
+from h2ce.engines.torch import TorchEngine, torch_device
+from h2ce.export.draft import write_repository
+from h2ce.export.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.reranker import Reranker
 from h2ce.serve.runtime import check_embedded
 
-_CALLERS, _PLACES_DRAWN = 8, 10_000
+_CALLERS, _CALLS_FOR_A_SECOND, _PLACES_DRAWN = 8, 50, 10_000
 
 
 def export_random(shapes: Shapes, tokenizer: Path, device: Device, folder: Path) -> None:
-    shapes = {
-        stage: replace(s, vocabulary=Vocabulary(tokenizer).size) for stage, s in shapes.items()
-    }
-    weights = {
-        stage: random_scorer(shape, stage, torch.device(str(device))).cpu().state_dict()
-        for stage, shape in shapes.items()
-    }
-    config = Config(
-        *(CHECKPOINT_VERSION, tuple(Stage), shapes[Stage.POINTWISE], 256, load_format("h2ce")),
-        screen_encoder=shapes[Stage.SCREEN],
-        cascade=CASCADE,
-    )
-    model = Model(Located(Path("random"), "random", None), config, tokenizer, weights)
-    export(model, folder, Target.chosen("torch", None, device.kind))
+    """`h2ce export` would spend minutes checking so large a model on the CPU."""
+    vocabulary, target = Vocabulary(tokenizer), Target.chosen("torch", None, device.kind)
+    layout = replace(LAYOUT, template=vocabulary.template)
+
+    def write_stage(stage: Stage, draft: Path) -> Parity:
+        shape = replace(shapes[stage], vocabulary=vocabulary.size)
+        scorer = random_scorer(shape, stage, torch_device(device))
+        scorer.in_precision(target.precision).save(draft / engine_file(stage, "torch"))
+        probe = probe_sequences(layout, stage, vocabulary.size)
+        reference = Reference(probe, TorchEngine(scorer)(probe))
+        reference.save(draft / reference_file(stage), layout.row_shape(stage))
+        return Parity(0)
+
+    manifest = Manifest(REPOSITORY_VERSION, "random", target, layout, load_format("h2ce"))
+    write_repository(folder, manifest, tokenizer, write_stage)
 
 
 def in_process(folder: Path, device: Device, watch: Stopwatch) -> Iterator[tuple[str, Any]]:
@@ -85,8 +87,9 @@ def _at_once(client: Any, case: Case, watch: Stopwatch) -> Figures:
     def logits(request: Request) -> dict[int, float]:
         return {each.index: each.pointwise for each in _send(client, case, request) if each.stage}
 
-    requests = _requests(case)[: max(_CALLERS, int(100 * watch.seconds))]
-    alone, count = list(map(logits, requests)), max(_CALLERS, int(100 * watch.seconds))
+    count = max(_CALLERS, int(_CALLS_FOR_A_SECOND * watch.seconds))
+    requests = _requests(case)[: min(count, 5 * _CALLERS)]
+    alone = list(map(logits, requests))
     with ThreadPoolExecutor(_CALLERS) as pool:
         start, together = (
             time.perf_counter(),

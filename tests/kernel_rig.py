@@ -28,7 +28,6 @@ def compile_for(capability):
         into.append(run(kernel, *arguments, warmup=True, **options))
 
     triton.JITFunction.run = partialmethod(only_compile, compiled)
-    kernels._overlap = lambda _: dict.fromkeys(("overlaps", "launch_pdl"), capability >= 90)
     triton.runtime.driver.set_active(
         SimpleNamespace(
             get_current_device=lambda: 0,
@@ -37,13 +36,12 @@ def compile_for(capability):
         )
     )
     matrix, vector = torch.zeros(1024, 1024).half(), torch.zeros(1024)
-    kernels.product(matrix, matrix, vector.half(), gelu=True)
-    kernels.norm_of_sum(matrix, matrix, vector, vector, 1e-5)
-    for cls_only in (False, True):
-        kernels.attention(*[matrix.view(-1, 16, 64)] * 3, vector.int(), 256, cls_only)
-    if capability >= 89:
-        codes = kernels.in_fp8(matrix, vector)
-        kernels.product(codes, codes, vector.half(), vector, gelu=True, gain=vector)
+    heads, fp8 = matrix.view(-1, 16, 64), (matrix.to(kernels.FP8), vector)
+    for inputs, gain in [(matrix, None), fp8][: 1 + (capability >= 89)]:
+        kernels.gelu_of_product(inputs, inputs, vector.half(), gain, gain)
+        kernels.norm_of_sum(matrix, matrix, torch.nn.LayerNorm(1024), gain)
+        for cls_only in (False, True):
+            kernels.attention(heads, heads, heads, vector.int(), 256, cls_only, gain)
     return compiled
 
 

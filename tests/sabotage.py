@@ -12,6 +12,8 @@ from unittest import mock
 from h2ce.serve import configs, watchdog
 
 PROJECT = Path(__file__).parents[1]
+CALLS_IN_A_CHECK = 5
+"""Of one stage: its corners, and then two batches in turns."""
 _HOOK = """
 import sys
 sys.path.append({project!r})

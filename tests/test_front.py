@@ -21,7 +21,7 @@ from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_TOP_K
 from h2ce.serve.address import Address
 from h2ce.serve.supervisor import MAX_REGION_BYTES
 from tests.places import invented_places
-from tests.sabotage import Sabotage
+from tests.sabotage import CALLS_IN_A_CHECK, Sabotage
 from tests.support import (
     assert_same_ranking,
     bare_infer,
@@ -227,7 +227,7 @@ def test_requests_that_fail_do_not_end_a_server_that_passes_its_check(server):
         with pytest.raises(ServerError, match="the pointwise step failed") as error:
             server.client.rerank("bar", SMALL, request_id=f"failed-{number}")
         assert type(error.value) is ServerError
-        wait_for_calls(server, first + 4)  # It was tried twice, and then both stages were checked.
+        wait_for_calls(server, first + 2 + 2 * CALLS_IN_A_CHECK)  # It was tried twice first.
     server.engines.set(failures=2)
     with pytest.raises(InferenceServerException, match="step failed"):
         bare_infer(server.bare, b"bar", ENCODED[:3], headers={"x-request-id": "a-header"})

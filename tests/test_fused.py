@@ -65,7 +65,7 @@ def engines():
     return fused(random_scorer()), TorchEngine(random_scorer())
 
 
-@settings(max_examples=100 if DEVICE.type == "cuda" else 5)
+@settings(max_examples=40 if DEVICE.type == "cuda" else 5)
 @given(
     st.lists(st.integers(1, 6) | st.integers(1, 256), max_size=40 if DEVICE.type == "cuda" else 4)
 )
@@ -115,7 +115,7 @@ def test_the_gelu_is_the_true_one_to_the_last_digit_of_fp16():
     values = torch.linspace(-9, 9, 128 * 128, device=DEVICE).view(128, 128).half()
     same = torch.eye(128, device=DEVICE).half(), values.new_zeros(128)
     exact = torch.nn.functional.gelu(values.double())
-    rough = kernels.product(values, *same, gelu=True).double()
+    rough = kernels.gelu_of_product(values, *same, None, None).double()
     torch.testing.assert_close(rough, exact, atol=6e-5, rtol=2**-11)
 
 

@@ -63,4 +63,4 @@ def test_a_profiler_that_fails_dies_or_hangs_loses_nothing(check, fault, status,
     done, report = check(*limit, "--steps", "torch-profile", at_start=at_start)
     assert done.returncode == status
     assert outcome in report["torch-profile"]
-    assert report["card"]["fp16_tflops"] > 0
+    assert report["card"]["fp16_best_tflops"] >= report["card"]["fp16_sustained_tflops"]

@@ -13,7 +13,7 @@ import pytest
 from h2ce import Client, ServerError, UnavailableError
 from h2ce.serve.address import Address
 from tests.places import invented_places
-from tests.sabotage import Sabotage
+from tests.sabotage import CALLS_IN_A_CHECK, Sabotage
 from tests.support import assert_same_ranking, metrics_of, serve_command, wait_until
 
 PLACES = invented_places(3)
@@ -45,8 +45,8 @@ def test_nothing_is_ready_or_answered_until_it_is_checked(tiny_repository, tmp_p
             wait_until(lambda: len(engines.calls()) == 2)
             assert status_of(f"http://127.0.0.1:{address.http_port}/v2/health/ready") is None
             assert status_of(health) == 503
-            engines.set(turns=2)
-            wait_until(lambda: len(engines.calls()) == 3)
+            engines.set(turns=2 * CALLS_IN_A_CHECK)
+            wait_until(lambda: len(engines.calls()) == 2 * CALLS_IN_A_CHECK + 1)
             wait_until(lambda: status_of(f"http://127.0.0.1:{address.metrics_port}/metrics"))
             early = pool.submit(client.rerank, "bar", [])
             wait_until(lambda: metrics_of(address)["h2ce_queue_depth"] == 1)

@@ -161,7 +161,7 @@ def test_text_that_is_slow_to_tokenize_keeps_out_of_the_small_requests_way():
 
 def test_a_call_is_booked_at_all_that_it_may_score_whatever_its_guess():
     budget = budget_while_unread(BUDGET, guess=4000)
-    assert budget == Budget(6000, BUDGET.piece)
+    assert budget == BUDGET._replace(whole=6000)
     queue = new_queue()
     for _ in range(9):
         queue.admit(Request(1, budget, tokenizing=1))

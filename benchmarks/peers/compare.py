@@ -21,11 +21,11 @@ from h2ce.pipeline.formats.render import Renderer
 
 MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 PRECISIONS: tuple[Precision, ...] = ("fp32", "bf16", "int8")
-SELDOM = 10
+SELDOM = 15
 ONE_STAGE = [  # (name, the worker's function, precision, on every how many requests)
     ("Padded OpenVINO", "openvino", "fp32", 1),
-    ("Padded OpenVINO", "openvino", "bf16", 2),
-    ("CTranslate2", "ctranslate2", "int8", 2),
+    ("Padded OpenVINO", "openvino", "bf16", 3),
+    ("CTranslate2", "ctranslate2", "int8", 3),
     ("OpenVINO GenAI", "openvino_genai", "fp32", SELDOM),
     ("Optimum on ONNX Runtime", "optimum", "fp32", SELDOM),
     ("sentence-transformers", "sentence_transformers", "fp32", SELDOM),
@@ -69,7 +69,7 @@ def one_stage(requests: Sequence[Request], options: argparse.Namespace) -> list[
     with Field(load_model(options.distilled), requests, options) as field:
         ours = [each for precision in PRECISIONS for each in field.ours(precision)]
         for exact in ours[::2]:
-            exact.every = 5
+            exact.every = 6
         peers, servers = [field.peer(*each) for each in ONE_STAGE], []
         for precision in ("fp32", "int8") if options.llama_server else ():
             servers.append(

@@ -52,6 +52,8 @@ class QuantizedLinear(nn.Module):
         """The bias makes up for the weights' rounding at the inputs' `mean`."""
         weight = (linear.weight * input.step).T
         scales = weight.abs().amax(dim=0).clamp(min=1e-6) / largest_code(kind)
+        if kind.is_floating_point:  # That costs a float no digit, and lets scales be merged.
+            scales = scales.log2().ceil().exp2()
         codes = to_codes(weight / scales, kind)
         mean_output = (mean - input.shift) / input.step @ (codes.float() * scales)
         gain = 1 / input.step / _GRAPH_CODES_IN_ONE

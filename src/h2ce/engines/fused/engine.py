@@ -18,7 +18,7 @@ from h2ce.pipeline.arrays import Floats, run_offsets
 from h2ce.pipeline.pack import TOKENS_FOR_A_SLOT, RowShape
 from h2ce.pipeline.sequences import TOKEN_TYPES, Sequences
 
-_TILE_TOKENS, _SIZES_IN_A_DOUBLING = 128, 16
+_TILE_TOKENS, _SIZES_IN_A_DOUBLING = 128, 32
 
 
 class FusedEngine:
@@ -59,6 +59,9 @@ class FusedEngine:
     def __call__(self, sequences: Sequences) -> Floats:
         self._check(sequences)
         logits = np.empty(len(sequences.lengths), np.float32)
+        if 0 < self._needed(sequences) <= self._rooms[-1]:
+            self._score_chunk(sequences, logits)
+            return logits
         ends, first = np.cumsum(sequences.lengths), 0
         while first < len(logits):
             last_end = ends[first] - sequences.lengths[first] + self._rooms[-1]
@@ -80,14 +83,18 @@ class FusedEngine:
     def _slots(self, room: int) -> int:
         return room // (TOKENS_FOR_A_SLOT * self._shape.sides)
 
+    def _needed(self, sequences: Sequences) -> int:
+        for_slots = len(sequences.lengths) * TOKENS_FOR_A_SLOT * self._shape.sides
+        return max(len(sequences.token_ids), for_slots)
+
     def _score_chunk(self, chunk: Sequences, logits: Floats) -> None:
         tokens, count = len(chunk.token_ids), len(logits)
-        needed = max(tokens, count * TOKENS_FOR_A_SLOT * self._shape.sides)
-        room = self._rooms[bisect_left(self._rooms, needed)]
+        room = self._rooms[bisect_left(self._rooms, self._needed(chunk))]
         with self._lock:
             integers = self._integers.numpy()
             by_token, borders = integers[: 3 * room].reshape(3, room), integers[3 * room :]
-            by_token[:, :tokens] = chunk.token_ids, chunk.token_types, run_offsets(chunk.lengths)
+            by_token[0, :tokens], by_token[1, :tokens] = chunk.token_ids, chunk.token_types
+            by_token[2, :tokens] = run_offsets(chunk.lengths)
             by_token[:, tokens:] = 0
             borders[0], borders[1 : count + 1] = 0, chunk.lengths.cumsum()
             borders[count + 1 : self._slots(room) + 1] = tokens
@@ -131,7 +138,7 @@ class FusedEngine:
 
 
 def _rooms(most_tokens: int) -> Iterator[int]:
-    """In tokens. A batch leaves less than a tile of its graph empty, or a sixteenth of it."""
+    """In tokens. A batch leaves less than a tile of its graph empty, or a 32nd of it."""
     room = 0
     while room < most_tokens:
         room += max(_TILE_TOKENS, 2 ** (room // _SIZES_IN_A_DOUBLING).bit_length() // 2)

@@ -3,6 +3,8 @@
 
 That compiler has only its name in common with the server. Every kernel keeps its sums in FP32, and
 reads no row but its own sequence's, so that nothing passes between the requests in a batch.
+
+Given a `gain` for each channel, a kernel writes the FP8 codes that the next product reads.
 """
 
 import math
@@ -11,6 +13,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn import LayerNorm
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 FP8 = torch.float8_e4m3fn
@@ -24,83 +27,61 @@ _TOKENS_FOR_A_PROGRAM = 40  # Sequences are seldom shorter, and a program takes 
 _QUERIES_FOR_A_PROGRAM = 256
 
 
-def product(
-    inputs: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    scales: Tensor | None = None,
-    gelu: bool = False,
-    gain: Tensor | None = None,
+def gelu_of_product(
+    inputs: Tensor, weight: Tensor, bias: Tensor, scale: Tensor | None, gain: Tensor | None
 ) -> Tensor:
-    """`inputs @ weight.T * scales + bias`, then GELU. With a `gain`, the result is in FP8."""
+    """Of `inputs @ weight.T * scale + bias`."""
     tile, depth = _TILE.value, _TILE.value // inputs.itemsize
     result = inputs.new_empty(len(inputs), len(weight), dtype=bias.dtype if gain is None else FP8)
     tiled = TensorDescriptor.from_tensor
-    _product[(triton.cdiv(len(weight), tile), triton.cdiv(len(inputs), tile))](
+    _gelu_of_product[(triton.cdiv(len(weight), tile), triton.cdiv(len(inputs), tile))](
         tiled(inputs, [tile, depth]),
         tiled(weight, [tile, depth]),
         tiled(result, [tile, tile]),
-        *(bias, scales, gain, *weight.shape, gelu),
+        *(bias, scale, gain, *weight.shape),
         num_stages=3,
-        **_overlap(inputs),
     )
     return result
 
 
 def norm_of_sum(
-    first: Tensor, second: Tensor, weight: Tensor, bias: Tensor, epsilon: float
-) -> Tensor:
+    first: Tensor, second: Tensor, norm: LayerNorm, gain: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """The result in FP16, which the next sum needs, and its codes if there is a gain."""
     result, width = torch.empty_like(first), first.shape[1]
-    sizes = width, triton.next_power_of_2(width)
+    codes = None if gain is None else torch.empty_like(first, dtype=FP8)
     _norm_of_sum[(len(first),)](
-        first, second, weight, bias, result, epsilon, *sizes, num_warps=2, **_overlap(first)
+        *(first, second, norm.weight, norm.bias, gain, result, codes),
+        *(norm.eps, width, triton.next_power_of_2(width)),
+        num_warps=2,
     )
-    return result
-
-
-def in_fp8(values: Tensor, gain: Tensor) -> Tensor:
-    result, width = torch.empty_like(values, dtype=FP8), values.shape[1]
-    sizes = width, triton.next_power_of_2(width)
-    _in_fp8[(len(values),)](values, gain, result, *sizes, num_warps=2, **_overlap(values))
-    return result
+    return result, codes
 
 
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, borders: Tensor, longest: int, cls_only: bool
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    borders: Tensor,
+    longest: int,
+    cls_only: bool,
+    gain: Tensor | None,
 ) -> Tensor:
     """Sequence i lies between `borders` i and i + 1. What lies in none is left unwritten.
 
     torch's flash attention works in tiles of 128 tokens, most of which a place leaves empty.
     """
-    result, (_, heads, width) = query.new_empty(query.shape), query.shape
-    count = len(borders) - 1
+    result = query.new_empty(query.shape, dtype=query.dtype if gain is None else FP8)
+    (_, heads, width), count = query.shape, len(borders) - 1
     programs = min(count, triton.cdiv(len(key), _TOKENS_FOR_A_PROGRAM))
     parts = 1 if cls_only else triton.cdiv(longest, _QUERIES_FOR_A_PROGRAM)
     _attention[(heads, programs, parts)](
-        *(query, key, value, result, borders, count, math.log2(math.e) * width**-0.5),
+        *(query, key, value, gain, result, borders, count, math.log2(math.e) * width**-0.5),
         *(query.stride(0), key.stride(0), result.stride(0)),
         *(width, max(16, triton.next_power_of_2(width)), 16 if cls_only else 64, 32, cls_only),
         num_stages=2,
-        **_overlap(query),
     )
     return result
-
-
-def _overlap(tensor: Tensor) -> dict[str, bool]:
-    """From Hopper on, a kernel can start while the one before it ends."""
-    import os
-
-    can = tensor.is_cuda and torch.cuda.get_device_capability(tensor.device) >= (9, 0)
-    can = can and not os.environ.get("NO_PDL")
-    return {"overlaps": can, "launch_pdl": can}
-
-
-@triton.jit
-def _await_inputs(overlaps: tl.constexpr) -> None:
-    """Must come before a kernel touches any memory."""
-    if overlaps:
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
 
 
 @triton.jit
@@ -125,29 +106,24 @@ def _codes(values: tl.tensor, gain: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _product(
+def _gelu_of_product(
     inputs: tl.tensor_descriptor,
     weight: tl.tensor_descriptor,
     result: tl.tensor_descriptor,
     bias: tl.tensor,
-    scales: tl.tensor,
+    scale: tl.tensor,
     gain: tl.tensor,
     width: tl.constexpr,
     depth: tl.constexpr,
-    gelu: tl.constexpr,
-    overlaps: tl.constexpr,
 ) -> None:
-    _await_inputs(overlaps)
     row, column = tl.program_id(1) * _TILE, tl.program_id(0) * _TILE
     sums = tl.zeros([_TILE, _TILE], tl.float32)
     for start in range(0, depth, inputs.block_shape[1]):
         sums = tl.dot(inputs.load([row, start]), weight.load([column, start]).T, sums)
     columns = column + tl.arange(0, _TILE)[None, :]
-    if scales is not None:
-        sums *= tl.load(scales + columns, columns < width)
-    sums += tl.load(bias + columns, columns < width)
-    if gelu:
-        sums = _gelu(sums)
+    if scale is not None:
+        sums *= tl.load(scale)
+    sums = _gelu(sums + tl.load(bias + columns, columns < width))
     if gain is not None:
         sums = _codes(sums, tl.load(gain + columns, columns < width))
     result.store([row, column], sums.to(result.dtype))
@@ -159,13 +135,13 @@ def _norm_of_sum(
     second: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
+    gain: tl.tensor,
     result: tl.tensor,
+    codes: tl.tensor,
     epsilon: float,
     width: tl.constexpr,
     padded: tl.constexpr,
-    overlaps: tl.constexpr,
 ) -> None:
-    _await_inputs(overlaps)
     columns = tl.arange(0, padded)
     cells, inside = tl.program_id(0) * width + columns, columns < width
     sums = tl.load(first + cells, inside, 0).to(tl.float32) + tl.load(second + cells, inside, 0)
@@ -173,22 +149,8 @@ def _norm_of_sum(
     normed = centred * tl.rsqrt(tl.sum(centred * centred) / width + epsilon)
     scaled = normed * tl.load(weight + columns, inside) + tl.load(bias + columns, inside)
     tl.store(result + cells, scaled, inside)
-
-
-@triton.jit
-def _in_fp8(
-    values: tl.tensor,
-    gain: tl.tensor,
-    result: tl.tensor,
-    width: tl.constexpr,
-    padded: tl.constexpr,
-    overlaps: tl.constexpr,
-) -> None:
-    _await_inputs(overlaps)
-    columns = tl.arange(0, padded)
-    cells, inside = tl.program_id(0) * width + columns, columns < width
-    codes = _codes(tl.load(values + cells, inside), tl.load(gain + columns, inside))
-    tl.store(result + cells, codes, inside)
+    if gain is not None:
+        tl.store(codes + cells, _codes(scaled, tl.load(gain + columns, inside)), inside)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -196,6 +158,7 @@ def _attention(
     query: tl.tensor,
     key: tl.tensor,
     value: tl.tensor,
+    gain: tl.tensor,
     result: tl.tensor,
     borders: tl.tensor,
     count: int,
@@ -208,10 +171,8 @@ def _attention(
     query_tile: tl.constexpr,
     key_tile: tl.constexpr,
     cls_only: tl.constexpr,
-    overlaps: tl.constexpr,
 ) -> None:
     """A softmax that is corrected as each tile of keys comes in, as in FlashAttention."""
-    _await_inputs(overlaps)
     within = tl.arange(0, padded)[None, :]
     columns, inside = tl.program_id(0) * width + within, within < width
     for sequence in range(tl.program_id(1), count, tl.num_programs(1)):
@@ -237,5 +198,7 @@ def _attention(
                 total = total * fading + tl.sum(weights, 1, keep_dims=True)
                 mixed = tl.dot(weights.to(values.dtype), values, mixed * fading)
                 top = new_top
-            written = result + asking * result_stride + columns
-            tl.store(written, mixed * (1 / total), (asking < last) & inside)
+            mixed *= 1 / total
+            if gain is not None:
+                mixed = _codes(mixed, tl.load(gain + columns, inside))
+            tl.store(result + asking * result_stride + columns, mixed, (asking < last) & inside)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from h2ce.engines.fused import kernels
+from h2ce.models.attention import Attention
 from h2ce.models.bert import Encoder, Layer, SumNorm
 from h2ce.models.quantized import QuantizedLinear
 
@@ -18,35 +19,28 @@ class FlatAttention(NamedTuple):
 
     borders: Tensor
     longest: int
+    gain: Tensor | None = None
 
     def cls_tokens(self, hidden: Tensor) -> Tensor:
         return hidden.index_select(0, self.borders[:-1].clamp(max=len(hidden) - 1))
 
     def from_all(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return kernels.attention(query, key, value, self.borders, self.longest, cls_only=False)
+        return kernels.attention(query, key, value, self.borders, self.longest, False, self.gain)
 
     def from_cls(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return kernels.attention(query, key, value, self.borders, self.longest, cls_only=True)
+        return kernels.attention(query, key, value, self.borders, self.longest, True, self.gain)
 
 
 def fused(encoder: Encoder, device: torch.device) -> Encoder:
     """A copy that shares no module with the original, and only those weights that did not move."""
-    moved = {
-        id(tensor): tensor.to(device) for tensor in encoder.state_dict(keep_vars=True).values()
-    }
+    moved = {id(each): each.to(device) for each in encoder.state_dict(keep_vars=True).values()}
     copied = copy.deepcopy(encoder, moved)
-    copied.norm = _Norm(copied.norm)
-    copied.layers = nn.ModuleList(map(_Layer, copied.layers))  # type: ignore[arg-type]
+    copied.norm = norm = _Norm(copied.norm)
+    for depth, layer in enumerate(copied.layers):
+        assert isinstance(layer, Layer)
+        copied.layers[depth] = own = _Layer(layer, norm)
+        norm = own.output_norm
     return copied
-
-
-class _Norm(SumNorm):
-    def __init__(self, norm: SumNorm) -> None:
-        super().__init__(norm.weight.shape, norm.eps, device=norm.weight.device)
-        self.load_state_dict(norm.state_dict())
-
-    def of_sum(self, first: Tensor, second: Tensor) -> Tensor:
-        return kernels.norm_of_sum(first, second, self.weight, self.bias, self.eps)
 
 
 class _Product(NamedTuple):
@@ -54,44 +48,71 @@ class _Product(NamedTuple):
 
     weight: Tensor
     bias: Tensor
-    scales: Tensor | None = None
     gain: Tensor | None = None
     """In FP8: what turns an input into its codes."""
+    scale: Tensor | None = None
+    one: Tensor | None = None
 
     @classmethod
     def of(cls, *linears: nn.Linear | QuantizedLinear) -> Self:
         bias = torch.cat([each.bias for each in linears])
         if not (rough := [each for each in linears if isinstance(each, QuantizedLinear)]):
             return cls(torch.cat([each.weight for each in linears]), bias)  # type: ignore[misc]
-        unit = rough[0].unit.float()
-        return cls(
-            weight=torch.cat([each.codes.T for each in rough]).contiguous(),
-            bias=bias,
-            scales=torch.cat([each.scales for each in rough]) * unit.view(1),
-            gain=rough[0].gain / unit.view(1),
+        # cuBLAS takes one scale. These are powers of two, so the codes can absorb the rest exactly.
+        scales = torch.cat([each.scales for each in rough]).float()
+        codes = (
+            torch.cat([each.codes.T.float() for each in rough]) * (scales / scales.max())[:, None]
         )
+        unit, gain = rough[0].unit.float(), rough[0].gain.float()
+        weight = codes.contiguous().to(kernels.FP8)
+        return cls(weight, bias, gain / unit, scales.max() * unit, torch.ones_like(unit))
 
-    def __call__(self, inputs: Tensor, gelu: bool = False, gain: Tensor | None = None) -> Tensor:
-        if self.gain is None and not gelu:
-            return functional.linear(inputs, self.weight, self.bias)  # cuBLAS is faster at this.
-        if self.gain is not None and inputs.dtype != kernels.FP8:
-            inputs = kernels.in_fp8(inputs, self.gain)
-        return kernels.product(inputs, self.weight, self.bias, self.scales, gelu, gain)
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if self.scale is None or self.one is None:
+            return functional.linear(inputs, self.weight, self.bias)
+        operands = inputs, self.weight.T, self.one, self.scale, self.bias
+        return torch._scaled_mm(*operands, out_dtype=torch.float16, use_fast_accum=True)
+
+
+class _Norm(SumNorm):
+    """In FP8 it also keeps its last result's codes, for the product that comes next."""
+
+    def __init__(self, norm: SumNorm) -> None:
+        super().__init__(norm.weight.shape, norm.eps, device=norm.weight.device)
+        self.load_state_dict(norm.state_dict())
+        self.gain: Tensor | None = None
+        self._codes: Tensor | None = None
+
+    def of_sum(self, first: Tensor, second: Tensor) -> Tensor:
+        normed, self._codes = kernels.norm_of_sum(first, second, self, self.gain)
+        return normed
+
+    def as_input(self, normed: Tensor) -> Tensor:
+        codes, self._codes = self._codes, None
+        return normed if codes is None else codes
 
 
 class _Layer(Layer):
-    def __init__(self, layer: Layer) -> None:
+    attention_norm: _Norm
+    output_norm: _Norm
+
+    def __init__(self, layer: Layer, norm_before: _Norm) -> None:
         nn.Module.__init__(self)
-        self.heads = layer.heads
+        self.heads, self._norm_before = layer.heads, norm_before
         self.attention_norm = _Norm(layer.attention_norm)
         self.output_norm = _Norm(layer.output_norm)
         self._projection = _Product.of(layer.query, layer.key, layer.value)
         self._attention_out = _Product.of(layer.attention_out)
         self._expand, self._contract = _Product.of(layer.expand), _Product.of(layer.contract)
+        norm_before.gain, self.attention_norm.gain = self._projection.gain, self._expand.gain
+
+    def forward(self, hidden: Tensor, attention: Attention, cls_only: bool) -> Tensor:
+        assert isinstance(attention, FlatAttention)
+        return super().forward(hidden, attention._replace(gain=self._attention_out.gain), cls_only)
 
     def _project(self, asking: Tensor, hidden: Tensor) -> Sequence[Tensor]:
         if asking is hidden:
-            return self._projection(hidden).chunk(3, dim=1)
+            return self._projection(self._norm_before.as_input(hidden)).chunk(3, dim=1)
         (weight, bias, *_), width = self._projection, hidden.shape[1]  # The last is never in FP8.
         key_value = functional.linear(hidden, weight[width:], bias[width:])
         return functional.linear(asking, weight[:width], bias[:width]), *key_value.chunk(2, dim=1)
@@ -100,4 +121,7 @@ class _Layer(Layer):
         return self._attention_out(attended)
 
     def _feed_forward(self, hidden: Tensor) -> Tensor:
-        return self._contract(self._expand(hidden, gelu=True, gain=self._contract.gain))
+        inputs, (weight, bias, _, scale, _) = self.attention_norm.as_input(hidden), self._expand
+        return self._contract(
+            kernels.gelu_of_product(inputs, weight, bias, scale, self._contract.gain)
+        )
