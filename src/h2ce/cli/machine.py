@@ -73,8 +73,11 @@ def _onnxruntime_cuda() -> str:
 def _torch_cuda() -> str:
     import torch
 
+    from h2ce.engines.torch import check_gpu
+
     if not torch.cuda.is_available():
         raise ModelError(f"torch {torch.__version__} sees no GPU; install a CUDA build of torch")
+    check_gpu(torch.device("cuda"), "fp16")
     return f"{torch.__version__}, CUDA {torch.version.cuda}"
 
 
