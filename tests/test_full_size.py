@@ -1,15 +1,19 @@
 """A checkpoint of the POISS model's size: 568M seeded random weights, 2.3 GB."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from h2ce.export.graph import write_row_graph
 from h2ce.export.plan import PlanBuilder
-from h2ce.export.repository import Repository
-from h2ce.pipeline.layout import Stage
+from h2ce.models.bert import EncoderShape
+from h2ce.models.scorer import Scorer
+from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.sequences import Template
 from tests import reference
 from tests.places import invented_places
 from tests.support import logits_of, served
@@ -59,18 +63,27 @@ def test_it_exports_in_12_gb_serves_and_matches_transformers(full_size, tmp_path
 
 
 @pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
-def test_its_fp16_graph_builds_under_tensorrt_rtx(full_size, tmp_path, monkeypatch):
+@pytest.mark.parametrize("width", [256, 512])
+def test_two_such_stages_and_a_screen_build_and_fit_a_card_of_16_gb(tmp_path, monkeypatch, width):
     tensorrt_rtx = pytest.importorskip("tensorrt_rtx")
     from tests.fake_gpu import build_without_a_gpu, fused_attention_kernels
 
     build_without_a_gpu(monkeypatch)
-    folder, builder = tmp_path / "onnx", PlanBuilder(tensorrt_rtx, tmp_path / "timings")
-    options = ["--format", "poiss", "--precision", "fp16"]
-    peak = peak_gigabytes("-m", "h2ce", "export", full_size, folder, *options)
-    shape = Repository.open(folder).manifest.layout.row_shape(Stage.POINTWISE)
-    graph = folder / "pointwise/1/model.onnx"
-    builder.build(graph, tmp_path / "plan", shape)
+    builder, gigabytes = PlanBuilder(tensorrt_rtx, tmp_path / "timings"), 0
+    layout = Layout(tuple(Stage), Template((0,), (2, 2), (2,)), width, channels=3)
+    for stage in Stage:
+        sizes = (384, 12, 12, 1536) if stage is Stage.SCREEN else (1024, 24, 16, 4096)
+        encoder, graph = EncoderShape(250_002, 512, *sizes, 1e-5), tmp_path / "model.onnx"
+        scorer = Scorer(encoder, layout.channels, stage.sides).eval().in_precision("fp16")
+        write_row_graph(scorer, layout.row_shape(stage), graph)
+        builder.build(graph, tmp_path / "plan", layout.row_shape(stage))
 
-    print(f"\nexport peak {peak:.1f} GB", *builder.remarks, sep="\n")
-    assert peak < 12
-    assert len(fused_attention_kernels("\n".join(line for _, line in builder.log.lines))) == 24
+        log = "\n".join(line for _, line in builder.log.lines)
+        assert len(fused_attention_kernels(log)) == encoder.layers
+        memory = re.findall(
+            r"Total (?:Activation|Weights) Memory: (\d+)", "\n".join(builder.remarks)
+        )
+        print(f"\n{stage} at {width} tokens:", *builder.remarks, sep="\n")
+        assert len(memory) == 2
+        gigabytes += sum(map(int, memory)) / 1e9
+    assert gigabytes < 12

@@ -113,7 +113,9 @@ def test_a_model_that_8_bits_damage_is_refused(tiny_backbone, labelled_file, tmp
 
 
 @pytest.mark.parametrize("has_vnni", [False, True])
-def test_export_says_where_int8_will_not_help(tiny_backbone, tmp_path, monkeypatch, capsys, has_vnni):
+def test_export_says_where_int8_will_not_help(
+    tiny_backbone, tmp_path, monkeypatch, capsys, has_vnni
+):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx_vnni": has_vnni})
     with pytest.raises(InvalidRequestError):  # It says so before any of the work.
         export(load_model(tiny_backbone, "h2ce"), tmp_path, INT8, SAMPLE_REQUEST)

@@ -25,7 +25,7 @@ def draw(rows: Sequence[Row], path: Path) -> None:
         label = f"{time:.2f} s  {row['name']}, {row['precision']}"
         axes.plot([time, time], [mean, min(row["agreement"])], c=colour, linewidth=1, alpha=0.6)
         axes.plot(time, mean, _MARKERS[row["precision"]], c=colour, markersize=8, label=label)
-    axes.set(xscale="log", xticks=[0.5, 1, 2, 5, 10, 20], xlabel="Mean seconds for 1,000 places")
+    axes.set(xscale="log", xticks=[1, 2, 5, 10, 20], xlabel="Mean seconds for 1,000 places")
     axes.set_ylabel("nDCG@5 against the exact order (mean to worst)")
     axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
     axes.grid(alpha=0.25)

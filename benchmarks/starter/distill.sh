@@ -1,28 +1,36 @@
 #!/usr/bin/env bash
-# Give a starter its cascade, on two cores: distill.sh PLACES_FOLDER WORK_FOLDER [MODEL].
-# Run it again to resume.
+# Teach starter's screen further, and fit its cascade: distill.sh PLACES_FOLDER WORK_FOLDER [OPTION...]
+# The options go to `h2ce distill`, as `--device cuda` does. Run it again to resume.
 set -euo pipefail
-places=$1 work=$2 model=${3:-starter}
+places=$1 work=$2
 here=$(dirname "$0")
-
-# draw NAME CANDIDATES PRESET_PART PRESET_REQUESTS REQUESTS CATALOGUE...
-draw() {
-    [ -e "$work/$1.jsonl" ] && return
-    local draft=$work/draft.jsonl
-    rm -f "$draft"
-    h2ce synthesize "${@:6}" -o "$draft" --requests "$5" --candidates "$2" --seed 11
-    python "$here/presets.py" "$work/$schema" "$places" "$4" "$2" 11 "$3" >>"$draft"
-    mv "$draft" "$work/$1.jsonl"
-}
+taught=("$work"/catalogues/{porto,munich,us_sample,invented}.jsonl)
 
 python "$here/catalogues.py" "$places" "$work/catalogues"
-schema=$(npm pack @openstreetmap/id-tagging-schema@6.19.2 --silent --pack-destination "$work")
+schema=$work/$(npm pack @openstreetmap/id-tagging-schema@6.19.2 --silent --pack-destination "$work")
 
-# Many small requests teach more nouns than a few large ones. The cascade is fitted on a city and
-# on kinds of place that the screen is not taught, so that it keeps enough where it is unsure.
-draw sixes 6 rest 55000 55000 "$work"/catalogues/{porto,munich,us_sample,invented}.jsonl
-draw hundreds 100 eighth 100 200 "$work/catalogues/boulder.jsonl"
+# synthesized REQUESTS CANDIDATES SEED CATALOGUE...
+synthesized() {
+    rm -f "$work/draft.jsonl"
+    h2ce synthesize "${@:4}" -o "$work/draft.jsonl" --requests "$1" --candidates "$2" --seed "$3"
+    cat "$work/draft.jsonl"
+}
+
+# Many small requests teach more nouns than a few large ones.
+{
+    for seed in 11 12 13 14; do synthesized 18000 12 $seed "${taught[@]}"; done
+    for seed in 11 12 13 14; do python "$here/presets.py" "$schema" "$places" 18000 12 $seed rest; done
+    python "$here/short_queries.py" "$schema" "$work/catalogues" teach 40000 12 5
+} >"$work/teach.jsonl"
+
+# The cascade is fitted on a city that the screen is not taught, and partly on rare kinds of place,
+# so that it keeps enough where it is unsure.
+{
+    synthesized 400 100 11 "$work/catalogues/boulder.jsonl"
+    python "$here/presets.py" "$schema" "$places" 200 100 11 eighth
+} >"$work/fit.jsonl"
 
 # The fit would choose 6 contenders, which lose over a point of nDCG@5 on the test cases.
-h2ce distill "$model" "$work/sixes.jsonl" "$work/distilled" --validation "$work/hundreds.jsonl" \
-    --tokens 25000000 --epochs 1.5 --contenders 8 --mixed-precision
+h2ce distill starter "$work/teach.jsonl" "$work/distilled" --validation "$work/fit.jsonl" \
+    --student starter --tokens 1000000000 --epochs 0.5 --learning-rate 5e-4 --step-candidates 768 \
+    --contenders 8 --mixed-precision "${@:3}"
