@@ -185,6 +185,11 @@ def main() -> None:
     parser.add_argument("--steps", nargs="+", help="those whose names start so")
     parser.add_argument("--minutes", type=float, default=7.5, help="then it stops, and reports")
     options = parser.parse_args()
+    if options.tokenizer and not options.tokenizer.is_file():
+        parser.error(f"{options.tokenizer} is not a file")
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    if options.tiny:
+        torch.set_num_threads(1)  # More would only wait for each other.
     with (folder := tempfile.TemporaryDirectory(prefix="h2ce-")) as scratch:
         try:
             device = Device.named(options.device)

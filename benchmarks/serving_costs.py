@@ -28,14 +28,16 @@ from h2ce.serve.supervisor import running_server
 MERGED, TRIALS, TIMEOUT_SECONDS = 10, 8, 0.2
 
 
-def seconds(client: Client, request: Request, top_k: int | None = None) -> float:
+def seconds(
+    client: Client, request: Request, top_k: int | None = None, exact: bool = False
+) -> float:
     start = time.perf_counter()
-    client.rerank(request.query, request.candidates, request.position, top_k)
+    client.rerank(request.query, request.candidates, request.position, top_k, exact=exact)
     return time.perf_counter() - start
 
 
 def print_overhead(client: Client, view: ServerView, requests: Sequence[Request]) -> None:
-    """The client's latency, less the time that Triton says the two engine steps computed."""
+    """The client's latency, less the time that Triton says the engine steps computed."""
     rows, latencies = [], []
     for request in requests:
         before, latency_ms = view.counters(), 1000 * seconds(client, request)
@@ -126,7 +128,8 @@ def main(folder: str, path: str) -> None:
         for each in (parts[:3], [large]):
             print(f"{len(each[0].candidates)} candidates: {peak_gigabytes(client, each):.2f} GB")
         ratios = [
-            seconds(client, large, top_k=0) / sum(seconds(client, part, top_k=0) for part in parts)
+            seconds(client, large, top_k=0, exact=True)
+            / sum(seconds(client, p, top_k=0, exact=True) for p in parts)
             for _ in range(3)
         ]
         print(

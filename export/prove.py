@@ -9,6 +9,7 @@ import os
 import platform
 import secrets
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -32,6 +33,7 @@ from h2ce.serve.address import Address
 _HERE = Path(__file__).resolve().parent
 _REQUESTS, _PLACES, _TOP_K = 8, 32, 4  # Few, since the CPU ranks them too.
 _CALLERS, _ROUNDS = 8, 25
+_LEAST_LOGITS = 4  # That it takes to move a chance by 1: the sigmoid's slope is at most a quarter.
 _START_SECONDS, _STOP_SECONDS, _LINES_KEPT = 600, 60, 60
 
 
@@ -43,7 +45,7 @@ class Probe(NamedTuple):
     expected: Ranking
 
     def error_of(self, actual: Ranking) -> float:
-        """In logits, or in pairs' chances. Near ties fall either way, so order is no test."""
+        """In logits. Near ties fall either way, so the order is no test."""
         stages = [{one.index: one for one in each if one.stage} for each in (self.expected, actual)]
         both = [i for i in stages[0] if i in stages[1]]
         errors = [stages[0][i].pointwise - stages[1][i].pointwise for i in both]
@@ -51,7 +53,9 @@ class Probe(NamedTuple):
             return np.inf  # The screens disagree on most of the survivors.
         if self.is_exact:
             theirs, ours = (dict(_chances(each)) for each in (self.expected, actual))
-            errors += [ours[pair] - theirs[pair] for pair in theirs if pair in ours]
+            errors += [
+                _LEAST_LOGITS * (ours[pair] - theirs[pair]) for pair in theirs if pair in ours
+            ]
         return float(np.abs(errors).max())
 
 
@@ -89,9 +93,17 @@ class Proof:
         }
 
     def describe(self) -> str:
+        if missing := [each for each in ("docker", "nvidia-smi") if not shutil.which(each)]:
+            raise H2ceError(f"It needs Docker and NVIDIA's driver, and there is no {missing[0]}.")
         own = f"h2ce {version('h2ce')}, Python {platform.python_version()}, {platform.platform()}"
         gpus = "--query-gpu=name,driver_version,memory.total,memory.used", "--format=csv"
-        return "\n".join([own, _run("docker", "--version"), _run("nvidia-smi", *gpus)])
+        return "\n".join(
+            [
+                own,
+                _run("docker", "version", "--format=Docker {{.Server.Version}}"),
+                _run("nvidia-smi", *gpus),
+            ]
+        )
 
     def export(self) -> str:
         options = self._options

@@ -7,7 +7,9 @@ usage() {
     exit 2
 }
 [ $# -ge 2 ] || usage
-graphs=$(realpath -e "$1") plans=$(realpath -m "$2") requests='' cuda_graphs=''
+graphs=$(realpath -e "$1") || usage
+plans=$(realpath -m "$2") || usage
+requests='' cuda_graphs=''
 shift 2
 while [ $# -gt 0 ]; do
     case $1 in

@@ -1,10 +1,13 @@
 """Servers that are not yet checked, that hang, fail or freeze, and hosts that pause."""
 
+import os
+import re
 import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import psutil
@@ -74,6 +77,25 @@ def test_a_step_that_hangs_or_keeps_failing_ends_the_server(
         assert serve.wait(60) == 1
         assert cause in serve.stderr.read().splitlines()[-1]
     assert isinstance(error.value, UnavailableError) == (cause == "hangs")
+
+
+def test_no_model_outlives_a_supervisor_that_is_killed_as_they_load(tiny_repository, tmp_path):
+    engines, address = Sabotage(tmp_path).set(turns=0), Address.on_free_ports()
+    ports = [f"--{service}-port={port}" for service, (_, port) in address.listeners.items()]
+    command = [*engines.program, "serve", tiny_repository, *ports]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}) as serve:
+        wait_until(lambda: len(engines.calls()) == 2)
+        started = psutil.Process(serve.pid).children(recursive=True)
+        [prefix] = re.findall(r"prefix-name=(\w+)", " ".join(started[0].cmdline()))
+        serve.kill()
+    engines.set(turns=None)
+    alive = psutil.wait_procs(started, timeout=20)[1]
+    alive = [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
+    for process in alive:
+        process.kill()
+    for region in Path("/dev/shm").glob(f"{prefix}*"):
+        region.unlink()
+    assert not alive
 
 
 def test_a_gpu_engine_that_breaks_while_idle_ends_the_server(tiny_fp16, tmp_path):

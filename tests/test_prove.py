@@ -88,3 +88,4 @@ def test_the_tensorrt_script_mounts_its_files_and_gives_build_its_options(
     )
     assert refused.stderr.startswith("h2ce: /graphs is not an exported repository")
     assert machine(script, tiny_fp16, tmp_path, "--other").returncode == 2
+    assert machine(script, tmp_path / "absent", tmp_path).returncode == 2

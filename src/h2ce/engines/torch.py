@@ -40,9 +40,10 @@ def check_gpu(device: torch.device, precision: Precision) -> None:
     """That the fused kernels can run on it, and be compiled here."""
     least, generation = _GENERATIONS[precision]
     if torch.cuda.get_device_capability(device) < least:
+        instead = "--precision fp16" if precision == "fp8" else "the tensorrt or onnxruntime engine"
         raise ModelError(
             f"the torch engine's {precision} needs an {generation} GPU or later, and {device} is a "
-            f"{torch.cuda.get_device_name(device)}; use fp16, in the tensorrt or onnxruntime engine"
+            f"{torch.cuda.get_device_name(device)}; use {instead}"
         )
     has_compiler = "CC" in os.environ or shutil.which("gcc") or shutil.which("clang")
     headers = Path(sysconfig.get_path("include"), "Python.h")

@@ -97,13 +97,13 @@ def _trial(graphs: Repository, requests: Path | None) -> Trial | None:
             "8-bit plans are judged on their rankings: pass --calibration with the requests that "
             f"{graphs.folder} was exported with"
         )
-    if graphs.manifest.target.precision in ("int8", "fp8"):
+    if any(each.agreement for each in graphs.manifest.parity.values()):
         console.print(
-            f"{graphs.folder} has no FP32 rankings to judge plans by, so only their logits are "
-            "checked. Export it again to have both."
+            f"{graphs.folder} has no FP32 rankings to judge 8-bit plans by, so only their logits "
+            "are checked. Export it again to have both."
         )
     elif requests is not None:
-        raise ModelError("--calibration REQUESTS goes with int8 and fp8")
+        raise ModelError(f"{graphs.folder} is not in 8 bits, and takes no --calibration")
     return None
 
 

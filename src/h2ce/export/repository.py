@@ -102,13 +102,13 @@ class Repository:
     def engine(self, stage: Stage, device: Device) -> Engine:
         return open_engine(self.folder, self.manifest.target, self.manifest.layout, stage, device)
 
-    def check(self, stage: Stage, engine: Engine, is_first: bool = True) -> None:
+    def check(self, stage: Stage, engine: Engine, is_thorough: bool = True) -> None:
         """As it is served. An export cannot see this machine's processor, or Triton's backends."""
         manifest, reference = self.manifest, self._references[stage]
         judging = manifest.target.precision, f"the served {stage} stage"
         reference.check(engine, *judging)
         rounds = dict.fromkeys([1, *manifest.cuda_graph_rows], 1)
-        if manifest.platform and is_first:
+        if manifest.platform and is_thorough:
             rounds |= {manifest.layout.row_shape(stage).usual_rows: 1, MAX_ROWS: 1}
             rounds |= dict.fromkeys(manifest.cuda_graph_rows, _ROUNDS_FOR_A_CUDA_GRAPH)
         for rows, count in rounds.items():

@@ -48,6 +48,8 @@ def export(
         )
     # These two need the GPU, and say so before the minutes of exporting.
     if target == _TORCH_FP8:
+        if not torch.cuda.is_available():
+            raise ModelError("the torch engine's FP8 is judged on a GPU, so export it on one")
         check_gpu(torch_device(_GPU), target.precision)
     if target.engine == "tensorrt":
         Platform.of(_GPU)

@@ -66,7 +66,9 @@ class Ensemble:
         empty = EncodedRequest.from_arguments("check", [])
         self.advance(Envelope(Job(self._layout, Plan(), 0), empty), tokens=0)
         for stage in self._layout.stages:
-            self._repository.check(stage, partial(self._score, stage), not self.is_checked)
+            self._repository.check(
+                stage, partial(self._score, stage), is_thorough=not self.is_checked
+            )
 
     def _score(self, stage: Stage, sequences: Sequences) -> Floats:
         rows, slots = pack(sequences, self._layout.row_shape(stage))

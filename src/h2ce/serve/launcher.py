@@ -1,8 +1,8 @@
 """Become Triton, bound to the supervisor: `python -I -S launcher.py PARENT FILE_BYTES COMMAND...`.
 
 Code that runs between a fork and an exec can deadlock on a lock that another thread held, so this
-has a process of its own. Triton inherits Python's ignoring of SIGPIPE and SIGXFSZ, and so stops in
-good order if the supervisor is killed.
+has a process of its own. Triton inherits Python's ignoring of SIGPIPE and SIGXFSZ, so once it has
+loaded, it stops in good order if the supervisor is killed.
 """
 
 import ctypes
