@@ -72,12 +72,9 @@ def matching_loss(logits: Tensor, lessons: Sequence[Examples], weight: float, _:
     """
     taught = logits.new_tensor(np.concatenate([lesson.targets for lesson in lessons]))
     sizes = np.array([len(lesson.targets) for lesson in lessons])
-    cells = torch.from_numpy(np.array(np.nonzero(np.arange(sizes.max()) < sizes[:, None])))
-    table, where = (
-        logits.new_full((len(sizes), sizes.max()), MASKED),
-        tuple(cells.to(logits.device)),
-    )
-    ours, theirs = (table.index_put(where, each).log_softmax(1) for each in (logits, taught))
+    filled = torch.from_numpy(np.arange(sizes.max()) < sizes[:, None]).to(logits.device)
+    table = logits.new_full(filled.shape, MASKED)
+    ours, theirs = (table.masked_scatter(filled, each).log_softmax(1) for each in (logits, taught))
     divergence = kl_div(ours, theirs, reduction="sum", log_target=True) * len(logits) / len(lessons)
     distance = huber_loss(logits, taught, reduction="sum")
     return weight * (distance + divergence)

@@ -16,7 +16,7 @@ from h2ce.api.errors import H2ceError, InvalidRequestError, ServerError, Unavail
 from h2ce.export.repository import Repository
 from h2ce.pipeline.arrays import Tensors
 from h2ce.serve.heartbeat import Heartbeat
-from h2ce.serve.messages import ENSEMBLE, INVALID, REPOSITORY, SUPERVISOR
+from h2ce.serve.messages import ENSEMBLE, INVALID, REPOSITORY
 
 _LONGEST_ID = 128
 
@@ -24,18 +24,9 @@ _LONGEST_ID = 128
 class Model:
     def initialize(self, args: dict[str, str]) -> None:
         self.name, self.heartbeat = args["model_name"], Heartbeat()
-        if SUPERVISOR in os.environ:
-            threading.Thread(target=_end_with_triton, daemon=True).start()
         folder = os.environ.get(REPOSITORY) or Path(args["model_repository"]).parent
         self.repository = Repository.open(Path(folder))
         self.layout = self.repository.manifest.layout
-
-
-def _end_with_triton() -> None:
-    """If it dies as its models load, they would wait for it for ever. It leads our session."""
-    while Path("/proc", str(os.getsid(0))).exists():
-        time.sleep(1)
-    os._exit(1)
 
 
 class Caller:

@@ -38,7 +38,7 @@ class Ensemble:
         self.watchdog, self.is_checked = Watchdog(), False
         self.is_loaded = threading.Event()
         """We know that only once Triton passes something on to us. Asking it crashes 2.51."""
-        self._is_in_doubt = threading.Event()
+        self._is_in_doubt, self._checking = threading.Event(), threading.Lock()
 
     def advance(self, envelope: Envelope, tokens: int, request_id: str = "") -> Job:
         answer = self._call(ENSEMBLE, envelope.to_tensors(), RESULT, tokens, request_id)
@@ -51,7 +51,8 @@ class Ensemble:
         while failures < _CHECKS_TO_FAIL:
             self._is_in_doubt.clear()
             try:
-                self._check()
+                with self._checking:
+                    self._check()
             except H2ceError as error:
                 failures, cause = failures + 1, error
                 time.sleep(1)
@@ -60,6 +61,10 @@ class Ensemble:
                 on_passed()
                 self._is_in_doubt.wait(_SECONDS_BETWEEN_GPU_CHECKS if is_for_gpu else None)
         self._on_fault(f"one of its steps keeps failing: {cause}")
+
+    def stop_checking(self) -> None:
+        """Wait for a check that is under way. No other begins."""
+        self._checking.acquire()
 
     def _check(self) -> None:
         """A native backend can be checked only so, from outside."""

@@ -107,6 +107,7 @@ class Front(backend.Model):
         for request in list(self._queue.requests):
             self._abandon(request)
         self._pool.shutdown()
+        self._ensemble.stop_checking()
         del self._metrics
         gc.collect()  # Tracebacks hold failed calls, in cycles.
 

@@ -13,10 +13,27 @@ import sys
 
 _PR_SET_PDEATHSIG = 1
 
+
+def _signal_when_it_ends(parent: int, number: signal.Signals) -> bool:
+    """False if the parent has ended already."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
+    return os.getppid() == parent
+
+
+def _end_the_group_after(triton: int) -> None:
+    """If Triton dies while its models load, their processes would wait for it for ever."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGTERM])
+    if _signal_when_it_ends(triton, signal.SIGUSR1):
+        signal.sigwait([signal.SIGUSR1])
+    os.killpg(triton, signal.SIGKILL)
+
+
 if __name__ == "__main__":
-    parent, file_bytes, *command = sys.argv[1:]
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    supervisor, file_bytes, *command = sys.argv[1:]
+    triton = os.getpid()  # It leads a group of its own, and keeps this id.
+    if not os.fork():
+        _end_the_group_after(triton)
     if int(file_bytes):
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(file_bytes), int(file_bytes)))
-    if os.getppid() == int(parent):  # Or else it died before the signal was asked for.
+    if _signal_when_it_ends(int(supervisor), signal.SIGTERM):
         os.execv(command[0], command)
