@@ -1,4 +1,4 @@
-"""Flat tokens through a CUDA graph: one copy to the GPU, one launch, and one copy back."""
+"""Flat tokens through a CUDA graph that holds its own copies, so that a batch is one launch."""
 
 import copy
 import threading
