@@ -7,6 +7,7 @@ PRECISION is bf16, for a processor that has it, or fp32.
 
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -21,7 +22,7 @@ from h2ce.api.target import Precision, Target
 from h2ce.data.files.labels import read_labelled
 from h2ce.evaluate.metrics import Values, grades, ndcg, paired_difference
 from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, stage_2_name
-from h2ce.evaluate.run import Evaluation, Settings
+from h2ce.evaluate.run import TREES, Evaluation, Settings
 from h2ce.evaluate.trec import TrecFiles
 from h2ce.export.run import export
 from h2ce.models.checkpoint import CONFIG_FILE, Model, load_model
@@ -33,9 +34,12 @@ BACKBONE = "cross-encoder/ms-marco-MiniLM-L6-v2"
 TRAINED_ON, VALIDATED_ON, TRIAL_SHARE = 3000, 250, 0.2
 TRIED = {"learning_rate": (3e-4, 1e-3), "order_weight": (0.0, 1.0)}
 TOP_KS = 3, 5, 10
-ROWS = [  # (title, variant, run, the row that it is compared with)
+Row = tuple[str, str, str, str | None]
+"""A title, a variant, one of its runs, and the title of the row that it is compared with."""
+ROWS: list[Row] = [
     ("Input order", "zero-shot", INPUT_ORDER, None),
     ("Zero-shot", "zero-shot", STAGE_1, None),
+    ("Trees on the zero-shot score and the numbers", "trees", TREES, "Zero-shot"),
     ("Text only", "text", STAGE_1, "Zero-shot"),
     ("Text with bucket words", "words", STAGE_1, "Text only"),
     ("Scalar fusion", "scalar", STAGE_1, "Text with bucket words"),
@@ -50,13 +54,15 @@ ROWS = [  # (title, variant, run, the row that it is compared with)
 
 
 def formats() -> dict[str, Format]:
-    """The declared format, then without its numeric channels, then without its numbers at all."""
+    """The declared format, then with its numbers only as channels, only as words, or absent."""
     fused = load_format(Path(__file__).with_name("msrd.toml"))
     numbers = [field for field in fused.fields if isinstance(field, NumberField)]
     text = tuple(field for field in fused.fields if field not in numbers)
     words = tuple(msgspec.structs.replace(field, transform=None) for field in numbers)
+    unworded = tuple(msgspec.structs.replace(field, buckets=()) for field in numbers)
     return {
         "fused": fused,
+        "numbers": msgspec.structs.replace(fused, fields=text + unworded),
         "words": msgspec.structs.replace(fused, fields=text + words),
         "text": msgspec.structs.replace(fused, fields=text),
     }
@@ -95,28 +101,28 @@ class Ablation:
         tried = {f"{r.learning_rate}, {r.order_weight}": score for r, score in scores.items()}
         return max(scores, key=scores.__getitem__), tried
 
-    def trained(self, name: str, format: str, recipe: Recipe) -> Path:
+    def trained(self, name: str, format: str, recipe: Recipe, prefix: str = "") -> Path:
         if not (folder := self.work / name).exists():
-            data, validation = self.work / "train.jsonl", self.work / "validation.jsonl"
+            data, validation = (self.work / f"{prefix}{s}.jsonl" for s in ("train", "validation"))
             print(*train(backbone(format), data, folder, recipe, validation).lines(), sep="\n")
         return folder
 
-    def evaluated(self, name: str, model: Model) -> Any:
+    def evaluated(self, name: str, model: Model, tree: Path | None = None) -> Any:
         """Dev is ranked once for each variant, by its export."""
         runs, repository = self.work / "runs" / name, self.work / "repository"
         if not (saved := runs / "report.json").exists():
             export(model, repository, Target.chosen("openvino", self.precision))
-            evaluation = Evaluation(self.work / "dev.jsonl", Settings(TOP_KS))
+            evaluation = Evaluation(self.work / "dev.jsonl", Settings(TOP_KS, tree=tree))
             report = evaluation.run(Reranker(repository), runs)
             saved.write_bytes(msgspec.json.encode(report))
         return json.loads(saved.read_bytes())
 
-    def table(self, reports: dict[str, Any]) -> list[dict[str, Any]]:
-        dev = [each for each in read_labelled(self.work / "dev.jsonl") if any(each.labels)]
+    def table(self, wanted: Sequence[Row], reports: dict[str, Any]) -> list[dict[str, Any]]:
+        dev = [each for each in read_labelled(self.work / "dev.jsonl").requests if any(each.labels)]
         files, graded = TrecFiles(dev, range(len(dev))), grades([each.labels for each in dev])
         by_query: dict[str, Values] = {}
         rows = []
-        for title, variant, run, baseline in ROWS:
+        for title, variant, run, baseline in wanted:
             path = self.work / "runs" / variant / files.name_of(run)
             own = by_query[title] = ndcg(5, graded, files.read(path))
             [row] = (each for each in reports[variant]["tables"][0]["rows"] if each["run"] == run)
@@ -128,6 +134,11 @@ class Ablation:
                 | {"gain": baseline and str(paired_difference(own, by_query[baseline]))}
             )
         return rows
+
+    def publish(self, name: str, results: dict[str, Any], rows: list[dict[str, Any]]) -> None:
+        (self.work / name).write_text(json.dumps(results | {"rows": rows}, indent=1) + "\n")
+        for row in rows:
+            print("|", " | ".join(str(cell or "") for cell in row.values()), "|")
 
 
 def backbone(format: str) -> Model:
@@ -146,6 +157,9 @@ def main(msrd: str, work: str, precision: Any = "bf16") -> None:
     }
     folders = {name: ablation.trained(name, *variant) for name, variant in variants.items()}
     reports = {"zero-shot": ablation.evaluated("zero-shot", backbone("text"))}
+    reports["trees"] = ablation.evaluated(
+        "trees", backbone("numbers"), ablation.work / "train.jsonl"
+    )
     reports |= {name: ablation.evaluated(name, load_model(each)) for name, each in folders.items()}
     results = {
         "backbone": BACKBONE,
@@ -154,11 +168,8 @@ def main(msrd: str, work: str, precision: Any = "bf16") -> None:
         "queries": reports["latent"]["tables"][0]["requests"],
         "stage 1 recall": reports["latent"]["tables"][0]["stage_1_recall"],
         "asymmetry": reports["latent"]["asymmetry"],
-        "rows": (rows := ablation.table(reports)),
     }
-    (ablation.work / "ablation.json").write_text(json.dumps(results, indent=1) + "\n")
-    for row in rows:
-        print("|", " | ".join(str(cell or "") for cell in row.values()), "|")
+    ablation.publish("ablation.json", results, ablation.table(ROWS, reports))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ more says so, and is skipped.
 """
 
 import argparse
+import copy
 import gc
 import sys
 import tempfile
@@ -22,7 +23,16 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 from gpu_contenders import PaddedTransformers, check_available, has_fp8, load
 from gpu_report import Report, Skipped, Step, require
 from gpu_timing import Stopwatch, kernels_of, tflops_over_time
-from gpu_workload import CASES, FULL_SIZE, LAYOUT, TINY, random_request, random_scorer
+from gpu_workload import (
+    CASES,
+    FULL_SIZE,
+    LAYOUT,
+    MODERN_BERT,
+    TINY,
+    TINY_MODERN_BERT,
+    random_request,
+    random_scorer,
+)
 
 from h2ce.api.errors import H2ceError
 from h2ce.api.target import Device, EngineName, Precision
@@ -57,6 +67,7 @@ class Check:
             "transformers": self.transformers,
             "tensorrt-fp16": partial(self.engine, "tensorrt", "fp16"),
             "torch-fp8": partial(self.engine, "torch", "fp8"),
+            "modernbert": self.modernbert,
             "from-text": self.from_text,
             "served": self.served,
             "onnxruntime-fp16": partial(self.engine, "onnxruntime", "fp16"),
@@ -101,6 +112,17 @@ class Check:
                 medians[model.chunk_tokens] = trying.from_ids(*arguments)["median_ms"]
             model.chunk_tokens = min(medians, key=medians.__getitem__)
             yield str(case), self.watch.from_ids(*arguments) | {"batch_tokens": model.chunk_tokens}
+
+    def modernbert(self) -> Results:
+        """Exactly, on the torch engine and in padded transformers."""
+        own = copy.copy(self)
+        own.shapes = dict.fromkeys(Stage, TINY_MODERN_BERT if self.tiny else MODERN_BERT)
+        check_available("torch", "fp16", self.device)
+        engines, errors = zip(*(own._checked("torch", "fp16", s) for s in TWO_STAGES), strict=True)
+        yield "largest_logit_error", max(errors)
+        by_stage = dict(zip(TWO_STAGES, engines, strict=True))
+        yield "torch-fp16", self.watch.from_ids(by_stage, own.shapes, CASES[0], self.tflops["fp16"])
+        yield "transformers", next(own.transformers())[1]
 
     def from_text(self) -> Results:
         folder = self._repository

@@ -13,7 +13,7 @@ from h2ce.api.errors import ModelError
 from h2ce.api.target import Device, EngineName, Precision
 from h2ce.engines.base import Engine, GridEngine
 from h2ce.engines.torch import check_gpu, torch_device, torch_engine
-from h2ce.models.bert import EncoderShape
+from h2ce.models.encoder import EncoderShape
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.grid import GridBatch
@@ -85,7 +85,8 @@ class PaddedTransformers(GridEngine):
 
         # cuDNN's attention plans each new shape afresh, which would slow this baseline unfairly.
         torch.backends.cuda.enable_cudnn_sdp(False)
-        config: Any = transformers.XLMRobertaConfig.from_dict(
+        kinds = {"bert": transformers.XLMRobertaConfig, "modernbert": transformers.ModernBertConfig}
+        config: Any = kinds[shape.family].from_dict(
             {
                 "vocab_size": shape.vocabulary,
                 "max_position_embeddings": shape.positions + 2,
@@ -94,6 +95,8 @@ class PaddedTransformers(GridEngine):
                 "num_attention_heads": shape.heads,
                 "intermediate_size": shape.feed_forward,
                 "num_labels": 1,
+                "pad_token_id": 1,
+                "classifier_pooling": shape.pooling,
             }
         )
         with torch.device(str(device)):

@@ -1,12 +1,12 @@
 """Seeded weights and requests for the GPU check, which has no network."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from h2ce.models.bert import EncoderShape
+from h2ce.models.encoder import EncoderShape
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.cascade import Cascade, Contenders, Plan, Screen
 from h2ce.pipeline.layout import Layout, Stage
@@ -17,6 +17,14 @@ Shapes = dict[Stage, EncoderShape]
 _LARGE = EncoderShape(250_002, 512, 1024, 24, 16, 4096, 1e-5)
 _SMALL = EncoderShape(250_002, 512, 384, 12, 12, 1536, 1e-5)
 _TINY = EncoderShape(1000, 256, 32, 2, 2, 64, 1e-5)
+_OF_MODERN_BERT: dict[str, Any] = {"family": "modernbert", "is_gated": True, "pooling": "mean"} | {
+    "rotary": ((160_000.0, None), (10_000.0, 64), (10_000.0, 64)) * 8,
+    "head_activation": "gelu",
+    "head_norm_epsilon": 1e-5,
+}
+MODERN_BERT = EncoderShape(50_368, 8192, 768, 22, 12, 1152, 1e-5, **_OF_MODERN_BERT)
+"""The base size, as the GTE reranker has it."""
+TINY_MODERN_BERT = replace(_TINY, **_OF_MODERN_BERT)
 FULL_SIZE: Shapes = {Stage.SCREEN: _SMALL, Stage.POINTWISE: _LARGE, Stage.PAIRWISE: _LARGE}
 """The paper's model, behind the multilingual MiniLM, which has its tokenizer."""
 TINY: Shapes = dict.fromkeys(Stage, _TINY) | {Stage.SCREEN: replace(_TINY, feed_forward=16)}

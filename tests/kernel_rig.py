@@ -39,9 +39,12 @@ def compile_for(capability):
     heads, fp8 = matrix.view(-1, 16, 64), (matrix.to(kernels.FP8), vector)
     for inputs, gain in [(matrix, None), fp8][: 1 + (capability >= 89)]:
         kernels.gelu_of_product(inputs, inputs, vector.half(), gain, gain)
+        kernels.gelu_of_product(inputs, inputs, vector.half(), gain, gain, matrix)
+        kernels.norm_of_sum(matrix.float(), matrix, torch.nn.LayerNorm(1024), gain, matrix.float())
         kernels.norm_of_sum(matrix, matrix, torch.nn.LayerNorm(1024), gain)
-        for cls_only in (False, True):
-            kernels.attention(heads, heads, heads, vector.int(), 256, cls_only, gain)
+        for cls_only, reach in ((False, None), (True, None), (False, 64), (True, 64)):
+            kernels.attention(heads, heads, heads, vector.int(), 256, cls_only, gain, reach)
+    kernels.turn(heads, heads[:, 0])
     return compiled
 
 

@@ -14,8 +14,8 @@ from pyarrow import parquet
 from h2ce import InvalidRequestError
 from h2ce.client.catalogue import rank_all
 from h2ce.data.files.catalogue import read_catalogue
-from h2ce.data.files.cells import Notation, number_in
-from h2ce.data.files.columns import column_of
+from h2ce.fields.cells import Notation, number_in
+from h2ce.fields.columns import column_of
 from tests.places import invented_places
 from tests.support import assert_same_ranking, h2ce, write_lines
 

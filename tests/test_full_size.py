@@ -10,7 +10,7 @@ import pytest
 
 from h2ce.export.graph import write_row_graph
 from h2ce.export.plan import PlanBuilder
-from h2ce.models.bert import EncoderShape
+from h2ce.models.encoder import EncoderShape
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.sequences import Template

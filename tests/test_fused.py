@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from h2ce import ModelError
 from h2ce.engines.torch import TorchEngine, check_gpu
 from h2ce.export.calibration import quantized
-from h2ce.models.bert import EncoderShape
+from h2ce.models.encoder import EncoderShape
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.pack import RowShape
 from h2ce.pipeline.sequences import Sequences
@@ -37,10 +37,12 @@ def interpreted_tanh():
         yield
 
 
-def random_scorer(width=48, heads=2, feed_forward=144):
+def random_scorer(width=48, heads=2, feed_forward=144, layers=2, **family):
     """No size is a power of two or a whole tile, and every logit depends on what is attended to."""
     torch.manual_seed(0)
-    scorer = Scorer(EncoderShape(100, 1024, width, 2, heads, feed_forward, 1e-5), 3, 2).eval()
+    scorer = Scorer(
+        EncoderShape(100, 1024, width, layers, heads, feed_forward, 1e-5, **family), 3, 2
+    ).eval()
     for name, weight in scorer.state_dict().items():
         if name.endswith(("query.weight", "key.weight", "value.weight", "logit.weight")):
             weight.mul_(3)
@@ -81,6 +83,22 @@ def test_a_batch_is_cut_when_its_tokens_or_its_slots_run_out(engines):
     np.testing.assert_allclose(ours(pairs), plain(pairs), atol=CLOSE)
 
 
+def modern_bert(pooling):
+    """A local layer comes first and last, and neither reach is a whole tile."""
+    rotary = (50.0, 37), (900.0, None), (50.0, 5)
+    return random_scorer(
+        layers=3, family="modernbert", is_gated=True, rotary=rotary, pooling=pooling
+    )
+
+
+@pytest.mark.parametrize("pooling", ["cls", "mean"])
+def test_modernbert_equals_its_plain_model_past_its_windows(pooling):
+    scorer, pairs = modern_bert(pooling), random_pairs([3, 140, 1, 41])
+    expected = TorchEngine(scorer)(pairs)
+    assert np.ptp(expected) > 20 * CLOSE
+    np.testing.assert_allclose(fused(scorer)(pairs), expected, atol=CLOSE)
+
+
 def test_a_long_sequence_is_shared_among_programs():
     scorer, pairs = random_scorer(32, 1), random_pairs([3, 530])
     np.testing.assert_allclose(fused(scorer, 640)(pairs), TorchEngine(scorer)(pairs), atol=CLOSE)
@@ -119,8 +137,9 @@ def test_the_gelu_is_the_true_one_to_the_last_digit_of_fp16():
     torch.testing.assert_close(rough, exact, atol=6e-5, rtol=2**-11)
 
 
-def test_fp8_is_as_near_the_model_as_its_simulation_is(tmp_path):
-    scorer, pairs = random_scorer(), random_pairs([9] * 12)
+@pytest.mark.parametrize("model", [random_scorer, lambda: modern_bert("mean")])
+def test_fp8_is_as_near_the_model_as_its_simulation_is(tmp_path, model):
+    scorer, pairs = model(), random_pairs([9] * 12)
     quantized(scorer, random_pairs([60] * 20, 1), kernels.FP8).save(tmp_path / "fp8")
     rough, exact = Scorer.load(tmp_path / "fp8"), TorchEngine(scorer)(pairs)
     real, simulated = (np.std(each(pairs) - exact) for each in (fused(rough), TorchEngine(rough)))

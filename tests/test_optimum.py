@@ -7,16 +7,10 @@ import pytest
 from h2ce import Reranker
 from tests import reference
 from tests.support import PROJECT, SAME, h2ce, install, logits_of, served
-from tests.tiny_models import save_tiny
+from tests.tiny_models import MODERN_BERT, save_tiny
 
 TEXTS = ["Cafe Sol", "", "good bar on the corner", "street " * 400]
 DEBERTA = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 64}
-MODERN_BERT = dict.fromkeys(["bos_token_id", "cls_token_id", "eos_token_id", "sep_token_id"], 0) | {
-    "rope_parameters": {  # Not the defaults, which would hide it if they were ignored.
-        "full_attention": {"rope_type": "default", "rope_theta": 500.0},
-        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
-    }
-}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +28,7 @@ def export_with_optimum(tmp_path_factory):
     ("architecture", "settings"),
     [
         ("DebertaV2", DEBERTA | {"pooler_hidden_size": 32}),
-        ("ModernBert", MODERN_BERT),
+        ("ModernBert", MODERN_BERT | {"hidden_activation": "silu"}),
     ],
 )
 def test_it_is_served_behind_the_same_tensors(

@@ -8,6 +8,14 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 WORDS = "cafe bar pharmacy best nearest street reviews away walk drive short many some good great"
+MODERN_BERT = dict.fromkeys(["bos_token_id", "cls_token_id", "eos_token_id", "sep_token_id"], 0) | {
+    "num_hidden_layers": 5,
+    "local_attention": 16,
+    "rope_parameters": {  # Not the defaults, which would hide it if they were ignored.
+        "full_attention": {"rope_type": "default", "rope_theta": 500.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+    },
+}
 
 
 def tiny_tokenizer():

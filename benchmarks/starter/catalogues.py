@@ -5,6 +5,7 @@ python benchmarks/starter/catalogues.py PLACES_FOLDER OUTPUT_FOLDER
 
 import re
 import sys
+import tomllib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -12,11 +13,12 @@ from pathlib import Path
 from random import Random
 
 import msgspec
-from cases import HELD_OUT_KINDS
 
 from h2ce.data.synthesize.places import Place, read_places
 from h2ce.data.synthesize.wording import KINDS, Kind
 
+HELD_OUT = tomllib.loads(Path(__file__).with_name("held_out.toml").read_text(encoding="utf-8"))
+HELD_OUT_KINDS = [Kind.of_entry("held out", *entry) for entry in HELD_OUT["kinds"].items()]
 SOURCES = "porto.jsonl", "munich.jsonl", "boulder.parquet", "us_sample.parquet"
 INVENTED_OF_A_KIND = 25
 
@@ -48,14 +50,11 @@ def invented(
     once = (word for word, count in counts.items() if count == 1 and word.istitle())
     rare = [word for word in once if not any(noun in word.lower() for noun in nouns)]
     for kind in kinds:
-        spellings = [*re.split(r"[|()]", kind.categories.pattern), kind.nouns["en"][0]]
-        labels = [each for each in spellings if re.fullmatch("[a-z ]+", each)]
-        labels = list(filter(kind.categories.fullmatch, labels))
         for _ in range(of_each):
             noun = random.choice(random.choice(list(kind.nouns.values()))).title()
             one, other = random.sample(rare, 2)
             name = random.choice([f"{noun} {one}", f"{one} {noun}", f"{one} {other}", one])
-            category = random.choice(labels).replace(" ", "_")
+            category = random.choice(kind.spellings).replace(" ", "_")
             yield Place(name, (category,), random.choice(real).address)
 
 

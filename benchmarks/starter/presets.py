@@ -18,8 +18,7 @@ from pathlib import Path
 from random import Random
 
 import msgspec
-from cases import HELD_OUT_KINDS
-from catalogues import invented, real_catalogues
+from catalogues import HELD_OUT_KINDS, invented, real_catalogues
 
 from h2ce.data.synthesize.generator import RequestGenerator
 from h2ce.data.synthesize.wording import LANGUAGES, Kind, without_accents

@@ -11,17 +11,19 @@ from h2ce.api.errors import (
     OverloadedError,
     ServerError,
     UnavailableError,
+    UnknownModelError,
 )
 from h2ce.api.result import Ranking, Result
 
 if TYPE_CHECKING:
-    from h2ce.api.request import Position
+    from h2ce.api.request import Cut, Position
     from h2ce.client.grpc import AsyncClient, Client, Tls
     from h2ce.reranker import Reranker
 
 __all__ = [
     "AsyncClient",
     "Client",
+    "Cut",
     "DeadlineExceededError",
     "H2ceError",
     "InvalidRequestError",
@@ -34,12 +36,14 @@ __all__ = [
     "ServerError",
     "Tls",
     "UnavailableError",
+    "UnknownModelError",
 ]
 
 # These load on first use: a client has no tokenizer installed, and an engine needs no gRPC.
 _MODULE_OF = {
     "AsyncClient": "h2ce.client.grpc",
     "Client": "h2ce.client.grpc",
+    "Cut": "h2ce.api.request",
     "Position": "h2ce.api.request",
     "Reranker": "h2ce.reranker",
     "Tls": "h2ce.client.grpc",

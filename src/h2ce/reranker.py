@@ -6,7 +6,14 @@ from pathlib import Path
 
 from h2ce.api.errors import ModelError
 from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import Candidate, EncodedRequest, PositionLike, check_timeout, check_top_n
+from h2ce.api.request import (
+    Candidate,
+    Cut,
+    EncodedRequest,
+    PositionLike,
+    check_timeout,
+    check_top_n,
+)
 from h2ce.api.result import Ranking
 from h2ce.api.target import Device, Target
 from h2ce.export.repository import MANIFEST_FILE, Repository
@@ -48,12 +55,13 @@ class Reranker:
         exact: bool = False,
         top_n: int | None = None,
         timeout: float | None = None,
+        cut: Cut | None = None,
     ) -> Ranking:
         """As `Client.rerank`. A `timeout` is checked after each piece of the work."""
         check_top_n(top_n)
         check_timeout(timeout)
         request = EncodedRequest.from_arguments(
-            query, candidates, position, top_k, half_matrix, exact
+            query, candidates, position, top_k, half_matrix, exact, cut
         )
         pipeline, deadline = self._pipeline, None
         if timeout is not None:
@@ -90,5 +98,6 @@ def _load_torch(name: str | Path, format: str | Path | None, device_name: str | 
         stage: torch_engine(model.scorer(stage), layout.row_shape(stage), precision, device)
         for stage in layout.stages
     }
-    info = ModelInfo(model.source.label, model.config.format, layout.cascade)
+    label, own_format = model.source.label, model.config.format
+    info = ModelInfo(label, own_format, layout.cascade, layout.max_tokens, precision)
     return info, model.tokenizer, Pipeline(layout, engines), device

@@ -1,11 +1,15 @@
 """The Triton model that callers see: its tensors, and the words that its errors begin with."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from h2ce.api.errors import UnknownModelError
+
 FRONT = "rerank"
-INFO_MODEL, INFO_PARAMETER = "tokenize", "model_info"
-"""That parameter of that model's config tells clients what is being served."""
+INFO_MODEL, INFO_PARAMETER, LINEUP_PARAMETER = "tokenize", "model_info", "models"
+"""Those parameters of that model's config describe the first model, and all of them by name."""
+UNKNOWN_MODEL = "there is no model called"
 OVERLOADED = "overloaded"
 """Begins a refusal that says nothing against the server's health."""
 STOPPING = "the server is stopping; try another"
@@ -17,6 +21,7 @@ PASSING = re.compile(
 )
 """Its words as it stops, or while another caller's huge message fills its memory."""
 ANY = -1
+_LONGEST_NAME = 128
 
 
 class Spec(NamedTuple):
@@ -34,6 +39,9 @@ REQUEST: Specs = {
     "TOP_K": Spec("INT32", (1,), optional=True),
     "HALF_MATRIX": Spec("BOOL", (1,), optional=True),
     "EXACT": Spec("BOOL", (1,), optional=True),
+    "MODEL": Spec("STRING", (1,), optional=True),
+    "MAX_TOKENS_PER_CANDIDATE": Spec("INT32", (1,), optional=True),
+    "CUT_FROM_START": Spec("BOOL", (1,), optional=True),
 }
 
 RANKED: Specs = {
@@ -47,3 +55,18 @@ RANKED: Specs = {
     "STAGE": Spec("INT32", (ANY,)),
     "DEGRADED": Spec("BOOL", (1,)),
 }
+
+
+def chosen_model(asked: object, served: Sequence[str]) -> str:
+    """A server with one model serves any name, since most clients cannot leave it out."""
+    if asked in (None, "") or len(served) == 1:
+        return served[0]
+    if asked not in served:
+        shown = str(asked)[:_LONGEST_NAME]
+        raise UnknownModelError(f"{UNKNOWN_MODEL} {shown!r}; there are {', '.join(served)}")
+    return str(asked)
+
+
+def step_prefix(name: str, served: Sequence[str]) -> str:
+    """In Triton, the first model's steps are `tokenize` and so on; another's `NAME.tokenize`."""
+    return "" if name == served[0] else f"{name}."

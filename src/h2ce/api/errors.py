@@ -9,6 +9,10 @@ class InvalidRequestError(H2ceError, ValueError):
     """The request is malformed or past a limit. Sending it again will not help."""
 
 
+class UnknownModelError(InvalidRequestError):
+    """The server holds several models, and none of that name."""
+
+
 class ModelError(H2ceError):
     """A model, format, checkpoint or exported repository cannot be used."""
 

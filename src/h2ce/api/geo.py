@@ -29,6 +29,10 @@ class Origin:
     explicit: LatLon | None
     written: str | None
 
+    @property
+    def is_given(self) -> bool:
+        return self.explicit is not None or bool(self.written)
+
     def distance_km(
         self, given: float | None, lat: float | None, lon: float | None
     ) -> float | None:

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from h2ce.api.target import Precision
 from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.formats.schema import Format
 
@@ -9,4 +10,6 @@ from h2ce.pipeline.formats.schema import Format
 class ModelInfo(msgspec.Struct, frozen=True):
     model: str
     format: Format
-    cascade: Cascade | None = None
+    cascade: Cascade | None
+    max_tokens: int
+    precision: Precision

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +19,7 @@ from h2ce.api.limits import (
     MAX_TIMEOUT_SECONDS,
     MAX_TOP_K,
 )
+from h2ce.fields.position import position_cells, position_in
 from h2ce.pipeline.arrays import Tensors
 from h2ce.pipeline.cascade import Cascade, Plan
 
@@ -29,8 +31,17 @@ class Position(msgspec.Struct, frozen=True):
     lon: float
 
 
+class Cut(msgspec.Struct, frozen=True):
+    """How a request's long text is cut, where the caller wants a say."""
+
+    max_tokens_per_candidate: int | None = None
+    """Of the caller's own text. A format's labels and bucket words are not counted."""
+    from_start: bool = False
+    """Keep the end of what is too long, and not its start."""
+
+
 Candidate = str | Mapping[str, Any]
-PositionLike = Position | Mapping[str, float] | Sequence[float]
+PositionLike = Position | Mapping[str, Any] | Sequence[float] | str
 
 
 class EncodedRequest(NamedTuple):
@@ -43,6 +54,8 @@ class EncodedRequest(NamedTuple):
     """None leaves stage 2 to the model."""
     half_matrix: bool
     exact: bool
+    cut: Cut = Cut()
+    model: str | None = None
 
     @classmethod
     def from_arguments(
@@ -53,7 +66,11 @@ class EncodedRequest(NamedTuple):
         top_k: int | None = None,
         half_matrix: bool = False,
         exact: bool = False,
+        cut: Cut | None = None,
+        model: str | None = None,
     ) -> Self:
+        if not isinstance(model, str | None):
+            raise InvalidRequestError(f"model must be a name, not {type(model).__name__}")
         if not isinstance(query, str):
             raise InvalidRequestError(f"query must be a string, not {type(query).__name__}")
         if not isinstance(candidates, Sequence) or isinstance(candidates, str | bytes):
@@ -66,18 +83,23 @@ class EncodedRequest(NamedTuple):
             _whole_number("top_k", top_k),
             bool(half_matrix),
             bool(exact),
+            cut or Cut(),
+            model,
         )
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> Self:
         check_count(len(tensors["CANDIDATES"]))
+        given = {name: array.item() for name, array in tensors.items() if array.shape == (1,)}
         return cls._checked(
-            tensors["QUERY"][0],
+            given["QUERY"],
             tensors["CANDIDATES"].tolist(),
             tuple(tensors["POSITION"].tolist()) if "POSITION" in tensors else None,
-            int(tensors["TOP_K"][0]) if "TOP_K" in tensors else None,
-            "HALF_MATRIX" in tensors and bool(tensors["HALF_MATRIX"][0]),
-            "EXACT" in tensors and bool(tensors["EXACT"][0]),
+            given.get("TOP_K"),
+            given.get("HALF_MATRIX", False),
+            given.get("EXACT", False),
+            Cut(given.get("MAX_TOKENS_PER_CANDIDATE"), given.get("CUT_FROM_START", False)),
+            given.get("MODEL", b"").decode(errors="replace") or None,
         )
 
     def to_tensors(self) -> Tensors:
@@ -88,9 +110,15 @@ class EncodedRequest(NamedTuple):
         }
         if self.position is not None:
             tensors["POSITION"] = np.array(self.position, np.float64)
-        if self.top_k is not None:
-            tensors["TOP_K"] = np.array([self.top_k], np.int32)
+        if self.model is not None:
+            tensors["MODEL"] = np.array([self.model.encode(errors="replace")], object)
+        counts = {
+            "TOP_K": self.top_k,
+            "MAX_TOKENS_PER_CANDIDATE": self.cut.max_tokens_per_candidate,
+        }
+        tensors |= {name: np.array([n], np.int32) for name, n in counts.items() if n is not None}
         flags = {"HALF_MATRIX": self.half_matrix, "EXACT": self.exact}
+        flags["CUT_FROM_START"] = self.cut.from_start
         return tensors | {name: np.array([True]) for name, is_set in flags.items() if is_set}
 
     def plan(self, cascade: Cascade | None) -> Plan:
@@ -105,7 +133,15 @@ class EncodedRequest(NamedTuple):
         top_k: int | None,
         half_matrix: bool,
         exact: bool,
+        cut: Cut,
+        model: str | None,
     ) -> Self:
+        if (most := _whole_number("a token limit", cut.max_tokens_per_candidate)) is not None:
+            if most < 1:
+                raise InvalidRequestError(
+                    f"a candidate's token limit must be 1 or more, not {most}"
+                )
+            cut = Cut(min(most, MAX_TEXT_BYTES), cut.from_start)
         if not 0 <= (top_k or 0) <= MAX_TOP_K:
             raise InvalidRequestError(f"top_k must be from 0 to {MAX_TOP_K}, not {top_k}")
         check_size("query", len(query), MAX_TEXT_BYTES)
@@ -115,7 +151,7 @@ class EncodedRequest(NamedTuple):
         check_size("the candidate list", size, MAX_REQUEST_BYTES)
         try:
             point = position and checked_point(*position)
-            return cls(query.decode(), candidates, point, top_k, half_matrix, exact)
+            return cls(query.decode(), candidates, point, top_k, half_matrix, exact, cut, model)
         except InvalidRequestError as error:
             raise InvalidRequestError(f"position: {error}") from None
         except UnicodeDecodeError as error:
@@ -160,6 +196,9 @@ def lat_lon(position: PositionLike | None) -> tuple[float, float] | None:
                 return lat_lon(position.tolist())
     except (TypeError, ValueError, OverflowError):
         pass
+    with suppress(InvalidRequestError, KeyError):
+        found = position_in(position_cells({"position": position}), knows_origin=True)
+        return found["lat"], found["lon"]
     raise InvalidRequestError("position must hold two numbers, `lat` and `lon`")
 
 

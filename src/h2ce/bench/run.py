@@ -34,8 +34,8 @@ async def bench(
     url: str, requests: Sequence[Request], settings: Settings, on_run: Callable[[Report], None]
 ) -> Report:
     """`on_run` gets the report so far after each run, so that stopping early loses little."""
-    async with AsyncClient(url, retries=0) as client:
-        with closing(ServerView(url)) as view:
+    async with AsyncClient(url, retries=0, model=settings.model) as client:
+        with closing(ServerView(url, settings.model)) as view:
             session = _Session(client, view, requests, settings, on_run)
             if Mode.SINGLE in settings.modes:
                 await session.single_stream()

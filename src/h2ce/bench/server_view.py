@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 import tritonclient.grpc as triton
 
-from h2ce.api.contract import FRONT, INFO_MODEL
+from h2ce.api.contract import FRONT, INFO_MODEL, chosen_model, step_prefix
 from h2ce.api.request import EncodedRequest
-from h2ce.client.calls import triton_inputs, typed_errors
+from h2ce.client.calls import models_in, triton_inputs, typed_errors
 from h2ce.pipeline.arrays import Tensors, from_tensors
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.layout import Layout, Stage
@@ -32,11 +32,15 @@ class StepTime:
 
 
 class ServerView:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, model: str | None = None) -> None:
         self._url, self._triton = url, triton.InferenceServerClient(url)
-        ensemble = self._ask("get_model_config", ENSEMBLE).config
+        served = list(models_in(self._ask("get_model_config", INFO_MODEL)))
+        prefix = step_prefix(chosen_model(model, served), served)
+        ensemble = self._ask("get_model_config", prefix + ENSEMBLE).config
         names = [step.model_name for step in ensemble.ensemble_scheduling.step]
-        self._steps = {name: self._ask("get_model_config", name).config for name in names}
+        self._steps = {
+            n.removeprefix(prefix): self._ask("get_model_config", n).config for n in names
+        }
         self.layout = msgspec.json.decode(self._parameter("layout"), type=Layout)
 
     def description(self) -> dict[str, object]:
@@ -67,8 +71,8 @@ class ServerView:
     def step_times_since(self, before: dict[str, Any]) -> dict[str, StepTime]:
         """They take in any other traffic that the server had meanwhile."""
         after, times = self.counters(), {}
-        for name in self._steps:
-            calls, batches, queue, compute = (after[name] - before[name]).tolist()
+        for name, step in self._steps.items():
+            calls, batches, queue, compute = (after[step.name] - before[step.name]).tolist()
             # A large request makes several calls, and one that is refused makes none.
             if (requests := min(calls, (after[FRONT] - before[FRONT])[0].item())) and batches:
                 times[name] = StepTime(
@@ -101,7 +105,7 @@ class ServerView:
     def _call_step(self, name: str, tensors: Tensors) -> Tensors:
         config = self._steps[name]
         inputs = {each.name: tensors[each.name] for each in config.input if each.name in tensors}
-        answer = self._ask("infer", name, triton_inputs(inputs))
+        answer = self._ask("infer", config.name, triton_inputs(inputs))
         return {each.name: answer.as_numpy(each.name) for each in config.output}
 
     def _ask(self, method: str, *arguments: object) -> Any:

@@ -23,3 +23,5 @@ class Settings:
     poisson_requests: int = 459
     """The fewest that can show a p99 bound at 99% confidence."""
     trials: int = 5
+    model: str | None = None
+    """One of the server's. None is its first."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.request import Position
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.requests import Request, read_requests
 
 _QUERIES = ["best {} near me", "nearest {}", "{} open late", "cheap {} with a terrace"]
@@ -15,10 +16,10 @@ _STREETS = ["Rua Nova", "Bergstraße", "Mill Lane", "Via Larga", "Quai Neuf", "K
 _TOWNS = ["Vila Verde", "Neustadt", "Fairview", "Montalto"]
 
 
-def read_workload(path: Path | None) -> list[Request]:
+def read_workload(path: Path | None, reading: Reading = AS_IT_IS) -> list[Request]:
     if path is None:
         return invented_requests()
-    if requests := [request for _, request in read_requests(path)]:
+    if requests := [request for _, request in read_requests(path, reading)]:
         return requests
     raise InvalidRequestError(f"{path} holds no request")
 

@@ -63,6 +63,7 @@ _EXTRA_WITH_MODULE = {
     "prometheus_client": "rest",
     "matplotlib": "bench",
     "openvino": "runtime",
+    "xgboost": "tree",
     "peft": "train",
     "pyarrow": "parquet",
 }

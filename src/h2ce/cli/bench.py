@@ -19,6 +19,7 @@ _LOCAL = "127.0.0.1:8001"
 def bench(
     file: Workload = None,
     url: Url = _LOCAL,
+    served_model: options.ServedModel = None,
     mode: Annotated[list[Mode] | None, Option(help="May be repeated.", show_default="all")] = None,
     runs: Annotated[int, Option(min=1, help="Timed requests in a run.")] = Settings.runs,
     warm_up: Annotated[int, Option(min=0, help="Untimed ones before it.")] = Settings.warm_up,
@@ -40,6 +41,8 @@ def bench(
     plot: Annotated[
         Path | None, Option(dir_okay=False, help="Draw latency against load, as .png or .svg.")
     ] = None,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
     """Measure a running server's latency, and the load that it holds."""
     import asyncio
@@ -73,10 +76,14 @@ def bench(
 
     levels = tuple(sorted(set(callers or Settings.callers)))
     settings = Settings(
-        modes, warm_up, runs, top_k, exact, levels, p99_ms, poisson_requests, trials
+        modes, warm_up, runs, top_k, exact, levels, p99_ms, poisson_requests, trials, served_model
     )
     try:
-        save(report := asyncio.run(bench(url, read_workload(file), settings, save)))
+        save(
+            report := asyncio.run(
+                bench(url, read_workload(file, options.reading(column, encoding)), settings, save)
+            )
+        )
     finally:  # The runs that finished are shown, however it ends.
         for each in so_far:
             print_report(each)
@@ -89,6 +96,7 @@ def bench(
 def perf_analyzer(
     file: Workload = None,
     url: Url = _LOCAL,
+    served_model: options.ServedModel = None,
     top_k: options.TopK = None,
     exact: options.Exact = False,
     program: Annotated[str, Option(help="Its name or path.")] = "perf_analyzer",
@@ -96,10 +104,15 @@ def perf_analyzer(
         list[str] | None,
         Option("--option", "-o", help="Passed on, as in -o=--concurrency-range=1:4."),
     ] = None,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
     """Run NVIDIA's perf_analyzer against a server, with its input made from requests."""
     from h2ce.bench.perf_analyzer import run_perf_analyzer
     from h2ce.bench.workload import read_workload
 
-    requests = [request.encoded(top_k, exact) for request in read_workload(file)]
+    requests = [
+        request.encoded(top_k, exact)._replace(model=served_model)
+        for request in read_workload(file, options.reading(column, encoding))
+    ]
     raise Exit(run_perf_analyzer(program, url, requests, option or ()))

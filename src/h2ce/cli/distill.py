@@ -77,6 +77,8 @@ def distill(
     seed: Annotated[int, Option(min=0)] = Settings.seed,
     device: options.TrainingDevice = Resources.device,
     save_every: options.SaveEvery = 60,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
     """Give a model a cascade: nearly the same ranking for less work. Repeat it to resume."""
     from h2ce.distill.run import distill
@@ -96,10 +98,11 @@ def distill(
         contenders,
         step_candidates,
     )
+    reading = options.reading(column, encoding)
     teacher = load_model(model, format)
     start = None if student is None else load_student(student, teacher)
     pass_tokens = Resources.pass_tokens * (1 if device == "cpu" else 4)  # A screen is small.
     resources = Resources(device, pass_tokens, save_every_seconds=save_every)
-    report = distill(teacher, requests, output, settings, start, validation, resources)
+    report = distill(teacher, requests, output, settings, start, validation, resources, reading)
     print(*report.lines(), sep="\n", flush=True)
     console.print(f"Wrote the checkpoint to {output}.")

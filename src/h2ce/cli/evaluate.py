@@ -9,8 +9,11 @@ from h2ce.cli.source import Source
 
 
 def evaluate(
-    file: Annotated[Path, Argument(exists=True, dir_okay=False, help="Labelled requests.")],
+    file: Annotated[
+        Path, Argument(exists=True, dir_okay=False, help="Labelled requests, or a click log.")
+    ],
     url: options.Url = None,
+    served_model: options.ServedModel = None,
     tls: options.UseTls = False,
     tls_ca: options.TlsCa = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
@@ -39,21 +42,36 @@ def evaluate(
         Path | None,
         Option(metavar="RUN", exists=True, dir_okay=False, help="Compare with this TREC run."),
     ] = None,
+    tree: Annotated[
+        Path | None,
+        Option(
+            metavar="TRAIN",
+            exists=True,
+            dir_okay=False,
+            help="Also rank by boosted trees, fitted on these to stage 1's logit and the numbers.",
+        ),
+    ] = None,
     runs: Annotated[
         Path | None, Option(metavar="DIR", file_okay=False, help="Write TREC runs and qrels here.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
+    position_bias: options.PositionBias = None,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Measure input order, each exact stage, and the cascade on labelled requests."""
+    """Measure input order, each exact stage, and the cascade on labels or clicks."""
     import msgspec
 
     from h2ce.evaluate.report import print_report
     from h2ce.evaluate.run import Evaluation, Settings
 
-    source = Source(url, tls, tls_ca, timeout, repository, model, format, device)
-    settings = Settings(top_k or Settings.top_ks, cutoff, by or (), relevant_from, against)
-    evaluation = Evaluation(file, settings)
+    source = Source(url, tls, tls_ca, timeout, repository, model, format, device, served_model)
+    settings = Settings(
+        top_k or Settings.top_ks, cutoff, by or (), relevant_from, against, position_bias, tree
+    )
+    reading = options.reading(column, encoding)
     with source.opened() as reranker:
+        evaluation = Evaluation(file, settings, reranker.model_info().format.keys, reading)
         report = evaluation.run(reranker, runs)
     if as_json:
         print(msgspec.json.encode(report).decode())

@@ -7,9 +7,10 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from h2ce.api.limits import MAX_TOP_K
+from h2ce.data.files.reading import Reading
 from h2ce.serve.rest.settings import KEY_VARIABLE
 
-Model = Annotated[str, Argument(help="A Hub id, a folder, or 'starter'.")]
+Model = Annotated[str, Argument(help="A Hub id, perhaps with @REVISION, a folder, or 'starter'.")]
 Format = Annotated[
     str | None,
     Option(help="h2ce, poiss, poiss+numbers, text or a TOML file, unless the model has its own."),
@@ -27,6 +28,27 @@ Exact = Annotated[
     bool, Option("--exact", help="No cascade: score every candidate, and compare the top ten.")
 ]
 
+# Files.
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="FIELD=HEADING",
+        help="Read a field from this column, or with no HEADING from none. May be repeated.",
+    ),
+]
+Encoding = Annotated[str, Option(help="Of the files that are read, such as cp1252 or utf-16.")]
+PositionBias = Annotated[
+    float | None,
+    Option(
+        min=0,
+        max=3,
+        help="For a click log: rank r is looked at with chance r^-BIAS. 0 takes clicks as labels.",
+        metavar="BIAS",
+        show_default="estimated",
+    ),
+]
+
 # Training.
 NewCheckpoint = Annotated[Path, Argument(help="A new folder for the checkpoint.")]
 MixedPrecision = Annotated[
@@ -38,6 +60,9 @@ SaveEvery = Annotated[float, Option(min=0, help="Seconds between resume points."
 # Where rankings come from.
 Url = Annotated[
     str | None, Option(metavar="HOST:PORT", help="A server's gRPC port, or several, with commas.")
+]
+ServedModel = Annotated[
+    str | None, Option(metavar="NAME", help="One of the server's models.", show_default="its first")
 ]
 UseTls = Annotated[bool, Option("--tls", help="Connect to --url over TLS.")]
 TlsCa = Annotated[
@@ -68,6 +93,19 @@ ApiKey = Annotated[
     Option(envvar=KEY_VARIABLE, help="The rerank API's bearer key. Needed beyond loopback."),
 ]
 MaxBodyBytes = Annotated[int, Option(min=1, help="The rerank API's limit on a request.")]
+
+
+def reading(columns: list[str] | None, encoding: str) -> Reading:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise BadParameter(f"--encoding: there is no text encoding called {encoding!r}") from None
+    pairs = [each.partition("=") for each in columns or ()]
+    if not all(field and mark for field, mark, _ in pairs):
+        raise BadParameter("--column takes FIELD=HEADING, such as 'rating=Guide score'")
+    if len(chosen := {field.strip(): heading for field, _, heading in pairs}) < len(pairs):
+        raise BadParameter("--column names one field twice")
+    return Reading(chosen, encoding)
 
 
 def above_zero(value: float | None) -> float | None:

@@ -1,7 +1,8 @@
 import re
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
@@ -30,6 +31,7 @@ def rerank(
     query: Annotated[str | None, Option(help="What to look for among --places.")] = None,
     near: Annotated[str | None, Option(metavar="LAT,LON", help="Where the user is.")] = None,
     url: options.Url = None,
+    served_model: options.ServedModel = None,
     tls: options.UseTls = False,
     tls_ca: options.TlsCa = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
@@ -47,33 +49,43 @@ def rerank(
         Path | None, Option(dir_okay=False, help="Also write a page that explains each ranking.")
     ] = None,
     rows: Annotated[int, Option(min=1, help="The most rows in a table.")] = 15,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
     """Rerank each request in a file, or a catalogue for one query, on a server or in process."""
     from h2ce.cli.output import print_json, print_json_error, print_table
     from h2ce.client.catalogue import rank_all
+    from h2ce.data.files.catalogue import read_catalogue
     from h2ce.data.files.records import BadRecord
     from h2ce.data.files.requests import scan_requests
     from h2ce.terminal.progress import console
     from h2ce.terminal.tables import printable
 
-    source = Source(url, tls, tls_ca, timeout, repository, model, format, device)
-    requests: list[tuple[str, Request | BadRecord]]
-    if file and (places, query, near) == (None, None, None):
-        requests = list(scan_requests(file))
-    elif places and query is not None and not file:
-        requests = [(str(places), _catalogue_request(places, query, _position(near)))]
-    else:
+    source = Source(url, tls, tls_ca, timeout, repository, model, format, device, served_model)
+    reading = options.reading(column, encoding)
+    is_catalogue = places and query is not None and not file
+    if not (is_catalogue or (file and (places, query, near) == (None, None, None))):
         raise BadParameter("give a FILE of requests, or else --places with --query")
-    if not requests:
-        raise InvalidRequestError(f"{file} holds no request")
-
-    if html and len(requests) > MAX_EXPLAINED_REQUESTS:
-        raise BadParameter(f"--html takes at most {MAX_EXPLAINED_REQUESTS} requests")
     if html and html.exists() and html.samefile(file or places or ""):
         raise BadParameter("--html would write over the file that is being read")
 
     failed, ranked = False, []
-    with source.opened() as reranker:
+    with ExitStack() as stack:
+        opened = cache(lambda: stack.enter_context(source.opened()))
+        requests: list[tuple[str, Request | BadRecord]] = []
+        if file:
+            requests = list(scan_requests(file, reading))
+        elif places and query is not None:
+            position = _position(near)
+            found = read_catalogue(
+                places, MAX_CATALOGUE_PLACES, reading, lambda: opened().model_info().format.keys
+            )
+            requests = [(str(places), _catalogue_request(places, found, query, position))]
+        if not requests:
+            raise InvalidRequestError(f"{file} holds no request")
+        if html and len(requests) > MAX_EXPLAINED_REQUESTS:
+            raise BadParameter(f"--html takes at most {MAX_EXPLAINED_REQUESTS} requests")
+        reranker = opened()
         for where, request in requests:
             try:
                 if isinstance(request, BadRecord):
@@ -123,15 +135,18 @@ def _position(near: str | None) -> LatLon | None:
         raise BadParameter("--near takes latitude and longitude, such as 48.137,11.576") from None
 
 
-def _catalogue_request(path: Path, query: str, position: LatLon | None) -> "Request":
-    from h2ce.data.files.catalogue import read_catalogue
+def _catalogue_request(
+    path: Path, places: list[dict[str, Any]], query: str, position: LatLon | None
+) -> "Request":
     from h2ce.data.files.requests import Request
     from h2ce.terminal.progress import console
 
-    places = read_catalogue(path, MAX_CATALOGUE_PLACES)
     located, measured = (any(key in place for place in places) for key in ("lat", "distance_km"))
     if position and not (located or measured):
-        raise InvalidRequestError(f"--near needs coordinates, and no place in {path} has them")
+        raise InvalidRequestError(
+            f"--near needs coordinates, and no place in {path} has them; name their columns with "
+            "--column lat=HEADING --column lon=HEADING"
+        )
     if position and measured:
         console.print(f"{path}: where a place has a distance of its own, that wins over --near")
     if located and not (position or measured or POSITION_MARK in query):

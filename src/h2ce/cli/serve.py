@@ -1,4 +1,5 @@
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 from pathlib import Path
 from threading import Event
 from typing import Annotated
@@ -19,10 +20,13 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="A repository from `h2ce e
 
 
 def serve(
-    folder: Folder,
-    triton_options: Annotated[
-        list[str] | None, Argument(metavar="[-- OPTIONS]", help="More options for tritonserver.")
-    ] = None,
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="[NAME=]DIR... [-- OPTIONS]",
+            help="Repositories from `h2ce export`, and then any more options for tritonserver.",
+        ),
+    ],
     host: options.Host = "127.0.0.1",
     grpc_port: options.Port = 8001,
     http_port: options.Port = 8000,
@@ -78,14 +82,18 @@ def serve(
         ),
     ] = None,
 ) -> None:
-    """Serve a repository with Triton. Ctrl-C or SIGTERM finishes the requests in flight."""
+    """Serve repositories with Triton. Ctrl-C or SIGTERM finishes the requests in flight."""
     from h2ce.client.grpc import AsyncClient
     from h2ce.serve.address import Address
+    from h2ce.serve.lineup import named_folders
     from h2ce.serve.queue import Capacity
     from h2ce.serve.rest.settings import Settings, is_loopback
     from h2ce.serve.supervisor import running_server
     from h2ce.terminal.progress import console
 
+    named = list(takewhile(lambda each: not each.startswith("-"), arguments))
+    if not (folders := named_folders(named)):
+        raise BadParameter("name a repository, before any options for tritonserver")
     tls = options.certificate(tls_cert, tls_key)
     if rest_port and tls:
         raise BadParameter("with TLS, run the rerank API by itself, as `h2ce rest`")
@@ -109,9 +117,9 @@ def serve(
             ready += f", the rerank API on {settings.host}:{rest_port}"
         if api_key and not is_loopback(host):
             console.print(f"The key guards the rerank API alone. Triton is open on {host}.")
-        console.print(f"Starting Triton on {folder} ...")
+        console.print(f"Starting Triton on {', '.join(named)} ...")
         server = stack.enter_context(
-            running_server(folder, address, device, triton, triton_options or (), capacity)
+            running_server(folders, address, device, triton, arguments[len(named) :], capacity)
         )
         with suppress(KeyboardInterrupt):
             serving.set()

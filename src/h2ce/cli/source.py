@@ -23,6 +23,7 @@ class Source:
     model: str | None
     format: str | None
     device: str | None
+    served_model: str | None
 
     def __post_init__(self) -> None:
         if sum(each is not None for each in (self.url, self.repository, self.model)) > 1:
@@ -31,8 +32,8 @@ class Source:
             raise BadParameter("--format goes with --model; a server or a repository has its own")
         if self.device is not None and self.url is not None:
             raise BadParameter("--device does not go with --url; a server has its own")
-        if (self.tls or self.tls_ca) and self.url is None:
-            raise BadParameter("--tls and --tls-ca go with --url")
+        if (self.tls or self.tls_ca or self.served_model) and self.url is None:
+            raise BadParameter("--served-model, --tls and --tls-ca go with --url")
 
     @contextmanager
     def opened(self) -> Iterator["Client | Reranker"]:
@@ -40,7 +41,7 @@ class Source:
             from h2ce.client.grpc import Client, Tls
 
             tls = Tls(self.tls_ca) if self.tls_ca else self.tls
-            with Client(self.url, self.timeout, tls=tls) as client:
+            with Client(self.url, self.timeout, tls=tls, model=self.served_model) as client:
                 yield client
             return
 

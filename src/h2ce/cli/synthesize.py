@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from h2ce.api.limits import MAX_CANDIDATES
+from h2ce.cli import options
 
 
 def synthesize(
@@ -17,13 +18,17 @@ def synthesize(
         int, Option(min=2, max=MAX_CANDIDATES, help="The most places in each.")
     ] = 12,
     seed: int = 0,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
     """Turn catalogues of places into rule-labelled requests to train on."""
     from h2ce.data.synthesize.rules import LOWEST_RELEVANT_LABEL
     from h2ce.data.synthesize.run import synthesize
     from h2ce.terminal.progress import console
 
-    places = synthesize(catalogues, output, requests, candidates, seed)
+    places = synthesize(
+        catalogues, output, requests, candidates, seed, options.reading(column, encoding)
+    )
     console.print(
         f"Wrote {requests:,} rule-labelled requests to {output}, "
         f"from {places:,} places with a name and a category. "

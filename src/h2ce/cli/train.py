@@ -9,6 +9,7 @@ from h2ce.train.recipe import (
     FULL_LEARNING_RATE,
     LORA_LEARNING_RATE,
     Fusion,
+    PairsFrom,
     Recipe,
     Resources,
     SavePrecision,
@@ -17,7 +18,9 @@ from h2ce.train.recipe import (
 
 def train(
     model: options.Model,
-    data: Annotated[Path, Argument(exists=True, dir_okay=False, help="Labelled requests.")],
+    data: Annotated[
+        Path, Argument(exists=True, dir_okay=False, help="Labelled requests, or a click log.")
+    ],
     output: options.NewCheckpoint,
     format: options.Format = None,
     validation: Annotated[
@@ -59,6 +62,13 @@ def train(
     order_weight: Annotated[
         float, Option(min=0, help="Add a loss on the order within a request to stage 1's.")
     ] = Recipe.order_weight,
+    pairs_from: Annotated[
+        PairsFrom, Option(help="Where stage 2's examples come from. The paper's is top-10.")
+    ] = Recipe.pairs_from,
+    position_bias: options.PositionBias = None,
+    lower_case: Annotated[
+        bool, Option("--lower-case", help="Have the model read all text in lower case.")
+    ] = Recipe.lower_case,
     fusion: Annotated[
         Fusion, Option(help="scalar is the paper's weaker baseline.")
     ] = Recipe.fusion,
@@ -76,8 +86,10 @@ def train(
     save_precision: Annotated[
         SavePrecision, Option(help="fp16 halves the checkpoint.")
     ] = Resources.save_precision,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Train both stages on labelled requests. Repeat the command to resume a stopped run."""
+    """Train both stages on labels or clicks. Repeat the command to resume a stopped run."""
     from h2ce.models.checkpoint import load_model
     from h2ce.terminal.progress import console
     from h2ce.train.run import train
@@ -90,6 +102,9 @@ def train(
         learning_rate=learning_rate,
         head_learning_rate=head_learning_rate,
         order_weight=order_weight,
+        pairs_from=pairs_from,
+        position_bias=position_bias,
+        lower_case=lower_case,
         fusion=fusion,
         dropout=dropout,
         mixed_precision=mixed_precision,
@@ -97,5 +112,6 @@ def train(
         seed=seed,
     )
     resources = Resources(device, pass_tokens, gradient_checkpointing, save_every, save_precision)
-    summary = train(load_model(model, format), data, output, recipe, validation, resources)
+    reading, start = options.reading(column, encoding), load_model(model, format, to_train=True)
+    summary = train(start, data, output, recipe, validation, resources, reading)
     console.print(*summary.lines(), f"Wrote the checkpoint to {output}.", sep="\n")

@@ -15,9 +15,11 @@ from h2ce.api.contract import (
     GIVEN_UP,
     INFO_MODEL,
     INFO_PARAMETER,
+    LINEUP_PARAMETER,
     OVERLOADED,
     PASSING,
     RANKED,
+    UNKNOWN_MODEL,
 )
 from h2ce.api.errors import (
     DeadlineExceededError,
@@ -25,6 +27,7 @@ from h2ce.api.errors import (
     OverloadedError,
     ServerError,
     UnavailableError,
+    UnknownModelError,
 )
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import Candidate, EncodedRequest
@@ -56,10 +59,16 @@ def configuration(server: Any, seconds: float | None) -> Any:
     )
 
 
-def model_info_in(answer: Any) -> ModelInfo:
-    return msgspec.json.decode(
-        answer.config.parameters[INFO_PARAMETER].string_value, type=ModelInfo
-    )
+def models_in(answer: Any) -> dict[str, ModelInfo]:
+    """A stock Triton has one, and no name for it but its own."""
+    parameters = answer.config.parameters
+    try:
+        if named := parameters[LINEUP_PARAMETER].string_value:
+            return msgspec.json.decode(named, type=dict[str, ModelInfo])
+        info = msgspec.json.decode(parameters[INFO_PARAMETER].string_value, type=ModelInfo)
+    except msgspec.DecodeError as error:
+        raise ServerError(f"the server is of another release than this client: {error}") from None
+    return {info.model: info}
 
 
 def triton_inputs(tensors: Tensors) -> list[Any]:
@@ -85,6 +94,8 @@ def typed_errors(url: str) -> Iterator[None]:
     except InferenceServerException as error:
         message = error.message()
         status = (error.status() or "").removeprefix("StatusCode.")
+        if status == "NOT_FOUND" and UNKNOWN_MODEL in message:
+            raise UnknownModelError(message) from None
         if status == "INVALID_ARGUMENT":
             raise InvalidRequestError(message) from None
         if status == "DEADLINE_EXCEEDED" or message.endswith(EXPIRED):

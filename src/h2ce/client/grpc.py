@@ -11,19 +11,27 @@ from typing import Any, ClassVar, Self
 import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 
+from h2ce.api.contract import chosen_model
 from h2ce.api.errors import (
     InvalidRequestError,
     ServerError,
 )
 from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS
 from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import Candidate, EncodedRequest, PositionLike, check_timeout, check_top_n
+from h2ce.api.request import (
+    Candidate,
+    Cut,
+    EncodedRequest,
+    PositionLike,
+    check_timeout,
+    check_top_n,
+)
 from h2ce.api.result import Ranking
 from h2ce.client.calls import (
     Send,
     configuration,
     inference,
-    model_info_in,
+    models_in,
     ranking_in,
     typed_errors,
 )
@@ -61,9 +69,14 @@ class _Client:
         timeout: float | None = DEFAULT_TIMEOUT_SECONDS,
         retries: int = DEFAULT_RETRIES,
         tls: Tls | bool = False,
+        *,
+        model: str | None = None,
     ) -> None:
-        """`timeout` covers a whole call. Several addresses, all of one model, take turns."""
-        self._urls = _checked_urls(url)
+        """`timeout` covers a whole call. Several addresses, all of the same models, take turns.
+
+        `model` names one of a server's models. Without it, the first answers.
+        """
+        self._urls, self._model = _checked_urls(url), model
         check_timeout(timeout)
         if retries < 0:
             raise InvalidRequestError(f"retries must be 0 or more, not {retries}")
@@ -76,6 +89,9 @@ class _Client:
             "private_key": files.key,
             "channel_args": _CHANNEL_OPTIONS,
         }
+
+    def _own(self, models: dict[str, ModelInfo]) -> ModelInfo:
+        return models[chosen_model(self._model, list(models))]
 
     @cached_property
     def _servers(self) -> list[Any]:
@@ -100,16 +116,18 @@ class Client(_Client):
         exact: bool = False,
         top_n: int | None = None,
         timeout: float | None = None,
+        cut: Cut | None = None,
+        model: str | None = None,
     ) -> Ranking:
         """Rank the candidates, and return the best `top_n`, or all.
 
         The model's cascade decides how much work each gets. `top_k` has stage 2 compare just so
-        many, and `exact` uses no cascade. `timeout` replaces the client's for this call. The server
-        logs `request_id` with any failure.
+        many, and `exact` uses no cascade. `timeout` and `model` replace the client's for this call.
+        The server logs `request_id` with any failure.
         """
         check_top_n(top_n)
         request = EncodedRequest.from_arguments(
-            query, candidates, position, top_k, half_matrix, exact
+            query, candidates, position, top_k, half_matrix, exact, cut, model or self._model
         )
         return ranking_in(
             self._call(inference(request, request_id or ""), timeout), candidates, top_n
@@ -117,7 +135,11 @@ class Client(_Client):
 
     def model_info(self) -> ModelInfo:
         """The served model's name, format and cascade. It fails unless a server is ready."""
-        return model_info_in(self._call(configuration))
+        return self._own(self.models())
+
+    def models(self) -> dict[str, ModelInfo]:
+        """All that the server holds, by the names that it serves them under."""
+        return models_in(self._call(configuration))
 
     def _call(self, send: Send, timeout: float | None = None) -> Any:
         check_timeout(timeout)
@@ -156,11 +178,13 @@ class AsyncClient(_Client):
         exact: bool = False,
         top_n: int | None = None,
         timeout: float | None = None,
+        cut: Cut | None = None,
+        model: str | None = None,
     ) -> Ranking:
         """See `Client.rerank`."""
         check_top_n(top_n)
         request = EncodedRequest.from_arguments(
-            query, candidates, position, top_k, half_matrix, exact
+            query, candidates, position, top_k, half_matrix, exact, cut, model or self._model
         )
         return ranking_in(
             await self._call(inference(request, request_id or ""), timeout), candidates, top_n
@@ -168,7 +192,11 @@ class AsyncClient(_Client):
 
     async def model_info(self) -> ModelInfo:
         """The served model's name, format and cascade. It fails unless a server is ready."""
-        return model_info_in(await self._call(configuration))
+        return self._own(await self.models())
+
+    async def models(self) -> dict[str, ModelInfo]:
+        """See `Client.models`."""
+        return models_in(await self._call(configuration))
 
     async def _call(self, send: Send, timeout: float | None = None) -> Any:
         check_timeout(timeout)

@@ -1,7 +1,7 @@
 """The user's requests, split in two: some teach the screen, and the rest judge it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from random import Random
@@ -12,9 +12,10 @@ import numpy as np
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import split_position
 from h2ce.data.files.labels import labels_of
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import blamed_on
 from h2ce.data.files.requests import Request, read_requests
-from h2ce.pipeline.arrays import Floats
+from h2ce.data.judgements import Judgements
 from h2ce.pipeline.sequences import Sequences, Tokenized
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.terminal.progress import console, progress_bar
@@ -35,10 +36,12 @@ class Split(NamedTuple):
     held_out: list[Found]
 
     @classmethod
-    def of(cls, path: Path, validation: Path | None, seed: int) -> Self:
+    def of(
+        cls, path: Path, validation: Path | None, seed: int, reading: Reading = AS_IT_IS
+    ) -> Self:
         """No query is on both sides, since a screen that has met a query flatters itself on it."""
-        teaching = _by_query(path, seed)
-        pool = _by_query(validation, seed) if validation else teaching
+        teaching = _by_query(path, seed, reading)
+        pool = _by_query(validation, seed, reading) if validation else teaching
         large = {
             query: own
             for query, every in pool.items()
@@ -81,23 +84,21 @@ class Split(NamedTuple):
     def judging(self, tokenizer: RequestTokenizer) -> list[Tokenized]:
         return [_tokenized(tokenizer, found) for found in self.held_out]
 
-    def labels(self) -> list[Floats]:
-        """Of the held-out requests. One that lacks any label gets none."""
+    def judgements(self, keys_of_model: Collection[str]) -> list[Judgements | None]:
+        """Of the held-out requests. One that lacks any label gets none, as clicks are too few."""
 
         def is_labelled(candidate: object) -> bool:
             return isinstance(candidate, dict) and candidate.get("label") is not None
 
         return [
-            np.array(
-                labels_of(*found) if all(map(is_labelled, found[1].candidates)) else [], np.float32
-            )
+            labels_of(*found, keys_of_model) if all(map(is_labelled, found[1].candidates)) else None
             for found in self.held_out
         ]
 
 
-def _by_query(path: Path, seed: int) -> dict[str, list[Found]]:
+def _by_query(path: Path, seed: int, reading: Reading) -> dict[str, list[Found]]:
     """In random order. Queries that differ only in case, spacing or position are one."""
-    found = [each for each in read_requests(path) if each[1].candidates]
+    found = [each for each in read_requests(path, reading) if each[1].candidates]
     groups: defaultdict[str, list[Found]] = defaultdict(list)
     for where, request in found:
         words = split_position(request.query)[0].casefold().split()

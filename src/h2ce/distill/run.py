@@ -10,6 +10,7 @@ import torch
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.distill.report import Report
 from h2ce.distill.requests import Split
 from h2ce.distill.settings import Settings
@@ -48,19 +49,20 @@ def distill(
     student: Model | None = None,
     validation: Path | None = None,
     resources: Resources = Resources(),  # noqa: B008
+    reading: Reading = AS_IT_IS,
 ) -> Report:
     """Calling this again continues a run that was stopped, from all that its settings share."""
     check_is_new(output)
     device, work = Device.named(resources.device), unfinished_folder(output)
     workers = Workers(torch_device(device))
     model = _with_screen(model, student, settings)
-    split = Split.of(requests, validation, settings.seed)
-    judging, labels = split.judging(model.tokenizer), split.labels()
+    split = Split.of(requests, validation, settings.seed, reading)
+    judging, judgements = split.judging(model.tokenizer), split.judgements(model.config.format.keys)
     lessons = split.lessons(model.tokenizer, settings.tokens, settings.seed)
     work.mkdir(parents=True, exist_ok=True)
 
     data = [sha256_of(path) for path in (requests, validation) if path]
-    scoring = model.digest(model.config.format, data, settings.tokens, settings.seed)
+    scoring = model.digest(model.config.format, data, reading, settings.tokens, settings.seed)
     learning = (student or model).digest(scoring, replace(settings, max_loss=0, contenders=None))
     engines = {stage: _engine(model, stage, device, settings) for stage in model.config.stages[1:]}
     path = work / f"logits-{scoring[:16]}.npy"
@@ -71,7 +73,7 @@ def distill(
     )
     engines[Stage.SCREEN] = _engine(model, Stage.SCREEN, device, settings)
 
-    held_out = HeldOut(model.layout, engines, judging, labels)
+    held_out = HeldOut(model.layout, engines, judging, judgements)
     cascade = _fit(held_out, settings)
     if cascade.screen is None:
         none = (
@@ -131,7 +133,7 @@ def _learn(
     stage = Stage.SCREEN
     trainable = Trainable(model.config, stage, model.weights[stage], recipe, workers.device)
     training = StageTraining(
-        stage, lessons, lambda whole, _: whole, None, recipe, resources, workers, matching_loss
+        stage, lessons, lambda own, _: own, None, recipe, resources, workers, matching_loss
     )
     training.fit(trainable, resume_point)
     return {name: tensor.half().float() for name, tensor in trainable.learned().items()}

@@ -11,9 +11,9 @@ from torch.nn.functional import huber_loss, kl_div
 from h2ce.api.errors import ModelError
 from h2ce.distill.settings import Settings
 from h2ce.models.attention import MASKED
-from h2ce.models.bert import EncoderShape, cut_down
 from h2ce.models.checkpoint import CONFIG_FILE, Model, load_model
-from h2ce.models.head import with_number_channels, without_numbers
+from h2ce.models.encoder import EncoderShape, cut_down
+from h2ce.models.head import with_channels, without_numbers
 from h2ce.models.hub import locate
 from h2ce.models.lora import merge_adapters
 from h2ce.models.weights import Weights
@@ -25,9 +25,9 @@ _FEWEST_LAYERS = 3
 
 
 def load_student(name: str, model: Model) -> Model:
-    """A checkpoint of any format will do, since it is taught the model's."""
+    """A plain encoder, or a checkpoint of any format, will do, since it is taught the model's."""
     is_plain = not (locate(name).folder / CONFIG_FILE).exists()
-    return load_model(name, model.config.format if is_plain else None)
+    return load_model(name, model.config.format if is_plain else None, to_train=True)
 
 
 def new_screen(
@@ -37,7 +37,7 @@ def new_screen(
     source, stage = (student, student.config.stages[0]) if student else (model, Stage.POINTWISE)
     whole, weights = source.config.encoder_of(stage), merge_adapters(source.weights[stage])
     if source.config.format != model.config.format:
-        weights = with_number_channels(without_numbers(weights), len(model.config.format.channels))
+        weights = with_channels(without_numbers(weights), (), model.config.format.channels)
     if student is not None:
         _check_reads_alike(model, student)
     # For the same arithmetic, depth matters far more to a screen than its feed-forward does.

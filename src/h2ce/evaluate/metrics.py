@@ -58,12 +58,18 @@ def ndcg(cutoff: int, graded: Sequence[Sequence[int]], orders: Sequence[Order]) 
     return measured(ir_measures.nDCG @ cutoff, graded, orders)
 
 
-def paired_difference(values: Values, baseline: Values) -> Difference:
+def paired_difference(
+    values: Values, baseline: Values, weights: Values | None = None
+) -> Difference:
     """With a 95% percentile interval, from a seeded bootstrap over the requests."""
-    gains = values - baseline
-    if len(gains) < _FEWEST_FOR_AN_INTERVAL:
-        return Difference(float(gains.mean()))
+
+    def mean(gains: Values, weights: Values, axis: int = 0) -> Any:
+        return np.average(gains, axis, weights)
+
+    samples = values - baseline, np.ones(len(values)) if weights is None else weights
+    if len(values) < _FEWEST_FOR_AN_INTERVAL:
+        return Difference(float(mean(*samples)))
     interval = stats.bootstrap(
-        (gains,), np.mean, n_resamples=_RESAMPLES, batch=100, method="percentile", rng=0
+        samples, mean, n_resamples=_RESAMPLES, batch=100, paired=True, method="percentile", rng=0
     ).confidence_interval
-    return Difference(float(gains.mean()), float(interval.low), float(interval.high))
+    return Difference(float(mean(*samples)), float(interval.low), float(interval.high))

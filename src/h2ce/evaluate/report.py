@@ -5,6 +5,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from h2ce.data.clicks import PositionBias
 from h2ce.evaluate.metrics import Difference, Values
 from h2ce.terminal.tables import print_rows, printable
 
@@ -60,6 +61,7 @@ class Report(msgspec.Struct):
     """Requests with no relevant candidate, on which every order scores 0."""
     truncated: int
     baseline: str
+    position_bias: PositionBias | None
     asymmetry: Asymmetry | None
     cascade: CascadeSummary | None
     tables: list[Table]
@@ -89,6 +91,8 @@ def print_report(report: Report) -> None:
             f"|M(A,B) + M(B,A) - 1| over {gaps.pairs:,} pairs: mean {gaps.mean:.3f}, "
             f"95th percentile {gaps.p95:.3f}, largest {gaps.max:.3f}"
         )
+    if report.position_bias:
+        print(report.position_bias)
     if report.left_out:
         print(f"Requests left out, having no relevant candidate: {report.left_out:,}")
     if report.truncated:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,9 @@ from ir_measures import RR, P, R, nDCG
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.api.result import Ranking
+from h2ce.data.clicks import PositionBias
 from h2ce.data.files.labels import LabelledRequest, read_labelled
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import blamed_on
 from h2ce.evaluate.metrics import Order, Values, grades, measured, ndcg, paired_difference
 from h2ce.evaluate.orders import CASCADE, INPUT_ORDER, STAGE_1, asymmetries, orders_in, stage_2_name
@@ -24,7 +26,7 @@ from h2ce.terminal.progress import progress_bar
 if TYPE_CHECKING:
     from h2ce import Client, Reranker
 
-AGAINST = "compared run"
+AGAINST, TREES = "compared run", "trees"
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,34 @@ class Settings:
     relevant_from: float | None = None
     """The least label that MRR, precision and recall count. By default, any above 0."""
     against: Path | None = None
+    position_bias: float | None = None
+    """Of a click log. None estimates it."""
+    tree: Path | None = None
+    """Requests for the baseline's trees to learn from."""
 
 
 class Evaluation:
-    """The files are read and checked at once, so that a fault shows before any model loads."""
-
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(
+        self,
+        path: Path,
+        settings: Settings,
+        keys_of_model: Collection[str] = (),
+        reading: Reading = AS_IT_IS,
+    ) -> None:
         self._settings, self._top_ks = settings, sorted({k for k in settings.top_ks if k >= 2})
-        given = list(read_labelled(path))
-        kept = [n for n, each in enumerate(given) if any(map(self._is_relevant, each.labels))]
+        stated = None if settings.position_bias is None else PositionBias(settings.position_bias)
+        given, self._bias = read_labelled(path, keys_of_model, stated, reading)
+        self._for_trees: list[LabelledRequest] = []
+        if settings.tree:
+            if settings.tree.samefile(path):
+                raise InvalidRequestError("the trees must learn from other requests than these")
+            taught, _ = read_labelled(settings.tree, keys_of_model, stated, reading)
+            self._for_trees = [each for each in taught if each.judgements.has_order]
+        kept = [
+            index
+            for index, each in enumerate(given)
+            if each.judgements.weights.any() and any(map(self._is_relevant, each.labels))
+        ]
         self._requests = [given[index] for index in kept]
         self._left_out = len(given) - len(self._requests)
         if not self._requests:
@@ -53,7 +74,9 @@ class Evaluation:
             if all(each.request.fields.get(field) is None for each in self._requests):
                 raise InvalidRequestError(f"no request in {path} has a `{field}` to group by")
         labels = [each.labels for each in self._requests]
-        self._graded = grades(labels)
+        judgements = [each.judgements for each in self._requests]
+        self._graded = grades([each.gains.tolist() for each in judgements])
+        self._weights = np.array([each.weight_in_a_mean(settings.cutoff) for each in judgements])
         self._binary = [[int(self._is_relevant(label)) for label in each] for each in labels]
         self._trec = TrecFiles(given, kept)
         self._runs: dict[str, list[Order]] = defaultdict(list)
@@ -68,12 +91,18 @@ class Evaluation:
                     f"the runs would be written over {against}; name a new folder"
                 )
         has_cascade = reranker.model_info().cascade is not None
-        rankings = self._rankings(reranker, max(self._top_ks, default=0), exact=True)
+        rankings = _rankings(reranker, self._requests, max(self._top_ks, default=0))
         gaps = np.concatenate([asymmetries(ranking) for ranking in rankings])
         for ranking in rankings:
             for name, order in orders_in(ranking, self._top_ks if len(gaps) else ()).items():
                 self._runs[name].append(order)
-        if cascaded := self._rankings(reranker, None, exact=False) if has_cascade else []:
+        if self._settings.tree:
+            from h2ce.evaluate.tree import TreeRanker
+
+            taught = self._for_trees, _rankings(reranker, self._for_trees, top_k=0)
+            trees = TreeRanker(reranker.model_info().format, *taught)
+            self._runs[TREES] = list(map(trees.order, self._requests, rankings))
+        if cascaded := _rankings(reranker, self._requests, None) if has_cascade else []:
             self._runs[CASCADE] = [ranking.order for ranking in cascaded]
         if runs_folder:
             own = {name: orders for name, orders in self._runs.items() if name != AGAINST}
@@ -86,30 +115,17 @@ class Evaluation:
             left_out=self._left_out,
             truncated=sum(result.truncated for ranking in rankings for result in ranking),
             baseline=baseline,
+            position_bias=self._bias,
             asymmetry=Asymmetry.of(gaps) if len(gaps) else None,
             cascade=self._summary(rankings, cascaded) if cascaded else None,
             tables=[
-                _table(field, group, members, values, let_in, baseline)
+                _table(field, group, members, self._weights, values, let_in, baseline)
                 for (field, group), members in self._groups().items()
             ],
         )
 
     def _is_relevant(self, label: float) -> bool:
         return label > 0 and label >= (self._settings.relevant_from or 0)
-
-    def _rankings(
-        self, reranker: "Client | Reranker", top_k: int | None, exact: bool
-    ) -> list[Ranking]:
-        rankings = []
-        with progress_bar(
-            "ranking" if exact else "with the cascade", len(self._requests)
-        ) as advance:
-            for where, request, _ in self._requests:
-                with blamed_on(where):
-                    asked = request.query, request.candidates, request.position, top_k
-                    rankings.append(reranker.rerank(*asked, exact=exact))
-                advance("")
-        return rankings
 
     def _summary(self, exact: Sequence[Ranking], cascaded: Sequence[Ranking]) -> CascadeSummary:
         was, now = (
@@ -123,7 +139,7 @@ class Evaluation:
         compared = any(each.preferences for each in exact)
         return CascadeSummary(
             against=stage_2_name(self._top_ks[-1], False) if compared else STAGE_1,
-            change=paired_difference(now, was),
+            change=paired_difference(now, was, self._weights),
             worst_change=float(now[worst] - was[worst]),
             worst_request=self._requests[worst].where,
             survivors=100 - 100 * stages.count(0) / len(stages),
@@ -154,6 +170,20 @@ class Evaluation:
         return groups
 
 
+def _rankings(
+    reranker: "Client | Reranker", requests: Sequence[LabelledRequest], top_k: int | None
+) -> list[Ranking]:
+    """Exact with a K, and otherwise by the model's cascade."""
+    rankings, exact = [], top_k is not None
+    with progress_bar("ranking" if exact else "with the cascade", len(requests)) as advance:
+        for where, request, _ in requests:
+            with blamed_on(where):
+                asked = request.query, request.candidates, request.position, top_k
+                rankings.append(reranker.rerank(*asked, exact=exact))
+            advance("")
+    return rankings
+
+
 def _group_of(labelled: LabelledRequest, field: str) -> str:
     value = labelled.request.fields.get(field)
     return value if isinstance(value, str) else json.dumps(value)
@@ -163,15 +193,21 @@ def _table(
     field: str | None,
     group: str | None,
     members: list[int],
+    weights: Values,
     values: dict[str, dict[str, Values]],
     let_in: dict[int, Values],
     baseline: str,
 ) -> Table:
+    def mean(of_all: Values) -> float:
+        return float(np.average(of_all[members], weights=weights[members]))
+
     def row(run: str) -> Row:
         own, base = (next(iter(values[name].values()))[members] for name in (run, baseline))
-        means = {measure: float(each[members].mean()) for measure, each in values[run].items()}
-        return Row(run, means, None if run == baseline else paired_difference(own, base))
+        means = {measure: mean(each) for measure, each in values[run].items()}
+        return Row(
+            run, means, None if run == baseline else paired_difference(own, base, weights[members])
+        )
 
     runs = sorted(values, key=lambda run: run != INPUT_ORDER)
-    recall = {k: float(each[members].mean()) for k, each in let_in.items()}
+    recall = {k: mean(each) for k, each in let_in.items()}
     return Table(field, group, len(members), list(map(row, runs)), recall)

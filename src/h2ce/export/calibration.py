@@ -6,12 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from h2ce.engines.torch import TorchEngine
+from h2ce.models.encoder import SHARING_AN_INPUT
 from h2ce.models.quantized import InputRange, QuantizedLinear, largest_code
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.sequences import Sequences
 
-# Layers in a group read the same input, so they share its ranges, and it is quantised once.
-_GROUPS = (("key", "value", "query"), ("attention_out",), ("expand",), ("contract",))
 _EQUALISING = (0.55, 0.7, 0.85, 1.0)
 """How far channels are evened out. More spares the inputs, and costs the weights."""
 _HEADROOM = 1.25
@@ -42,15 +41,16 @@ class _Observer:
 
 @torch.no_grad()
 def quantized(scorer: Scorer, sequences: Sequences, kind: torch.dtype) -> Scorer:
-    """A copy in 8 bits, on the scorer's device. The last layer has little work, and stays."""
-    groups = [
-        [f"encoder.layers.{depth}.{name}" for name in group]
-        for depth in range(scorer.encoder.shape.layers - 1)
-        for group in _GROUPS
-    ]
+    """A copy in 8 bits, on the scorer's device. The last layer stays as it is."""
     linears = {
         name: module for name, module in scorer.named_modules() if isinstance(module, nn.Linear)
     }
+    # Layers that read the same input share its ranges, so that it is quantised once.
+    groups = [
+        [path for name in group if (path := f"encoder.layers.{depth}.{name}") in linears]
+        for depth in range(scorer.encoder.shape.layers - 1)
+        for group in SHARING_AN_INPUT
+    ]
     share = _SAMPLE_TOKENS / len(sequences.token_ids)
     observers = [_Observer(linears[group[0]], share) for group in groups]
     TorchEngine(scorer)(sequences)

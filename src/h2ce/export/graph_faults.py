@@ -14,6 +14,7 @@ _MAX_OPSET = 24
 # purpose: a builder may drop its `nonpad_kv_seqlen` input in silence.
 _OPERATORS = {
     *("Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Erf", "Tanh", "Gelu", "Softmax"),
+    *("Abs", "Greater", "Relu", "Sigmoid"),
     *("MatMul", "Gemm", "LayerNormalization", "ReduceMean", "Equal", "Not", "Where", "Cast"),
     *("Concat", "Expand", "Flatten", "Gather", "GatherElements", "Identity", "Reshape", "Shape"),
     *("Slice", "Split", "Squeeze", "Transpose", "Unsqueeze", "Constant", "ConstantOfShape"),

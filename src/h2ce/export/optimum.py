@@ -20,8 +20,7 @@ from h2ce.engines.parity import Parity, Reference
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import quiet_exporter
 from h2ce.export.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
-from h2ce.models.backbone import read_json, token_limit
-from h2ce.models.checkpoint import TOKENIZER_FILE, format_of_plain, max_tokens_of
+from h2ce.models.checkpoint import TOKENIZER_FILE, text_settings
 from h2ce.models.hub import Located
 from h2ce.pipeline.arrays import Floats, as_tensors, run_starts
 from h2ce.pipeline.formats.schema import Format
@@ -30,6 +29,7 @@ from h2ce.pipeline.pack import LOGITS, RowShape
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.vocabulary import Vocabulary
+from h2ce.storage.versioned import read_json
 from h2ce.terminal.progress import console
 
 _USUAL_POSITIONS = 512
@@ -42,15 +42,13 @@ def export_with_optimum(
         raise ModelError(
             f"{source.name} goes through Optimum, which we take only to onnxruntime in fp32"
         )
-    format = format_of_plain(source, format)
+    positions = read_json(source.folder / "config.json").get("max_position_embeddings")
+    format, max_tokens, preparation = text_settings(source, format, positions or _USUAL_POSITIONS)
     try:
         model = _load(source.folder)
-        positions = getattr(model.config, "max_position_embeddings", _USUAL_POSITIONS)
-        own_limit = token_limit(source.folder, positions)
     except (ModelError, OSError, ValueError, RuntimeError) as error:
         raise ModelError(f"cannot use {source.name}: {str(error).splitlines()[0]}") from None
     vocabulary = Vocabulary(source.folder / TOKENIZER_FILE)
-    max_tokens = max_tokens_of(source, format, own_limit, positions)
     layout = Layout(
         (Stage.POINTWISE,), vocabulary.template, max_tokens, len(format.channels), packed=False
     )
@@ -66,7 +64,7 @@ def export_with_optimum(
         reference.save(folder / reference_file(stage), shape)
         return Parity(reference.check(onnx_engine(path, shape, CPU), "fp32", "Optimum's graph"))
 
-    manifest = Manifest(REPOSITORY_VERSION, source.label, target, layout, format)
+    manifest = Manifest(REPOSITORY_VERSION, source.label, target, layout, format, preparation)
     return write_repository(destination, manifest, source.folder / TOKENIZER_FILE, write_stage)
 
 

@@ -17,7 +17,7 @@ from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.pack import MAX_ROWS
 from h2ce.pipeline.tokenize import RequestTokenizer
-from h2ce.pipeline.vocabulary import Vocabulary
+from h2ce.pipeline.vocabulary import Preparation, Vocabulary
 from h2ce.storage.versioned import read_versioned, sha256_of
 
 REPOSITORY_VERSION = 2
@@ -43,6 +43,7 @@ class Manifest(msgspec.Struct, frozen=True):
     target: Target
     layout: Layout
     format: Format
+    preparation: Preparation = Preparation()
     platform: Platform | None = None
     """Set for TensorRT plans."""
     cuda_graph_rows: tuple[int, ...] = ()
@@ -55,7 +56,8 @@ class Manifest(msgspec.Struct, frozen=True):
 
     @property
     def info(self) -> ModelInfo:
-        return ModelInfo(self.model, self.format, self.layout.cascade)
+        layout, precision = self.layout, self.target.precision
+        return ModelInfo(self.model, self.format, layout.cascade, layout.max_tokens, precision)
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Repository:
         return {stage: Reference.load(self.folder / reference_file(stage)) for stage in stages}
 
     def tokenizer(self) -> RequestTokenizer:
-        vocabulary = Vocabulary(self.folder / TOKENIZER_PATH)
+        vocabulary = Vocabulary(self.folder / TOKENIZER_PATH, self.manifest.preparation)
         return RequestTokenizer(self.manifest.format, vocabulary, self.manifest.layout.max_tokens)
 
 

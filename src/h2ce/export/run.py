@@ -64,8 +64,9 @@ def export(
         drawn = Drawn.of(requests, model.tokenizer)
         calibrating, judging = (Trial(model.layout, each, exact) for each in drawn)
         write_stage = partial(_write_8_bit_stage, model, target, calibrating, judging)
+    label, config = model.source.label, model.config
     manifest = Manifest(
-        REPOSITORY_VERSION, model.source.label, target, model.layout, model.config.format
+        REPOSITORY_VERSION, label, target, model.layout, config.format, config.preparation
     )
     return write_repository(destination, manifest, model.tokenizer_file, write_stage)
 

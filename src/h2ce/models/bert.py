@@ -1,120 +1,82 @@
-"""The BERT family, with XLM-R and RoBERTa: an encoder that gives each sequence's CLS vector."""
+"""BERT, RoBERTa and XLM-R: learned positions, and a norm that replaces each residual sum."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
+from torch import Tensor
 
+from h2ce.api.errors import OtherArchitectureError
 from h2ce.models.attention import Attention
-from h2ce.models.weights import Weights
+from h2ce.models.encoder import Block, Encoder, EncoderShape, embedding
+from h2ce.models.weights import Weights, renamed
 from h2ce.pipeline.sequences import TOKEN_TYPES
 
-
-@dataclass(frozen=True)
-class EncoderShape:
-    vocabulary: int
-    positions: int
-    width: int
-    layers: int
-    heads: int
-    feed_forward: int
-    norm_epsilon: float
-
-    @property
-    def products_for_a_token(self) -> int:
-        """Multiplications in the matrices. The last layer needs only its keys and values."""
-        layer = self.width * (4 * self.width + 2 * self.feed_forward)
-        return (self.layers - 1) * layer + 2 * self.width**2
-
-
-class SumNorm(nn.LayerNorm):
-    def of_sum(self, first: Tensor, second: Tensor) -> Tensor:
-        """Always in FP32: trained encoders have activations whose squares overflow FP16."""
-        normed: Tensor = self(first.float() + second.float())
-        return normed.to(first.dtype)
+_RENAMES = {
+    r"^(bert|roberta)\.": "",
+    r"\.gamma$": ".weight",
+    r"\.beta$": ".bias",
+    r"^embeddings\.word_embeddings": "encoder.tokens",
+    r"^embeddings\.position_embeddings": "encoder.positions",
+    r"^embeddings\.token_type_embeddings": "encoder.types",
+    r"^embeddings\.LayerNorm": "encoder.norm",
+    r"^encoder\.layer\.": "encoder.layers.",
+    r"attention\.self\.": "",
+    r"attention\.output\.dense": "attention_out",
+    r"attention\.output\.LayerNorm": "attention_norm",
+    r"intermediate\.dense": "expand",
+    r"output\.dense": "contract",
+    r"output\.LayerNorm": "output_norm",
+    r"^classifier\.dense": "head.fuse",
+    r"^classifier(\.out_proj)?": "head.logit",
+}
 
 
-def _embedding(count: int, width: int) -> nn.Embedding:
-    """nn.Embedding's own start would load torch's compiler on the meta device, for a second."""
-    vectors = torch.empty(count, width)
-    return nn.Embedding(count, width, _weight=vectors if vectors.is_meta else None)
-
-
-class Layer(nn.Module):
-    def __init__(self, shape: EncoderShape) -> None:
-        super().__init__()
-        self.heads = shape.heads
-        self.query = nn.Linear(shape.width, shape.width)
-        self.key = nn.Linear(shape.width, shape.width)
-        self.value = nn.Linear(shape.width, shape.width)
-        self.attention_out = nn.Linear(shape.width, shape.width)
-        self.attention_norm = SumNorm(shape.width, shape.norm_epsilon)
-        self.expand = nn.Linear(shape.width, shape.feed_forward)
-        self.contract = nn.Linear(shape.feed_forward, shape.width)
-        self.output_norm = SumNorm(shape.width, shape.norm_epsilon)
-        self.dropout = nn.Dropout(0.0)
-
-    def forward(self, hidden: Tensor, attention: Attention, cls_only: bool) -> Tensor:
-        asking = attention.cls_tokens(hidden) if cls_only else hidden
-        projected = self._project(asking, hidden)
-        by_head = (torch.unflatten(each, -1, (self.heads, -1)) for each in projected)
-        attended = (attention.from_cls if cls_only else attention.from_all)(*by_head).flatten(-2)
-        hidden = self.attention_norm.of_sum(asking, self._mix(attended))
-        return self.output_norm.of_sum(hidden, self._feed_forward(hidden))
-
-    def _project(self, asking: Tensor, hidden: Tensor) -> Sequence[Tensor]:
-        return self.query(asking), self.key(hidden), self.value(hidden)
-
-    def _mix(self, attended: Tensor) -> Tensor:
-        update: Tensor = self.dropout(self.attention_out(attended))
-        return update
-
-    def _feed_forward(self, hidden: Tensor) -> Tensor:
-        update: Tensor = self.dropout(self.contract(functional.gelu(self.expand(hidden))))
-        return update
-
-
-class Encoder(nn.Module):
-    """Positions count from 0 and there are always three token types, whatever the backbone."""
+class Bert(Encoder):
+    model_types = "xlm-roberta", "roberta", "bert"
 
     def __init__(self, shape: EncoderShape) -> None:
-        super().__init__()
-        self.shape = shape
-        self.tokens = _embedding(shape.vocabulary, shape.width)
-        self.positions = _embedding(shape.positions, shape.width)
-        self.types = _embedding(TOKEN_TYPES, shape.width)
-        self.norm = SumNorm(shape.width, shape.norm_epsilon)
-        self.dropout = nn.Dropout(0.0)
-        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
-        self.gradient_checkpointing = False
+        super().__init__(shape)
+        self.positions = embedding(shape.positions, shape.width)
 
-    def forward(
-        self, token_ids: Tensor, token_types: Tensor, positions: Tensor, attention: Attention
+    def encode(
+        self, tokens: Tensor, types: Tensor, positions: Tensor, attention: Attention
     ) -> Tensor:
-        """Flat tokens give [sequences, width], and rows give [rows, slots, width]."""
-        places = self.types(token_types) + self.positions(positions)
-        hidden: Tensor = self.dropout(self.norm.of_sum(self.tokens(token_ids), places))
-        for depth, layer in enumerate(self.layers, 1):
-            recompute = self.training and self.gradient_checkpointing
-            apply = partial(checkpoint, layer, use_reentrant=False) if recompute else layer
-            # Nothing reads the last layer's other tokens, so they need only keys and values.
-            hidden = apply(hidden, attention, cls_only=depth == len(self.layers))
+        hidden: Tensor = self.dropout(self.norm.of_sum(tokens, types + self.positions(positions)))
+        for depth, block in enumerate(self.layers):
+            hidden = self.through(_layer, block, hidden, attention, self.is_cls_only(depth))
         return hidden
 
-
-def cut_down(weights: Weights, shape: EncoderShape) -> Weights:
-    """A scorer's first layers, each with the feed-forward units whose weights are largest."""
-    kept = {name: tensor for name, tensor in weights.items() if ".layers." not in name}
-    for layer in (f"encoder.layers.{depth}." for depth in range(shape.layers)):
-        kept |= {name: tensor for name, tensor in weights.items() if name.startswith(layer)}
-        into, bias, out = (
-            layer + name for name in ("expand.weight", "expand.bias", "contract.weight")
+    @staticmethod
+    def shape_in(config: dict[str, Any]) -> EncoderShape:
+        if config.get("position_embedding_type", "absolute") != "absolute":
+            raise OtherArchitectureError("its position embeddings are not absolute")
+        return EncoderShape.in_config(
+            config,
+            config.get("hidden_act", "gelu"),
+            positions=config["max_position_embeddings"] - _first_position(config),
+            norm_epsilon=config.get("layer_norm_eps", 1e-12),
         )
-        sizes = kept[into].norm(dim=1) * kept[out].norm(dim=0)
-        units = sizes.topk(shape.feed_forward).indices.sort().values
-        kept |= {into: kept[into][units], bias: kept[bias][units], out: kept[out][:, units]}
-    return kept
+
+    @staticmethod
+    def weights_in(published: Weights, config: dict[str, Any]) -> Weights:
+        is_bert = config["model_type"] == "bert"
+        # BERT's pooler is the first layer of its head. RoBERTa may carry one, which it never uses.
+        weights = renamed(
+            published, _RENAMES | ({r"^pooler\.dense": "head.fuse"} if is_bert else {})
+        )
+        positions, types = weights["encoder.positions.weight"], weights["encoder.types.weight"]
+        last_type = min(1, len(types) - 1) if is_bert else 0
+        return weights | {
+            "encoder.positions.weight": positions[_first_position(config) :],
+            "encoder.types.weight": types[[min(kind, last_type) for kind in range(TOKEN_TYPES)]],
+        }
+
+
+def _layer(block: Block, hidden: Tensor, attention: Attention, cls_only: bool) -> Tensor:
+    asking = attention.cls_tokens(hidden) if cls_only else hidden
+    update = block.attend(attention, block.project(asking, hidden), cls_only, reach=None)
+    hidden = block.attention_norm.of_sum(asking, update)
+    return block.output_norm.of_sum(hidden, block.feed_forward(hidden))
+
+
+def _first_position(config: dict[str, Any]) -> int:
+    return 0 if config["model_type"] == "bert" else (config.get("pad_token_id", 1) or 0) + 1

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,18 +11,20 @@ import torch
 
 from h2ce.api.errors import ModelError
 from h2ce.models.backbone import read_backbone, weights_digest
-from h2ce.models.bert import EncoderShape
-from h2ce.models.head import with_number_channels
+from h2ce.models.encoder import EncoderShape
+from h2ce.models.families import FAMILIES
+from h2ce.models.head import with_channels, with_new_head
 from h2ce.models.hub import Located, locate
 from h2ce.models.lora import merge_adapters
 from h2ce.models.scorer import Scorer
+from h2ce.models.sentence_transformers import read_preparation, stated_token_limit
 from h2ce.models.weights import Weights, read_weights, write_weights
 from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.formats.schema import BUILT_IN, Format, load_format
 from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.tokenize import RequestTokenizer
-from h2ce.pipeline.vocabulary import Vocabulary
-from h2ce.storage.versioned import read_versioned, sha256_of, write_versioned
+from h2ce.pipeline.vocabulary import Preparation, Vocabulary
+from h2ce.storage.versioned import read_json, read_versioned, sha256_of, write_versioned
 
 CHECKPOINT_VERSION = 2
 """Version 1 had no cascade."""
@@ -47,6 +49,7 @@ class Config(msgspec.Struct, frozen=True):
     encoder: EncoderShape
     max_tokens: int
     format: Format
+    preparation: Preparation = Preparation()
     base: Base | None = None
     screen_encoder: EncoderShape | None = None
     cascade: Cascade | None = None
@@ -55,6 +58,8 @@ class Config(msgspec.Struct, frozen=True):
     """Records of how the weights were made. Nothing reads them."""
 
     def __post_init__(self) -> None:
+        if self.encoder.family not in FAMILIES:
+            raise ValueError(f"this h2ce has no '{self.encoder.family}' encoder; upgrade it")
         parts = (
             Stage.SCREEN in self.stages,
             self.screen_encoder,
@@ -74,10 +79,12 @@ class Model:
     tokenizer_file: Path
     weights: dict[Stage, Weights]
     """Every tensor of each stage, any adapters still unmerged. Stages share the base's tensors."""
+    has_new_head: bool = False
+    """Its scores then mean nothing until it is trained."""
 
     @cached_property
     def tokenizer(self) -> RequestTokenizer:
-        vocabulary = Vocabulary(self.tokenizer_file)
+        vocabulary = Vocabulary(self.tokenizer_file, self.config.preparation)
         if vocabulary.size > self.config.encoder.vocabulary:
             raise ModelError(
                 f"cannot use {self.source.name}: its tokenizer has more ids than its weights"
@@ -109,20 +116,28 @@ class Model:
             ) from None
 
 
-def load_model(model: str | Path, format: str | Path | Format | None = None) -> Model:
-    """Load `starter`, a folder or a Hub id. A plain cross-encoder needs its format named."""
+def load_model(
+    model: str | Path, format: str | Path | Format | None = None, *, to_train: bool = False
+) -> Model:
+    """Load `starter`, a folder or a Hub id. A plain cross-encoder needs its format named.
+
+    One that is to be trained may lack a head, and its format may add fields to a checkpoint's.
+    """
     source = locate(model)
     wanted = load_format(format) if isinstance(format, str | Path) else format
     if not (source.folder / CONFIG_FILE).exists():
-        return _load_plain(source, wanted)
+        return _load_plain(source, wanted, to_train)
     loaded = _load_checkpoint(source)
-    if wanted and wanted != loaded.config.format:
+    if wanted is None or wanted == (own := loaded.config.format):
+        return loaded
+    conflict = own.conflict_with(wanted) if to_train else "only `h2ce train` can add fields"
+    if conflict:
         raise ModelError(
-            f"{source.name} carries the '{loaded.config.format.name}' format that it was trained "
-            f"on, which differs from the '{wanted.name}' given; leave the format out, or start "
-            "from a plain cross-encoder"
+            f"{source.name} carries the '{own.name}' format that it was trained on, which differs "
+            f"from the '{wanted.name}' given: {conflict}. Leave the format out, or start from a "
+            "plain cross-encoder"
         )
-    return loaded
+    return _with_added_fields(loaded, wanted)
 
 
 def weights_file(stage: Stage) -> str:
@@ -154,7 +169,10 @@ def base_of(model: Model) -> Base | None:
     return Base(source.name, source.revision, weights_digest(source.folder))
 
 
-def format_of_plain(source: Located, format: Format | None) -> Format:
+def text_settings(
+    source: Located, format: Format | None, positions: int
+) -> tuple[Format, int, Preparation]:
+    """How a published model reads text: its format, its token limit, and what it does first."""
     if format is None and source.name in IMPLIED_FORMATS:
         format = load_format(IMPLIED_FORMATS[source.name])
     if format is None:
@@ -162,10 +180,18 @@ def format_of_plain(source: Located, format: Format | None) -> Format:
             f"{source.name} does not say what text it was trained on, and a guess would give wrong "
             f"scores; name its format with --format: {', '.join(BUILT_IN)} or a TOML file"
         )
-    return format
+    try:
+        if not (source.folder / TOKENIZER_FILE).is_file():
+            raise ModelError(f"it has no {TOKENIZER_FILE}; save its fast tokenizer beside it")
+        of_tokenizer = read_json(source.folder / "tokenizer_config.json").get("model_max_length")
+        limit = int(min(positions, stated_token_limit(source.folder) or of_tokenizer or positions))
+        preparation = read_preparation(source.folder)
+    except (ModelError, msgspec.MsgspecError) as error:
+        raise ModelError(f"cannot use {source.name}: {error}") from None
+    return format, _max_tokens(source, format, limit, positions), preparation
 
 
-def max_tokens_of(source: Located, format: Format, own_limit: int, positions: int) -> int:
+def _max_tokens(source: Located, format: Format, own_limit: int, positions: int) -> int:
     max_tokens = format.max_tokens or own_limit
     if max_tokens > positions:
         raise ModelError(
@@ -175,13 +201,30 @@ def max_tokens_of(source: Located, format: Format, own_limit: int, positions: in
     return max_tokens
 
 
-def _load_plain(source: Located, format: Format | None) -> Model:
+def _load_plain(source: Located, format: Format | None, to_train: bool) -> Model:
     backbone = read_backbone(source.folder, source.name)
-    format = format_of_plain(source, format)
-    max_tokens = max_tokens_of(source, format, backbone.token_limit, backbone.shape.positions)
-    config = Config(CHECKPOINT_VERSION, (Stage.POINTWISE,), backbone.shape, max_tokens, format)
-    weights = with_number_channels(backbone.weights, len(format.channels))
-    return Model(source, config, source.folder / TOKENIZER_FILE, {Stage.POINTWISE: weights})
+    if not (backbone.has_head or to_train):
+        raise ModelError(
+            f"cannot use {source.name}: it has no scoring head, so it is an embedding or language "
+            "model and not a cross-encoder; `h2ce train` can give it one"
+        )
+    shape, stage = backbone.shape, Stage.POINTWISE
+    format, max_tokens, preparation = text_settings(source, format, shape.positions)
+    config = Config(CHECKPOINT_VERSION, (stage,), shape, max_tokens, format, preparation)
+    plain = backbone.weights if backbone.has_head else with_new_head(backbone.weights, shape)
+    weights = {stage: with_channels(plain, (), format.channels)}
+    return Model(source, config, source.folder / TOKENIZER_FILE, weights, not backbone.has_head)
+
+
+def _with_added_fields(model: Model, format: Format) -> Model:
+    config = model.config
+    limit = _max_tokens(model.source, format, config.max_tokens, config.encoder.positions)
+    weights = {
+        stage: with_channels(own, config.format.channels, format.channels, stage.sides)
+        for stage, own in model.weights.items()
+    }
+    config = msgspec.structs.replace(config, format=format, max_tokens=limit)
+    return replace(model, config=config, weights=weights)
 
 
 def _load_checkpoint(source: Located) -> Model:

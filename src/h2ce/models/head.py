@@ -1,16 +1,33 @@
 """An MLP for each number, their fusion with the text to a logit, and how a new head starts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from h2ce.api.errors import ModelError
+from h2ce.models.encoder import Activation, EncoderShape
 from h2ce.models.weights import Weights
 
 NUMBER_WIDTH = 256
 FEATURES = 2
 """For each number: its transformed value, and whether it is present."""
+_ACTIVATIONS: dict[Activation, type[nn.Module]] = {
+    "tanh": nn.Tanh,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "relu": nn.ReLU,
+    "identity": nn.Identity,
+}
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """A resumed run, and each of several workers, must start from the same weights."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield
 
 
 def _number_mlp(sides: int) -> nn.Sequential:
@@ -23,20 +40,23 @@ def _number_mlp(sides: int) -> nn.Sequential:
 
 
 class Head(nn.Module):
-    """Latent fusion. With no channels it is XLM-R's head, or BERT's pooler and classifier."""
+    """Latent fusion. With no channels it is the backbone's own head."""
 
-    def __init__(self, width: int, channels: int, sides: int) -> None:
+    def __init__(self, shape: EncoderShape, channels: int, sides: int) -> None:
         super().__init__()
+        width, epsilon = shape.width, shape.head_norm_epsilon
         self.numbers = nn.ModuleList(_number_mlp(sides) for _ in range(channels))
         self.fuse = nn.Linear(width + channels * NUMBER_WIDTH, width)
+        self.activation = _ACTIVATIONS[shape.head_activation]()
+        self.norm = nn.Identity() if epsilon is None else nn.LayerNorm(width, epsilon)
         self.logit = nn.Linear(width, 1)
 
-    def forward(self, cls: Tensor, numbers: Tensor) -> Tensor:
-        return self.from_latents(cls, self.latents(numbers))
+    def forward(self, pooled: Tensor, numbers: Tensor) -> Tensor:
+        return self.from_latents(pooled, self.latents(numbers))
 
-    def from_latents(self, cls: Tensor, latents: list[Tensor]) -> Tensor:
-        fused = self.fuse(torch.cat([cls.float(), *latents], dim=-1))
-        logits: Tensor = self.logit(torch.tanh(fused))
+    def from_latents(self, pooled: Tensor, latents: list[Tensor]) -> Tensor:
+        fused = self.fuse(torch.cat([pooled.float(), *latents], dim=-1))
+        logits: Tensor = self.logit(self.norm(self.activation(fused)))
         return logits.squeeze(-1)
 
     def latents(self, numbers: Tensor) -> list[Tensor]:
@@ -46,28 +66,43 @@ class Head(nn.Module):
 class ScalarHead(Head):
     """The paper's weaker baseline: text and each number add a term, and so cannot interact."""
 
-    def __init__(self, width: int, channels: int, sides: int) -> None:
-        super().__init__(width, channels, sides)
-        self.fuse = nn.Linear(width, width)
+    def __init__(self, shape: EncoderShape, channels: int, sides: int) -> None:
+        super().__init__(shape, channels, sides)
+        self.fuse = nn.Linear(shape.width, shape.width)
         self.terms = nn.Linear(channels * NUMBER_WIDTH, 1, bias=False)
 
-    def from_latents(self, cls: Tensor, latents: list[Tensor]) -> Tensor:
-        of_text = self.logit(torch.tanh(self.fuse(cls.float())))
-        logits: Tensor = of_text + self.terms(torch.cat(latents, dim=-1))
-        return logits.squeeze(-1)
+    def from_latents(self, pooled: Tensor, latents: list[Tensor]) -> Tensor:
+        terms: Tensor = self.terms(torch.cat(latents, dim=-1))
+        return super().from_latents(pooled, []) + terms.squeeze(-1)
 
 
 def head_of(weights: Mapping[str, Tensor]) -> type[Head]:
     return ScalarHead if "head.terms.weight" in weights else Head
 
 
-def with_number_channels(plain: Weights, channels: int) -> Weights:
-    """Add untrained MLPs behind zero fusion weights, so every score stays as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        mlps = nn.ModuleList(_number_mlp(sides=1) for _ in range(channels))
-    widened = nn.functional.pad(plain["head.fuse.weight"], (0, channels * NUMBER_WIDTH))
-    return plain | mlps.state_dict(prefix="head.numbers.") | {"head.fuse.weight": widened}
+def with_new_head(encoder: Weights, shape: EncoderShape) -> Weights:
+    """Any of its layers that pretraining left, such as BERT's pooler, are kept."""
+    with _seeded():
+        return Head(shape, channels=0, sides=1).state_dict(prefix="head.") | encoder
+
+
+def with_channels(
+    weights: Weights, old: Sequence[str], new: Sequence[str], sides: int = 1
+) -> Weights:
+    """From the old channels to the new. An added MLP counts for nothing until it learns."""
+    result = {name: each for name, each in weights.items() if not name.startswith("head.numbers.")}
+    reader = "head.terms.weight" if head_of(weights) is ScalarHead else "head.fuse.weight"
+    of_text = weights[reader].shape[1] - len(old) * NUMBER_WIDTH
+    text, *columns = torch.split(weights[reader], [of_text, *[NUMBER_WIDTH] * len(old)], dim=1)
+    with _seeded():
+        for place, key in enumerate(new):
+            mlp = _number_mlp(sides).state_dict()
+            if key in old:
+                mlp = {name: weights[f"head.numbers.{old.index(key)}.{name}"] for name in mlp}
+            result |= {f"head.numbers.{place}.{name}": tensor for name, tensor in mlp.items()}
+    unused = text.new_zeros(len(text), NUMBER_WIDTH)
+    own = [columns[old.index(key)] if key in old else unused for key in new]
+    return result | {reader: torch.cat([text, *own], dim=1)}
 
 
 def without_numbers(weights: Weights) -> Weights:

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from h2ce.api.target import Precision
 from h2ce.models.attention import Attention, GridAttention
-from h2ce.models.bert import Encoder, EncoderShape
+from h2ce.models.encoder import EncoderShape
+from h2ce.models.families import FAMILIES
 from h2ce.models.head import Head, head_of
 from h2ce.models.quantized import quantized_in
 from h2ce.models.weights import write_weights
@@ -28,8 +29,8 @@ class Scorer(nn.Module):
     ) -> None:
         super().__init__()
         self.channels, self.sides = channels, sides
-        self.encoder = Encoder(shape)
-        self.head = head(shape.width, channels, sides)
+        self.encoder = FAMILIES[shape.family](shape)
+        self.head = head(shape, channels, sides)
 
     @classmethod
     def from_weights(
@@ -84,6 +85,6 @@ class Scorer(nn.Module):
         device = self.head.logit.weight.device
         *tokens, grid, visible, cells, numbers = (torch.from_numpy(a).to(device) for a in batch)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision):
-            cls = self.encoder(*tokens, GridAttention(grid, visible, cells))
-        logits: Tensor = self.head(cls, numbers)
+            pooled = self.encoder(*tokens, GridAttention(grid, visible, cells))
+        logits: Tensor = self.head(pooled, numbers)
         return logits

@@ -1,5 +1,6 @@
 """Tensors by name, and their files."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -18,6 +19,13 @@ def read_weights(path: Path) -> Weights:
         return {name: tensor.float() for name, tensor in load_file(path).items()}
     except (SafetensorError, FileNotFoundError) as error:
         raise ModelError(f"{path} is missing or damaged: {error}") from None
+
+
+def renamed(weights: Weights, renames: Mapping[str, str]) -> Weights:
+    """Each pattern is replaced in turn."""
+    for pattern, replacement in renames.items():
+        weights = {re.sub(pattern, replacement, name): tensor for name, tensor in weights.items()}
+    return weights
 
 
 def write_weights(

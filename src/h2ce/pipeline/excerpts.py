@@ -39,16 +39,22 @@ class _Shortened(NamedTuple):
 
 
 def excerpts(
-    vocabulary: Vocabulary, texts: Sequence[tuple[str, Sequence[Span]]], depth: float
+    vocabulary: Vocabulary,
+    texts: Sequence[tuple[str, Sequence[Span]]],
+    depth: float,
+    from_end: bool,
 ) -> list[Excerpt]:
-    """Each text comes with its fields, and the first `depth` tokens of each are wanted."""
+    """Each text comes with its fields, and the first `depth` tokens of each are wanted.
+
+    Depths may count from each field's end instead, and the whole text is then read.
+    """
     found: dict[int, Excerpt] = {}
-    for head in (depth * _CHARACTERS_FOR_A_TOKEN, math.inf):
+    for head in (depth * _CHARACTERS_FOR_A_TOKEN, math.inf)[from_end:]:
         pending = [index for index in range(len(texts)) if index not in found]
         shortened = [_shortened(*texts[index], head) for index in pending]
         located = vocabulary.locate([each.text for each in shortened])
         for index, text, tokens in zip(pending, shortened, located, strict=True):
-            if (excerpt := _checked(text, tokens, depth)) is not None:
+            if (excerpt := _checked(text, tokens, depth, from_end)) is not None:
                 found[index] = excerpt
     return [found[index] for index in range(len(texts))]
 
@@ -65,11 +71,11 @@ def _shortened(text: str, fields: Sequence[Span], head: float) -> _Shortened:
     return _Shortened(kept + text[position:], spans, gaps)
 
 
-def _checked(text: _Shortened, tokens: Located, depth: float) -> Excerpt | None:
+def _checked(text: _Shortened, tokens: Located, depth: float, from_end: bool) -> Excerpt | None:
     depths = np.zeros(len(tokens.ids), np.int32)
     for number, field in enumerate(text.fields):
         first, stop = np.searchsorted(tokens.ends, field, side="right")
-        depths[first:stop] = np.arange(1, stop - first + 1)
+        depths[first:stop] = np.arange(1, stop - first + 1)[:: -1 if from_end else 1]
         if (gap := text.gaps.get(number)) is not None:
             deep = np.flatnonzero(tokens.opens_word[:stop] & (depths[:stop] > depth))
             starts = tokens.starts[deep[deep >= first]]

@@ -7,13 +7,16 @@ from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.sequences import Sequences, Sides, splice
 
 _QUERY_TOKENS = 4
+_MOST_TOKENS = 1024
+"""Wider than any GPU graph's row. A sequence of 8,192 would add minutes to every start."""
 
 
 def probe_sequences(layout: Layout, stage: Stage, vocabulary: int = 1) -> Sequences:
     """From no text to a full row, with numbers that are usual, missing and extreme."""
     random = np.random.default_rng(0)
     shape = layout.row_shape(stage)
-    longest = (shape.width - layout.template.overhead(shape.sides) - _QUERY_TOKENS) // shape.sides
+    width = min(shape.width, _MOST_TOKENS)
+    longest = (width - layout.template.overhead(shape.sides) - _QUERY_TOKENS) // shape.sides
     lengths = np.minimum([longest, 0, 1, 2, 5, 9, 14, 14, 23, 31, 47], longest)
 
     numbers = np.ones((len(lengths), shape.channels, 2), np.float32)

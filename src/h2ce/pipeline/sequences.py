@@ -93,16 +93,22 @@ class Tokenized(NamedTuple):
 
 
 def splice(
-    template: Template, query: Ints, query_lengths: Ints | int, sides: Sides, members: Ints
+    template: Template,
+    query: Ints,
+    query_lengths: Ints | int,
+    sides: Sides,
+    members: Ints,
+    from_end: bool = False,
 ) -> Sequences:
     """One sequence for each row of `members`, which names one candidate or two.
 
-    Each sequence takes the first `query_lengths` tokens of the query.
+    Each sequence takes the first `query_lengths` tokens of the query, or its last.
     """
     pieces = [*(np.array(ids, np.int32) for ids in template), query, sides.token_ids]
     opening, border, closing, query_start, sides_start = run_starts(
         np.array([len(piece) for piece in pieces])
     )
+    query_start = query_start + (len(query) - query_lengths if from_end else 0)
     side_starts = sides_start + run_starts(sides.lengths)
 
     # Runs of (start, length, type). As in BERT, a border has the type of the text before it.

@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 
 from h2ce.api.errors import ModelError
-from h2ce.api.request import EncodedRequest
+from h2ce.api.request import Cut, EncodedRequest
 from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.excerpts import Span, excerpts
 from h2ce.pipeline.formats.render import Renderer
-from h2ce.pipeline.formats.schema import Format, NumberField
+from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.sequences import Sides, Tokenized, splice
 from h2ce.pipeline.vocabulary import Vocabulary
 
@@ -37,20 +37,25 @@ class RequestTokenizer:
     def __call__(self, request: EncodedRequest, is_part: bool = False) -> Tokenized:
         """A part of a request is spared the checks that only the whole can pass or fail."""
         rendered = self._render(request, is_part)
-        texts = [(rendered.query, [(0, len(rendered.query))])]
+        prompted = self._vocabulary.prompt + rendered.query
+        texts = [(prompted, [(0, len(prompted))])]
         texts += [(each.text, each.cuttable) for each in rendered.candidates]
-        (query_ids, _), *encoded = self._encode(texts)
+        (query_ids, _), *encoded = self._encode(texts, cut := request.cut)
+        full = len(query_ids) + np.fromiter((len(ids) for ids, _ in encoded), np.int32)
+        if most := cut.max_tokens_per_candidate:
+            encoded = [_with_at_most(most, *each) for each in encoded]
         query = np.array(query_ids, np.int32)
-        short_query = query[: self._max_query_tokens]
+        short_query = query[_kept(self._max_query_tokens, cut)]
         side_room = (self._pair_room - len(short_query)) // 2
 
-        full = len(query) + np.fromiter((len(ids) for ids, _ in encoded), np.int32)
         sides = [_cut_longest_field(ids, depths, side_room) for ids, depths in encoded]
         if self._format.cut == "longest_first":
             cuts = [
                 cut_longest_first(len(query), len(ids), self._single_room) for ids, _ in encoded
             ]
-            singles = [ids[:length] for (ids, _), (_, length) in zip(encoded, cuts, strict=True)]
+            singles = [
+                ids[_kept(length, cut)] for (ids, _), (_, length) in zip(encoded, cuts, strict=True)
+            ]
             kept_query = np.array([length for length, _ in cuts], np.int32)
         else:
             room = self._single_room - len(short_query)
@@ -61,7 +66,9 @@ class RequestTokenizer:
         pair_sides = single_sides if sides == singles else _as_sides(sides, rendered.numbers)
         each_alone = np.arange(len(singles))[:, None]
         return Tokenized(
-            sequences=splice(self.template, query, kept_query, single_sides, each_alone),
+            sequences=splice(
+                self.template, query, kept_query, single_sides, each_alone, cut.from_start
+            ),
             truncated=kept_query + single_sides.lengths < full,
             pair_query=short_query,
             pair_sides=pair_sides,
@@ -69,20 +76,21 @@ class RequestTokenizer:
         )
 
     def _encode(
-        self, texts: Sequence[tuple[str, Sequence[Span]]]
+        self, texts: Sequence[tuple[str, Sequence[Span]]], cut: Cut
     ) -> list[tuple[list[int], Ints | None]]:
         """The ids of the query and each candidate, and their depths if they may have to be cut."""
-        most = self._least_room * _SHORT_CHARACTERS_FOR_A_TOKEN
+        room = min(self._least_room, cut.max_tokens_per_candidate or self._least_room)
+        most = room * _SHORT_CHARACTERS_FOR_A_TOKEN
         short = self._vocabulary.encode([text if len(text) <= most else "" for text, _ in texts])
         encoded: list[tuple[list[int], Ints | None]] = [(ids, None) for ids in short]
         long = {
             index: text
             for index, (text, (ids, _)) in enumerate(zip(texts, encoded, strict=True))
-            if len(text[0]) > most or len(ids) > self._least_room
+            if len(text[0]) > most or len(ids) > room
         }
 
         def read(depth: float) -> None:
-            found = excerpts(self._vocabulary, list(long.values()), depth)
+            found = excerpts(self._vocabulary, list(long.values()), depth, cut.from_start)
             for index, excerpt in zip(long, found, strict=True):
                 encoded[index] = excerpt
 
@@ -98,8 +106,7 @@ class RequestTokenizer:
         """The most tokens that a candidate's labels, separators and bucket words can take."""
         total = 0
         for field in self._format.fields:
-            buckets = field.buckets if isinstance(field, NumberField) else ()
-            wordings = [field.missing or "", *(bucket.words for bucket in buckets)]
+            wordings = [field.missing or "", *field.wordings]
             texts = [field.label + words + self._format.separator for words in wordings]
             total += max(map(len, self._vocabulary.encode(texts)))
         return total
@@ -114,11 +121,27 @@ def cut_longest_first(first: int, second: int, room: int) -> tuple[int, int]:
     return first, min(second, room - first)
 
 
+def _kept(count: int, cut: Cut) -> slice:
+    return slice(-count, None) if cut.from_start and count else slice(count)
+
+
 def _cut_longest_field(ids: list[int], depths: Ints | None, room: int) -> list[int]:
-    """Shorten whichever of the caller's fields is longest, from its end, until the ids fit."""
+    """Shorten whichever of the caller's fields is longest, until the ids fit."""
     if depths is None or len(ids) <= room:
         return ids
-    return [ids[kept] for kept in np.sort(np.argsort(depths, kind="stable")[:room])]
+    return [ids[kept] for kept in _shallowest(depths, room)]
+
+
+def _with_at_most(own: int, ids: list[int], depths: Ints | None) -> tuple[list[int], Ints | None]:
+    """So many tokens of the caller's fields, and all that lie between them."""
+    if depths is None:
+        return ids, depths
+    kept = _shallowest(depths, own + np.count_nonzero(depths == 0))
+    return [ids[each] for each in kept], depths[kept]
+
+
+def _shallowest(depths: Ints, count: int) -> Ints:
+    return np.sort(np.argsort(depths, kind="stable")[:count])
 
 
 def _as_sides(ids: Sequence[list[int]], numbers: Floats) -> Sides:

@@ -24,12 +24,24 @@ class Located(NamedTuple):
     opens_word: Bools
 
 
+class Preparation(msgspec.Struct, frozen=True):
+    """What a published model does to text, whatever its format."""
+
+    prompt: str = ""
+    """Goes before the query."""
+    lower_case: bool = False
+
+
 class Vocabulary:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, preparation: Preparation = Preparation()) -> None:  # noqa: B008
+        self.prompt = preparation.prompt
         try:
             spec = msgspec.json.decode(path.read_bytes())
             special = [token["content"] for token in spec["added_tokens"] if token["special"]]
             _hide_from_unigram(spec, special)
+            if preparation.lower_case:
+                steps = filter(None, [{"type": "Lowercase"}, spec["normalizer"]])
+                spec["normalizer"] = {"type": "Sequence", "normalizers": list(steps)}
             self._tokenizer = Tokenizer.from_buffer(msgspec.json.encode(spec))
         except Exception as error:  # tokenizers raises plain Exception.
             raise ModelError(f"{path} is not a usable tokenizer: {error}") from None

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import threading
 import time
 from pathlib import Path
@@ -12,21 +11,25 @@ import numpy as np
 import triton_python_backend_utils as triton
 from numpy.typing import NDArray
 
-from h2ce.api.errors import H2ceError, InvalidRequestError, ServerError, UnavailableError
-from h2ce.export.repository import Repository
+from h2ce.api.errors import (
+    H2ceError,
+    InvalidRequestError,
+    ServerError,
+    UnavailableError,
+    UnknownModelError,
+)
 from h2ce.pipeline.arrays import Tensors
 from h2ce.serve.heartbeat import Heartbeat
-from h2ce.serve.messages import ENSEMBLE, INVALID, REPOSITORY
+from h2ce.serve.lineup import lineup_in_triton
+from h2ce.serve.messages import INVALID
 
 _LONGEST_ID = 128
 
 
 class Model:
     def initialize(self, args: dict[str, str]) -> None:
-        self.name, self.heartbeat = args["model_name"], Heartbeat()
-        folder = os.environ.get(REPOSITORY) or Path(args["model_repository"]).parent
-        self.repository = Repository.open(Path(folder))
-        self.layout = self.repository.manifest.layout
+        self.heartbeat = Heartbeat()
+        self.lineup = lineup_in_triton(Path(args["model_repository"]))
 
 
 class Caller:
@@ -76,7 +79,11 @@ def inputs_of(request: Any) -> Tensors:
 def response(outcome: Tensors | H2ceError) -> Any:
     if not isinstance(outcome, H2ceError):
         return triton.InferenceResponse([triton.Tensor(*each) for each in outcome.items()])
-    codes = {InvalidRequestError: "INVALID_ARG", UnavailableError: "UNAVAILABLE"}
+    codes = {
+        UnknownModelError: "NOT_FOUND",
+        InvalidRequestError: "INVALID_ARG",
+        UnavailableError: "UNAVAILABLE",
+    }
     code = next((name for kind, name in codes.items() if isinstance(outcome, kind)), "INTERNAL")
     cause = triton.TritonError(str(outcome), getattr(triton.TritonError, code))
     return triton.InferenceResponse(error=cause)
@@ -95,7 +102,7 @@ def call(model: str, inputs: Tensors, output: str, request_id: str) -> NDArray[A
     try:
         if not (answer := request.exec()).has_error():
             return np.asarray(answer.output_tensors()[0].as_numpy())
-        message = answer.error().message().removeprefix(f"in ensemble '{ENSEMBLE}', ")
+        message = answer.error().message().removeprefix(f"in ensemble '{model}', ")
     except triton.TritonModelException as error:
         message = str(error)
     # The id is the caller's text, and must not pass for Triton's words.

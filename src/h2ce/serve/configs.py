@@ -4,6 +4,7 @@ A GPU stage's `config.pbtxt`, which a stock Triton reads, names a native backend
 one. Those in `configs/` run the same file from Python, for the embedded server.
 """
 
+import copy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,21 +84,31 @@ def add_native_defaults(config: Any) -> None:
         (cuda or providers.add(name="cuda")).parameters.setdefault("use_tf32", "0")
 
 
-def triton_files(configs: Configs) -> dict[str, str]:
-    """The configs as text, and each model's `model.py`."""
-    files = {path: _as_text(config) for path, config in configs.items()}
-    for model in sorted({config.name for config in configs.values()} - {ENSEMBLE}):
+def triton_files(configs: Configs, prefix: str = "") -> dict[str, str]:
+    """The configs as text, and each model's `model.py`. With a prefix, there is no front."""
+    own = {path: each for path, each in configs.items() if not (prefix and each.name == FRONT)}
+    files = {path: _as_text(_prefixed(config, prefix)) for path, config in own.items()}
+    for model in sorted({config.name for config in own.values()} - {ENSEMBLE}):
         step = "EngineStep" if model in tuple(Stage) else "JobStep"
         module, name = ("front", "Front") if model == FRONT else ("steps", step)
         files[f"{model}/1/model.py"] = _SOURCE.format(module=module, name=name)
     # Triton needs a version folder even for an ensemble, and git and object stores drop empty ones.
-    return files | {f"{ENSEMBLE}/1/.keep": ""}
+    files[f"{ENSEMBLE}/1/.keep"] = ""
+    return {prefix + path: text for path, text in files.items()}
 
 
 def write_files(folder: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
+
+
+def _prefixed(config: Any, prefix: str) -> Any:
+    config = copy.deepcopy(config)
+    config.name = prefix + config.name
+    for step in config.ensemble_scheduling.step:
+        step.model_name = prefix + step.model_name
+    return config
 
 
 def _steps(layout: Layout) -> list[_Model]:

@@ -21,17 +21,18 @@ from typing import Any
 
 import msgspec
 
-from h2ce.api.contract import EXPIRED, OVERLOADED, STOPPING
+from h2ce.api.contract import EXPIRED, OVERLOADED, STOPPING, chosen_model
 from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.copeland import Ranked
 from h2ce.pipeline.deadline import Deadline
-from h2ce.pipeline.flow import Job
+from h2ce.pipeline.flow import Budget, Job
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.layout import Stage
 from h2ce.serve import backend
-from h2ce.serve.ensemble import Ensemble
+from h2ce.serve.ensemble import Ensembles
+from h2ce.serve.lineup import Served
 from h2ce.serve.messages import (
     DEVICE,
     DRAIN,
@@ -39,7 +40,7 @@ from h2ce.serve.messages import (
     Envelope,
     Status,
 )
-from h2ce.serve.metrics import Metrics
+from h2ce.serve.metrics import metrics_by_model
 from h2ce.serve.pieces import (
     WINDOW_TOKENS,
     budget_for,
@@ -62,6 +63,9 @@ _GUESSES_REMEMBERED, _WORST_GUESS = 16, 4
 @dataclass(eq=False, kw_only=True)
 class _Request(Entry):
     caller: backend.Caller
+    served: Served
+    cost: float
+    """Of one of its model's tokens, in the queue's."""
     text: EncodedRequest
     job: Job
     guess: int
@@ -74,29 +78,33 @@ class _Request(Entry):
 class Front(backend.Model):
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
-        manifest = self.repository.manifest
-        self._device = os.environ.get(DEVICE, manifest.target.device)
-        self._render = Renderer(manifest.format)
+        self._models = {each.name: each for each in self.lineup}
+        manifests = {each.name: each.repository.manifest for each in self.lineup}
+        self._device = os.environ.get(DEVICE, manifests[self.lineup[0].name].target.device)
+        self._render = {name: Renderer(each.format) for name, each in manifests.items()}
         capacity = Capacity.in_environment(os.environ)
         self._queue = Queue[_Request](capacity, WINDOW_TOKENS[self._device])
-        self._tokens_for_a_guess = RecentRatio(_GUESSES_REMEMBERED, amount=1, per=1)
-        self._ensemble = Ensemble(self.repository, self._queue, self._break_down)
-        self._clock, self._metrics = self._ensemble.watchdog.awake_seconds, Metrics()
+        self._tokens_for_a_guess = {
+            name: RecentRatio(_GUESSES_REMEMBERED, amount=1, per=1) for name in manifests
+        }
+        self._ensembles = Ensembles(self.lineup, self._queue, self._break_down)
+        self._clock = self._ensembles.watchdog.awake_seconds
+        self._metrics = metrics_by_model(list(manifests))
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(MAX_CALLS)
         self._is_stopping, self._is_finalized, self._is_urgent = False, False, threading.Event()
         self._fault: str | None = None
         self._watcher = self._start(self._watch)
-        self._start(partial(self._ensemble.keep_checking, on_passed=self._dispatch))
+        self._start(partial(self._ensembles.keep_checking, on_passed=self._dispatch))
         self._start(self._report)
 
     def is_ready(self) -> bool:
         """Newer Tritons ask. In the embedded one, every engine is checked before a port opens."""
-        self._ensemble.is_loaded.set()
-        return self._ensemble.is_checked and not (self._is_stopping or self._fault)
+        self._ensembles.is_loaded.set()
+        return self._ensembles.is_checked and not (self._is_stopping or self._fault)
 
     def execute(self, requests: list[Any]) -> None:
         with self.heartbeat.during_call():
-            self._ensemble.is_loaded.set()
+            self._ensembles.is_loaded.set()
             for request in requests:
                 self._guarded(self._admit, request)
 
@@ -107,7 +115,7 @@ class Front(backend.Model):
         for request in list(self._queue.requests):
             self._abandon(request)
         self._pool.shutdown()
-        self._ensemble.stop_checking()
+        self._ensembles.stop_checking()
         del self._metrics
         gc.collect()  # Tracebacks hold failed calls, in cycles.
 
@@ -115,14 +123,27 @@ class Front(backend.Model):
         caller = backend.Caller(incoming)
         try:
             text = EncodedRequest.from_tensors(backend.inputs_of(incoming))
+            name = chosen_model(text.model, list(self._models))
         except InvalidRequestError as error:
-            self._fail(caller, error)
+            self._fail(self.lineup[0].name, caller, error)
             return
-        plan, deadline = text.plan(self.layout.cascade), Deadline.after(caller.timeout)
-        job = Job(self.layout, plan, len(text.candidates), deadline=deadline)
-        guess = 1 + self.layout.work(tokens := guess_tokens(self.layout, text, plan))
-        size = round(guess * float(self._tokens_for_a_guess))
-        request = _Request(size, job.budget, caller=caller, text=text, job=job, guess=guess)
+        served, cost = self._models[name], self._ensembles.costs[name]
+        layout = served.repository.manifest.layout
+        plan, deadline = text.plan(layout.cascade), Deadline.after(caller.timeout)
+        job = Job(layout, plan, len(text.candidates), deadline=deadline)
+        guess = 1 + layout.work(tokens := guess_tokens(layout, text, plan))
+        size = round(cost * guess * float(self._tokens_for_a_guess[name]))
+        request = _Request(
+            size,
+            job.budget,
+            model=name,
+            served=served,
+            cost=cost,
+            caller=caller,
+            text=text._replace(model=None),
+            job=job,
+            guess=guess,
+        )
         request.optional_work = (
             size * tokens.get(Stage.PAIRWISE, 0) // guess if plan.may_degrade else 0
         )
@@ -132,14 +153,14 @@ class Front(backend.Model):
             refusal = Refusal.STOPPING if is_closed else self._queue.admit(request, caller.timeout)
         self._dispatch()
         if refusal:
-            self._metrics.refused[refusal].add()
+            self._metrics[name].refused[refusal].add()
             caller.answer(UnavailableError(_REFUSALS[refusal]))
         elif caller.timeout < TICK_SECONDS:
             self._is_urgent.set()
 
     def _dispatch(self) -> None:
         with self._lock:
-            while self._ensemble.is_checked and (request := self._queue.start_call(self._clock())):
+            while self._ensembles.is_checked and (request := self._queue.start_call(self._clock())):
                 self._pool.submit(self._guarded, self._advance, request)
 
     def _advance(self, request: _Request) -> None:
@@ -152,10 +173,10 @@ class Front(backend.Model):
         except H2ceError as error:
             failure = error
         with self._lock:
-            self._queue.end_call(request, job.work_done, self._clock())
+            self._queue.end_call(request, round(request.cost * job.work_done), self._clock())
             if job.is_read and not before.is_read:
                 # Each request counts alike, and little, so that an odd one misleads no one.
-                self._tokens_for_a_guess.add(
+                self._tokens_for_a_guess[request.model].add(
                     min(job.expected_size / request.guess, _WORST_GUESS), per=1
                 )
             self._prepare(request, job)
@@ -164,42 +185,49 @@ class Front(backend.Model):
         if is_over and job.ranked:
             self._answer(request, job.ranked)
         elif is_over and failure:
-            self._fail(request.caller, failure)
-        self._metrics.waited[before.stage].add(waited)
+            self._fail(request.model, request.caller, failure)
+        metrics = self._metrics[request.model]
+        metrics.waited[before.stage].add(waited)
         for stage, tokens in job.scored.items():
-            self._metrics.tokens[stage].add(tokens - before.scored.get(stage, 0))
+            metrics.tokens[stage].add(tokens - before.scored.get(stage, 0))
 
     def _prepare(self, request: _Request, job: Job) -> None:
         """Set out the request's next call."""
         request.job, request.waiting_since = job, time.monotonic()
         budget = budget_for(request.text, self._device)
         if job.is_read:
-            request.size, request.part, request.tokenizing = job.size, None, 0
+            request.size, request.part, request.tokenizing = round(request.cost * job.size), None, 0
         else:
             request.part = next_text(request.text, job.unread)
             request.tokenizing = tokenizing_cost(request.part)
             budget = budget_while_unread(budget, request.guess)
-        request.budget = job.budget = budget
+        job.budget = budget
+        request.budget = Budget(request.cost * budget.whole, request.cost * budget.piece)
 
     def _next_pass(self, request: _Request) -> Job:
         job, part = request.job, request.part
         if part and job.read is None and len(part.candidates) < job.unread:
-            self._render(request.text)  # Only the whole shows every fault, and before any work.
-        return self._ensemble.advance(Envelope(job, part), request.in_flight, request.caller.id)
+            # Only the whole shows every fault, and before any work.
+            self._render[request.model](request.text)
+        envelope = Envelope(job, part)
+        return self._ensembles.advance(
+            request.served, envelope, request.in_flight, request.caller.id
+        )
 
     def _answer(self, request: _Request, ranked: Ranked) -> None:
         request.caller.answer(as_tensors(ranked))
-        self._metrics.candidates.add(len(ranked.order))
-        self._metrics.truncated.add(ranked.truncated.sum())
-        self._metrics.degraded.add(ranked.degraded.item())
-        self._metrics.latency.observe(time.monotonic() - request.caller.arrived)
-        self._metrics.queued.observe(request.waited)
+        metrics = self._metrics[request.model]
+        metrics.candidates.add(len(ranked.order))
+        metrics.truncated.add(ranked.truncated.sum())
+        metrics.degraded.add(ranked.degraded.item())
+        metrics.latency.observe(time.monotonic() - request.caller.arrived)
+        metrics.queued.observe(request.waited)
 
-    def _fail(self, caller: backend.Caller, error: H2ceError) -> None:
+    def _fail(self, model: str, caller: backend.Caller, error: H2ceError) -> None:
         if isinstance(error, InvalidRequestError):
-            self._metrics.refused["invalid"].add()
+            self._metrics[model].refused["invalid"].add()
         else:
-            self._metrics.failed.add()
+            self._metrics[model].failed.add()
             backend.log_error(str(error), caller.id)
         caller.answer(error)
 
@@ -208,11 +236,12 @@ class Front(backend.Model):
         while not self._is_finalized:
             self._is_urgent.clear()
             requests, now = list(self._queue.requests), time.monotonic()
-            self._metrics.depth.set(len(requests))
+            for name, metrics in self._metrics.items():
+                metrics.depth.set(sum(each.model == name for each in requests))
             for request in requests:
                 if request.caller.deadline <= now or request.caller.has_left():
                     self._abandon(request)
-            if self._ensemble.watchdog.sees_a_hang():
+            if self._ensembles.watchdog.sees_a_hang():
                 self._break_down("one of its steps hangs")
             due = min((each.caller.deadline for each in self._queue.requests), default=math.inf)
             self._is_urgent.wait(min(TICK_SECONDS, due - time.monotonic()))
@@ -222,7 +251,7 @@ class Front(backend.Model):
             was_held, stage = self._queue.remove(request), request.job.stage
         self._dispatch()
         if was_held:
-            self._metrics.abandoned[stage].add()
+            self._metrics[request.model].abandoned[stage].add()
             request.caller.answer(UnavailableError(EXPIRED))
 
     def _report(self) -> None:
@@ -232,11 +261,11 @@ class Front(backend.Model):
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link, suppress(OSError):
             link.connect(os.environ[SUPERVISOR])
             while order := link.recv(16):
-                self._ensemble.is_loaded.set()
+                self._ensembles.is_loaded.set()
                 with self._lock:
                     self._is_stopping |= order == DRAIN
                     held = len(self._queue.requests)
-                status = Status(self._ensemble.is_checked, self._fault, held)
+                status = Status(self._ensembles.is_checked, self._fault, held)
                 link.send(msgspec.json.encode(status))
 
     def _start(self, duty: Callable[[], None]) -> threading.Thread:
@@ -258,4 +287,4 @@ class Front(backend.Model):
         if is_first:
             backend.log_error(f"the server is unhealthy: {fault}")
         for request in requests:
-            self._fail(request.caller, UnavailableError(STOPPING))
+            self._fail(request.model, request.caller, UnavailableError(STOPPING))

@@ -16,7 +16,7 @@ JOB, RESULT = "JOB", f"{LAST_STEP}.JOB"
 INVALID = "invalid: "
 """Begins a step's error if the request is at fault. A call from a model loses the error's code."""
 
-REPOSITORY, DEVICE, SUPERVISOR = "H2CE_REPOSITORY", "H2CE_DEVICE", "H2CE_SUPERVISOR"
+DEVICE, SUPERVISOR = "H2CE_DEVICE", "H2CE_SUPERVISOR"
 """Variables that `h2ce serve` sets. The last names its socket, where it asks for the status."""
 REPORT, DRAIN = b"report", b"drain"
 STEP_LOST = "the process of one of its steps died or froze, perhaps for lack of memory"

@@ -1,7 +1,8 @@
 """The front's metrics, on Triton's Prometheus endpoint. Triton itself times each step."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import triton_python_backend_utils as triton
@@ -33,31 +34,45 @@ class Metric:
             change(float(value))
 
 
-class Metrics:
+class Families:
+    """Each is made once, however many models have a metric in it."""
+
     def __init__(self) -> None:
-        self.candidates = _one("COUNTER", "candidates_total", "Candidates ranked")
-        self.truncated = _one("COUNTER", "truncated_candidates_total", "Of those, the cut ones")
-        self.tokens = _by("stage", Stage, "tokens_total", "Tokens scored, without padding")
-        self.waited = _by("stage", Stage, "waiting_seconds_total", "Time spent in the queue")
-        self.abandoned = _by("stage", Stage, "abandoned_requests_total", "Timed out, or cancelled")
-        self.refused = _by("reason", ["invalid", *Refusal], "refused_requests_total", "Not scored")
-        self.degraded = _one("COUNTER", "degraded_requests_total", "Answered without stage 2")
-        self.failed = _one("COUNTER", "failed_requests_total", "Failed through the server's fault")
-        self.depth = _one("GAUGE", "queue_depth", "Requests admitted and not yet answered")
-        self.latency = _one("HISTOGRAM", "request_seconds", "From arrival to the ranking")
-        self.queued = _one("HISTOGRAM", "queue_seconds", "The part of that spent in the queue")
+        self._made: dict[str, Any] = {}
+
+    def metric(self, kind: str, name: str, description: str, /, **labels: str) -> Metric:
+        if name not in self._made:
+            of_kind = getattr(triton.MetricFamily, kind)
+            self._made[name] = triton.MetricFamily(
+                name=f"h2ce_{name}", description=description, kind=of_kind
+            )
+        buckets = {"buckets": LATENCY_BUCKETS} if kind == "HISTOGRAM" else {}
+        return Metric(self._made[name], labels=labels, **buckets)
 
 
-def _one(kind: str, name: str, description: str) -> Metric:
-    buckets = {"buckets": LATENCY_BUCKETS} if kind == "HISTOGRAM" else {}
-    return Metric(_family(kind, name, description), labels={}, **buckets)
+class Metrics:
+    """Of one model."""
+
+    def __init__(self, families: Families, **labels: str) -> None:
+        one = partial(families.metric, **labels)
+
+        def by(label: str, values: Iterable[str], *about: str) -> dict[Any, Metric]:
+            return {value: one("COUNTER", *about, **{label: str(value)}) for value in values}
+
+        self.candidates = one("COUNTER", "candidates_total", "Candidates ranked")
+        self.truncated = one("COUNTER", "truncated_candidates_total", "Of those, the cut ones")
+        self.tokens = by("stage", Stage, "tokens_total", "Tokens scored, without padding")
+        self.waited = by("stage", Stage, "waiting_seconds_total", "Time spent in the queue")
+        self.abandoned = by("stage", Stage, "abandoned_requests_total", "Timed out, or cancelled")
+        self.refused = by("reason", ["invalid", *Refusal], "refused_requests_total", "Not scored")
+        self.degraded = one("COUNTER", "degraded_requests_total", "Answered without stage 2")
+        self.failed = one("COUNTER", "failed_requests_total", "Failed through the server's fault")
+        self.depth = one("GAUGE", "queue_depth", "Requests admitted and not yet answered")
+        self.latency = one("HISTOGRAM", "request_seconds", "From arrival to the ranking")
+        self.queued = one("HISTOGRAM", "queue_seconds", "The part of that spent in the queue")
 
 
-def _by(label: str, values: Iterable[str], name: str, description: str) -> dict[Any, Metric]:
-    family = _family("COUNTER", name, description)
-    return {value: Metric(family, labels={label: str(value)}) for value in values}
-
-
-def _family(kind: str, name: str, description: str) -> Any:
-    kind = getattr(triton.MetricFamily, kind)
-    return triton.MetricFamily(name=f"h2ce_{name}", description=description, kind=kind)
+def metrics_by_model(names: Sequence[str]) -> dict[str, Metrics]:
+    """They have a `model` label where there are several."""
+    families = Families()
+    return {name: Metrics(families, **({"model": name} if names[1:] else {})) for name in names}

@@ -3,11 +3,13 @@
 Requests wait in lanes by size, each four times the last. The lanes that hold any share the engines
 equally, by start-time fair queueing, and within a lane the first to come is served first. So no
 size of request can keep another out, or waiting for more than its turn.
+
+Several models share the engines equally first, and each one's lanes then share its part.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Generic, Self, TypeVar
@@ -24,6 +26,10 @@ _SHARE_OF_TIMEOUT_TO_WAIT, _SHARE_OF_TIMEOUT_TO_FINISH = 0.5, 0.9
 _PACE_MEMORY_SECONDS = 30
 
 
+Lane = tuple[str, int]
+"""A model, and a class of size."""
+
+
 class Refusal(StrEnum):
     FULL = "full"
     LATE = "late"
@@ -32,7 +38,10 @@ class Refusal(StrEnum):
 
 @dataclass(frozen=True)
 class Capacity:
-    """Each is a bound on what is ahead of a request, so any request fits an idle server."""
+    """Each is a bound on what is ahead of a request, so any request fits an idle server.
+
+    The counts are for each model, so that one cannot fill the queue for another.
+    """
 
     requests: int = MAX_QUEUED_REQUESTS
     tokens: int | None = None
@@ -72,7 +81,7 @@ class RecentRatio:
 
 @dataclass(eq=False)
 class Entry:
-    """A request, with all that it costs, in stage 1's tokens."""
+    """A request, with all that it costs, in tokens of the slowest model's stage 1."""
 
     size: int
     """A guess, until it is tokenized."""
@@ -85,6 +94,9 @@ class Entry:
     first_lane: int = 0
     optional_work: int = 0
     """The part of its size that it would go without, to be answered in time."""
+    model: str = ""
+    stride: float = 1
+    """What a token of its call is charged to its lane: more, the smaller the lane's share."""
 
     @property
     def work(self) -> int:
@@ -97,13 +109,18 @@ class Entry:
         return int(min(self.work, self.budget.for_job(self.size) + _CALL_TOKENS))
 
     @property
-    def lane(self) -> int:
+    def lane(self) -> Lane:
         """The one that admitted it, whose waits count on it, unless the guess was far too low."""
-        return max(self.first_lane, _lane_of(self.size) - 1)
+        return self.model, max(self.first_lane, _lane_of(self.size) - 1)
 
 
 def _lane_of(tokens: int) -> int:
     return ((tokens // _FIRST_LANE_TOKENS).bit_length() + 1) // 2
+
+
+def _shares(lanes: Collection[Lane]) -> dict[Lane, float]:
+    of_model = Counter(model for model, _ in lanes)
+    return {lane: 1 / (len(of_model) * of_model[lane[0]]) for lane in lanes}
 
 
 Request = TypeVar("Request", bound=Entry)
@@ -115,10 +132,13 @@ class Queue(Generic[Request]):
         self._capacity, self._window = capacity, window
         self.requests: list[Request] = []
         self._calls: set[Request] = set()
+        self._served: defaultdict[Lane, float] = defaultdict(float)
+        self._virtual_time, self._busy_since = 0.0, 0.0
+        self.forget_pace()
+
+    def forget_pace(self) -> None:
+        """It is in tokens a second. Until it is measured, it is a large model's on two cores."""
         self.pace = RecentRatio(_PACE_MEMORY_SECONDS, amount=0.01, per=0.0001)
-        """Tokens a second. Until it is first measured, it is that of a large model on two cores."""
-        self._served: defaultdict[int, int] = defaultdict(int)
-        self._virtual_time, self._busy_since = 0, 0.0
 
     def admit(self, request: Request, timeout: float = math.inf) -> Refusal | None:
         request.first_lane = _lane_of(request.size + request.tokenizing)
@@ -128,7 +148,7 @@ class Queue(Generic[Request]):
 
     def start_call(self, now: float) -> Request | None:
         """The request whose turn it is, unless that turn must wait for a call to end."""
-        firsts: dict[int, Request] = {}
+        firsts: dict[Lane, Request] = {}
         for request in self.requests:
             if request.in_flight < request.work:  # One in its last call holds no other back.
                 firsts.setdefault(request.lane, request)
@@ -140,7 +160,8 @@ class Queue(Generic[Request]):
         if (request := firsts[lane]).in_flight:
             return None
         request.in_flight = request.next_call
-        self._virtual_time, self._served[lane] = start, start + request.in_flight
+        request.stride = 1 / (_shares(firsts)[lane] * len(firsts))
+        self._virtual_time, self._served[lane] = start, start + request.in_flight * request.stride
         self._busy_since = self._busy_since if calls else now
         self._calls.add(request)
         return request
@@ -149,7 +170,9 @@ class Queue(Generic[Request]):
         """With all that the request has had scored. It stays until it is removed."""
         self._calls.remove(request)
         cost = scored - request.scored + _CALL_TOKENS
-        self._served[request.lane] += cost + request.tokenizing - request.in_flight
+        self._served[request.lane] += (
+            cost + request.tokenizing - request.in_flight
+        ) * request.stride
         # Small calls leave the engines half idle, and say nothing of how fast a queue would move.
         others = (each.in_flight - each.tokenizing for each in self._calls)
         if cost >= _FIRST_LANE_TOKENS or max(others, default=0) >= 2 * _FIRST_LANE_TOKENS:
@@ -167,20 +190,24 @@ class Queue(Generic[Request]):
         return (tokens + self._window) / float(self.pace)
 
     def _refusal(self, request: Request, timeout: float) -> Refusal | None:
-        lanes: defaultdict[int, list[int]] = defaultdict(list)
+        lanes: dict[Lane, list[int]] = {request.lane: []}
         for each in self.requests:
-            lanes[each.lane].append(each.work)
-        own = lanes.pop(request.lane, [])
-        others, capacity = list(lanes.values()), self._capacity
+            lanes.setdefault(each.lane, []).append(each.work)
+        shares, own, capacity = _shares(lanes), lanes.pop(request.lane), self._capacity
+        others = list(lanes.values())
+        of_model = [works for (model, _), works in lanes.items() if model == request.model]
 
         def is_full(measure: Callable[[list[int]], int], limit: int | None) -> bool:
             """In all, or for the lane's equal share."""
-            held = measure(own) + sum(map(measure, others))
-            return max(held, measure(own) * (len(others) + 1)) >= (limit or math.inf)
+            held = measure(own) + sum(map(measure, of_model))
+            return max(held, measure(own) * (len(of_model) + 1)) >= (limit or math.inf)
 
         def seconds(tokens: int) -> float:
             """Until the lane has been served so much. A lane with a queue will stay busy."""
-            beside = (tokens if len(lane) > 1 else min(tokens, lane[0]) for lane in others)
+            beside = (
+                min(tokens * shares[lane] / shares[request.lane], math.inf if rest else first)
+                for lane, (first, *rest) in lanes.items()
+            )
             return (tokens + sum(beside)) / float(self.pace)
 
         wait, finish = seconds(sum(own)), seconds(sum(own) + request.work - request.optional_work)

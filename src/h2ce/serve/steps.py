@@ -22,6 +22,12 @@ from h2ce.serve.messages import INVALID, JOB, Envelope
 
 
 class _Step(Model, ABC):
+    def initialize(self, args: dict[str, str]) -> None:
+        super().initialize(args)
+        owner, dot, self.name = args["model_name"].rpartition(".")
+        [self.repository] = (each.repository for each in self.lineup if each.prefix == owner + dot)
+        self.layout = self.repository.manifest.layout
+
     def execute(self, requests: list[Any]) -> list[Any]:
         with self.heartbeat.during_call():
             return [response(outcome) for outcome in self.answer_all(requests)]

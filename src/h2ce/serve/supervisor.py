@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -20,17 +20,16 @@ import psutil
 
 from h2ce.api.errors import ServerError
 from h2ce.api.target import DeviceKind
-from h2ce.export.repository import Repository
 from h2ce.serve import launcher
 from h2ce.serve.address import Address
 from h2ce.serve.configs import python_config_name
+from h2ce.serve.lineup import as_environment, lineup
 from h2ce.serve.log import Log
 from h2ce.serve.messages import (
     DEVICE,
     DRAIN,
     ENSEMBLE,
     REPORT,
-    REPOSITORY,
     STEP_LOST,
     SUPERVISOR,
     Status,
@@ -113,31 +112,36 @@ class Server:
 
 @contextmanager
 def running_server(
-    folder: Path,
+    folders: Path | Mapping[str, Path],
     address: Address,
     device: DeviceKind | None = None,
     full_triton: Path | None = None,
     triton_options: Sequence[str] = (),
     capacity: Capacity = Capacity(),  # noqa: B008 (it is frozen)
 ) -> Iterator[Server]:
-    """Serve a repository. The block starts once it is checked; its end leaves nothing behind."""
-    repository = Repository.open(folder)
-    kind = repository.device(device).kind
+    """Serve a repository, or several by name. The block starts once they are checked, and its end
+    leaves nothing behind.
+    """
+    served = lineup(folders)
+    kind, *others = {each.repository.device(device).kind for each in served}
+    if others:
+        raise ServerError("one server's models share a queue, so all must be for a CPU, or a GPU")
     if full_triton is None or kind == "cpu":  # The embedded Triton has the Python backend alone.
         triton_options = [f"--model-config-name={python_config_name(kind)}", *triton_options]
     address.check()
     check_shared_memory()
-    repository.verify()
+    for each in served:
+        each.repository.verify()
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="h2ce-")))
         runtime = prepare_runtime(scratch, full_triton)
-        lay_out(repository, models := scratch / "models")
+        lay_out(served, models := scratch / "models")
         prefix = stack.enter_context(_shared_memory_prefix())
         listener = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         listener.bind(link := f"{SHARED_MEMORY}/{prefix}front")
         listener.listen()
         listener.settimeout(LEAST_PATIENCE_SECONDS)
-        ours = {REPOSITORY: str(folder.resolve()), DEVICE: kind, SUPERVISOR: link}
+        ours = as_environment(served) | {DEVICE: kind, SUPERVISOR: link}
         process = _start(
             [*runtime.command, *_options(models, address, prefix), *triton_options],
             runtime.environment | capacity.environment() | ours,

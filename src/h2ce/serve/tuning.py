@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from h2ce.api.contract import FRONT
+from h2ce.api.contract import FRONT, INFO_MODEL, LINEUP_PARAMETER
 from h2ce.api.errors import ModelError
 from h2ce.export.repository import MANIFEST_FILE, REPOSITORY_VERSION, Repository
 from h2ce.serve.configs import (
@@ -19,6 +20,7 @@ from h2ce.serve.configs import (
     triton_files,
     write_files,
 )
+from h2ce.serve.lineup import Served
 from h2ce.storage.publishing import published
 from h2ce.storage.versioned import write_versioned
 from h2ce.terminal.progress import console
@@ -29,18 +31,24 @@ _CORES_FOR_AN_INSTANCE, _MOST_INSTANCES = 4, 4
 _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
-def lay_out(repository: Repository, folder: Path) -> None:
+def lay_out(models: Sequence[Served], folder: Path) -> None:
     """Write Triton's files for this machine into a new folder, with links to all the others."""
-    configs = _tuned_configs(repository)
-    for config in configs.values():
-        for group in config.instance_group if not config.max_batch_size else ():
-            group.count = group.count or (1 if config.name == FRONT else step_instances())
-    write_files(folder, files := triton_files(configs))
-    for parent, _, names in os.walk(stored := repository.folder.resolve(), followlinks=True):
-        for path in (Path(parent, name).relative_to(stored) for name in names):
-            if str(path) not in files:
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                (folder / path).symlink_to(stored / path)
+    for prefix, repository in (each[1:] for each in models):
+        configs = _tuned_configs(repository)
+        for config in configs.values():
+            for group in config.instance_group if not config.max_batch_size else ():
+                group.count = group.count or (1 if config.name == FRONT else step_instances())
+        if not prefix:
+            infos = msgspec.json.encode(
+                {each.name: each.repository.manifest.info for each in models}
+            )
+            configs[f"{INFO_MODEL}/config.pbtxt"].parameters[LINEUP_PARAMETER].string_value = infos
+        write_files(folder, files := triton_files(configs, prefix))
+        for parent, _, names in os.walk(stored := repository.folder.resolve(), followlinks=True):
+            for path in (Path(parent, name).relative_to(stored) for name in names):
+                if f"{prefix}{path}" not in files and not (prefix and path.parts[0] == FRONT):
+                    (link := folder / f"{prefix}{path}").parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(stored / path)
 
 
 def rewrite(repository: Repository) -> None:

@@ -32,6 +32,14 @@ def read_versioned(
         raise ModelError(f"{path}: {error}") from None
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    """A published model's settings, which are empty if it has no such file."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict) if path.exists() else {}
+    except msgspec.DecodeError as error:
+        raise ModelError(f"{path.name}: {error}") from None
+
+
 def write_versioned(path: Path, document: msgspec.Struct) -> None:
     path.write_bytes(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
 

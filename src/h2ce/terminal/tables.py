@@ -1,6 +1,6 @@
 """Tables on standard output. Piped, they have no decoration, and a user's text is never markup."""
 
-import unicodedata
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from rich import box
@@ -10,6 +10,9 @@ from rich.text import Text
 
 _PIPED_WIDTH = 160
 _MAX_CELL = 32
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+)
 
 
 def print_rows(rows: Sequence[Mapping[str, str]], left: Collection[str]) -> None:
@@ -34,5 +37,5 @@ def print_rows(rows: Sequence[Mapping[str, str]], left: Collection[str]) -> None
 
 
 def printable(text: str) -> str:
-    """Control characters in a user's text would act on the terminal, so show them as spaces."""
-    return "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+    """Whatever would act on the terminal, break a line or turn it round is shown as a space."""
+    return _UNPRINTABLE.sub(" ", text)

@@ -1,6 +1,6 @@
-"""What each stage learns from one labelled request."""
+"""What each stage learns from one request, with labels or with clicks."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.files.labels import read_labelled
+from h2ce.data.files.labels import LabelledRequest
 from h2ce.data.files.records import blamed_on
-from h2ce.pipeline.arrays import Floats, Ints
+from h2ce.data.judgements import Amounts, Judgements
+from h2ce.pipeline.arrays import Bools, Floats, Ints
 from h2ce.pipeline.sequences import Sequences, Template, Tokenized
 from h2ce.pipeline.tokenize import RequestTokenizer
 
@@ -20,16 +21,8 @@ DRAWN_FOR_PAIRS = 4
 
 class Labelled(NamedTuple):
     tokens: Tokenized
-    labels: Floats
-    """Divided by the highest label in the file, so binary labels stay 0 and 1."""
-
-    @property
-    def has_positive(self) -> bool:
-        return bool(self.labels.any())
-
-    @property
-    def has_order(self) -> bool:
-        return bool((self.labels != self.labels[:1]).any())
+    judgements: Judgements
+    """The file's highest label is 1, and so is its mean weight."""
 
 
 class Examples(NamedTuple):
@@ -37,40 +30,86 @@ class Examples(NamedTuple):
 
     sequences: Sequences
     targets: Floats
+    weights: Amounts | float = 1.0
+    examination: Amounts | None = None
+    """Where the targets are clicks: the chance that each was looked at."""
     tied_pairs: int = 0
     """Drawn and left out, since equal labels state no order."""
 
+    @property
+    def order_weights(self) -> Amounts:
+        """[i, j]: how much it counts that i comes before j."""
+        weights = np.broadcast_to(self.weights, self.targets.shape)
+        of_both: Amounts = np.sqrt(weights[:, None] * weights)
+        if self.examination is None:
+            of_both *= self.targets[:, None] > self.targets
+        else:
+            gains = Judgements(self.targets.astype(float), weights, self.examination).gains
+            of_both *= gains[:, None] * (1 - np.eye(len(gains)))
+        return of_both
 
-Sampler = Callable[[Labelled, np.random.Generator], Examples]
 
-
-def read_tokenized(path: Path, tokenizer: RequestTokenizer) -> list[Labelled]:
-    requests = []
-    for each in read_labelled(path):
-        with blamed_on(each.where):
-            tokens = tokenizer(each.request.encoded())
-        requests.append((tokens, np.array(each.labels, np.float64)))
-    highest = max((labels.max(initial=0) for _, labels in requests), default=0)
-    if highest == 0:
-        raise InvalidRequestError(f"{path} has no candidate with a label above 0")
-    return [Labelled(tokens, (labels / highest).astype(np.float32)) for tokens, labels in requests]
+def tokenized(
+    path: Path, requests: Sequence[LabelledRequest], tokenizer: RequestTokenizer
+) -> list[Labelled]:
+    if not any(each.judgements.has_positive for each in requests):
+        raise InvalidRequestError(
+            f"{path} has no candidate with a label above 0, or a click, and a weight above 0"
+        )
+    highest = max(each.judgements.labels.max(initial=0) for each in requests)
+    usual = np.concatenate([each.judgements.weights for each in requests]).mean()
+    found = []
+    for where, request, (labels, weights, examination) in requests:
+        with blamed_on(where):
+            tokens = tokenizer(request.encoded())
+        found.append(Labelled(tokens, Judgements(labels / highest, weights / usual, examination)))
+    return found
 
 
 def pointwise_examples(request: Labelled, random: np.random.Generator) -> Examples:
-    classes = np.flatnonzero(request.labels > 0), np.flatnonzero(request.labels == 0)
+    labels, weights, examination = request.judgements
+    classes = [np.flatnonzero(own & (weights > 0)) for own in (labels > 0, labels == 0)]
     chosen = np.concatenate([random.permutation(c)[:SAMPLED_OF_EACH_CLASS] for c in classes])
-    return Examples(request.tokens.sequences.take(chosen), request.labels[chosen])
+    weights = weights[chosen]
+    if examination is not None:  # The model of clicks holds for the whole page, not for a sample.
+        stands_for = [max(1, len(each) / SAMPLED_OF_EACH_CLASS) for each in classes]
+        weights, examination = weights * np.where(labels[chosen], *stands_for), examination[chosen]
+    targets = labels[chosen].astype(np.float32)
+    return Examples(request.tokens.sequences.take(chosen), targets, weights, examination)
 
 
 def pairwise_examples(
     request: Labelled, shortlist: Ints, template: Template, random: np.random.Generator
 ) -> Examples:
-    """The ordered pairs of four of the candidates that stage 1 lets through."""
-    tokens, labels = request
-    drawn = list(permutations(random.permutation(shortlist)[:DRAWN_FOR_PAIRS], 2))
-    pairs = np.array([(a, b) for a, b in drawn if labels[a] != labels[b]], np.int32).reshape(-1, 2)
-    return Examples(
-        tokens.pairs(template, pairs),
-        (labels[pairs[:, 0]] > labels[pairs[:, 1]]).astype(np.float32),
-        tied_pairs=len(drawn) - len(pairs),
-    )
+    """From the candidates that stage 1 lets through."""
+    tokens, judgements = request
+    shortlist = random.permutation(shortlist[judgements.weights[shortlist] > 0])
+    has_clicks = judgements.examination is not None
+    pairs, first_wins, weights = (_by_clicks if has_clicks else _by_labels)(judgements, shortlist)
+    kept = weights > 0
+    weights = weights[kept] * np.sqrt(judgements.weights[pairs[kept]].prod(axis=1))
+    targets = first_wins[kept].astype(np.float32)
+    return Examples(tokens.pairs(template, pairs[kept]), targets, weights, None, int(sum(~kept)))
+
+
+def _by_labels(judgements: Judgements, shuffled: Ints) -> tuple[Ints, Bools, Amounts]:
+    """The ordered pairs of four. Those with equal labels have no weight."""
+    pairs = np.array(list(permutations(shuffled[:DRAWN_FOR_PAIRS], 2)), np.int32).reshape(-1, 2)
+    first, second = judgements.labels[pairs.T]
+    return pairs, first > second, (first != second).astype(float)
+
+
+def _by_clicks(judgements: Judgements, shuffled: Ints) -> tuple[Ints, Bools, Amounts]:
+    """A click beats three others, clicked or not, and weighs as its inverse propensity.
+
+    Two results then win against each other as often as they are relevant (Joachims et al., 2017).
+    """
+    gains = judgements.gains
+    wins = [
+        (clicked, other)
+        for clicked in shuffled[gains[shuffled] > 0]
+        for other in shuffled[shuffled != clicked][: DRAWN_FOR_PAIRS - 1]
+    ]
+    won = np.array(wins, np.int32).reshape(-1, 2)
+    first_wins = np.repeat([True, False], len(won))
+    return np.concatenate([won, won[:, ::-1]]), first_wins, np.tile(gains[won[:, 0]], 2)

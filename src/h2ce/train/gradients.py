@@ -1,14 +1,14 @@
 """The loss of one step, and its gradients, gathered over as many passes as memory needs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, softplus
 
 from h2ce.models.scorer import Scorer
-from h2ce.pipeline.arrays import Bools, Floats
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.sequences import Sequences
 from h2ce.train.examples import Examples
@@ -20,11 +20,6 @@ Loss = Callable[[Tensor, Sequence[Examples], float, float], Tensor]
 
 The weights come from the whole step, so how it is divided changes nothing.
 """
-
-
-def ordered_pairs(targets: Floats) -> Bools:
-    """[i, j] is true where i belongs before j."""
-    return targets[:, None] > targets
 
 
 def passes(requests: Sequence[Examples], max_tokens: int) -> Iterator[list[Examples]]:
@@ -45,15 +40,36 @@ def passes(requests: Sequence[Examples], max_tokens: int) -> Iterator[list[Examp
 def label_loss(
     logits: Tensor, requests: Sequence[Examples], example_weight: float, pair_weight: float
 ) -> Tensor:
-    targets = logits.new_tensor(np.concatenate([request.targets for request in requests]))
-    loss = example_weight * binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+    targets = _joined(logits, [each.targets for each in requests])
+    weights = _joined(logits, [np.broadcast_to(r.weights, r.targets.shape) for r in requests])
+    if requests[0].examination is None:
+        losses = binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    else:
+        losses = _click_losses(logits, targets, _joined(logits, [r.examination for r in requests]))
+    loss = example_weight * (weights @ losses)
     if pair_weight:
-        by_request = torch.split(logits, [len(request.targets) for request in requests])
-        for own, request in zip(by_request, requests, strict=True):
-            # RankNet: the same cross-entropy, on the difference of two logits.
-            leads = (own[:, None] - own)[torch.from_numpy(ordered_pairs(request.targets))]
-            loss = loss + pair_weight * softplus(-leads).sum()
+        # RankNet: the same cross-entropy, on the difference of two logits.
+        sizes = [len(each.targets) for each in requests]
+        orders = [each.order_weights for each in requests]
+        pairs = [
+            np.argwhere(own) + start
+            for own, start in zip(orders, np.cumsum([0, *sizes[:-1]]), strict=True)
+        ]
+        first, second = logits[torch.from_numpy(np.concatenate(pairs).T).to(logits.device)]
+        counts = _joined(logits, [own[own != 0] for own in orders])
+        loss = loss + pair_weight * (counts @ softplus(second - first))
     return loss
+
+
+def _click_losses(logits: Tensor, clicks: Tensor, examination: Tensor) -> Tensor:
+    """The cross-entropy of a click, whose chance is that of a look times that of relevance."""
+    looked, not_looked = examination.log(), (-examination).log1p()
+    not_clicked = torch.logaddexp(not_looked, looked + logsigmoid(-logits))
+    return -(clicks * (looked + logsigmoid(logits)) + (1 - clicks) * not_clicked)
+
+
+def _joined(like: Tensor, arrays: Sequence[Any]) -> Tensor:
+    return like.new_tensor(np.concatenate(arrays))
 
 
 def logits_of(scorer: Scorer, requests: Sequence[Examples], mixed_precision: bool) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from h2ce.data.judgements import Judgements
 from h2ce.engines.base import Engine
 from h2ce.evaluate.agreement import CUTOFF, agreement, regret
 from h2ce.evaluate.metrics import Values, grades, ndcg
@@ -64,14 +65,15 @@ class HeldOut:
         layout: Layout,
         engines: Mapping[Stage, Engine],
         requests: Sequence[Tokenized],
-        labels: Sequence[Floats],
+        judgements: Sequence[Judgements | None],
     ) -> None:
         kept = [index for index, each in enumerate(requests) if len(each.truncated) >= 2]
         self.layout, self.requests = layout, [requests[index] for index in kept]
         self._engines = {stage: _Remembering(engine) for stage, engine in engines.items()}
-        given = [labels[index].tolist() for index in kept]
-        self._judged = [index for index, own in enumerate(given) if any(own)]
-        self._grades = grades([given[index] for index in self._judged])
+        given = enumerate(judgements[index] for index in kept)
+        self._judged = {index: own for index, own in given if own and own.has_positive}
+        self._grades = grades([own.gains.tolist() for own in self._judged.values()])
+        self._weights = np.array([own.weight_in_a_mean(CUTOFF) for own in self._judged.values()])
         pipeline = Pipeline(layout, self._engines)
         with progress_bar("Ranking the held-out requests", len(self.requests)) as advance:
             for request in self.requests:
@@ -99,4 +101,5 @@ class HeldOut:
         if not self.has_labels:
             return None
         orders = [outcome.rankings[index].order.tolist() for index in self._judged]
-        return Measures(ndcg(CUTOFF, self._grades, orders), ndcg(1, self._grades, orders))
+        weights = self._weights / self._weights.mean()
+        return Measures(*(weights * ndcg(k, self._grades, orders) for k in (CUTOFF, 1)))

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Generic, TypeVar
@@ -16,7 +16,7 @@ from h2ce.evaluate.agreement import CUTOFF
 from h2ce.pipeline.layout import Stage
 from h2ce.terminal.progress import console, progress_bar
 from h2ce.train.examples import Examples
-from h2ce.train.gradients import Loss, label_loss, logits_of, ordered_pairs, passes
+from h2ce.train.gradients import Loss, label_loss, logits_of, passes
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint, TrainingState
 from h2ce.train.summary import StageRecord
@@ -35,7 +35,8 @@ class StageTraining(Generic[Request]):
 
     stage: Stage
     requests: Sequence[Request]
-    sample: Callable[[Request, np.random.Generator], Examples]
+    sample: Callable[[list[Request], list[np.random.Generator]], Iterable[Examples]]
+    """Of a step's requests, each with its own source of chance."""
     validate: Callable[[], float] | None
     recipe: Recipe
     resources: Resources
@@ -91,14 +92,14 @@ class StageTraining(Generic[Request]):
     def _step(self, state: TrainingState, batch: list[int], rate_share: float) -> float:
         record, seed = state.record, [self.recipe.seed, state.record.steps]
         torch.manual_seed(int(np.random.default_rng([*seed, self.workers.rank]).integers(2**63)))
-        drawn = [
-            self.sample(self.requests[index], np.random.default_rng([*seed, index]))
-            for index in self.workers.share(batch)
-        ]
+        own = self.workers.share(batch)
+        randoms = [np.random.default_rng([*seed, index]) for index in own]
+        drawn = list(self.sample([self.requests[index] for index in own], randoms))
+        order_weight = self.recipe.order_weight if self.stage is Stage.POINTWISE else 0
         examples, tied_pairs, pairs = self.workers.totals(
             sum(len(each.targets) for each in drawn),
             sum(each.tied_pairs for each in drawn),
-            sum(ordered_pairs(each.targets).sum() for each in drawn),
+            sum(np.count_nonzero(each.order_weights) for each in drawn if order_weight),
         )
         record.steps += 1
         record.examples += int(examples)
@@ -107,7 +108,6 @@ class StageTraining(Generic[Request]):
             return 0.0
         for group in state.optimizer.param_groups:
             group["lr"] = group["peak"] * rate_share
-        order_weight = self.recipe.order_weight if self.stage is Stage.POINTWISE else 0
         return self._descend(state, drawn, 1 / examples, order_weight / max(1, pairs))
 
     def _descend(

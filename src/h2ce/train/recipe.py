@@ -7,6 +7,7 @@ FULL_LEARNING_RATE = 1e-5
 LORA_LEARNING_RATE = 3e-4
 
 Fusion = Literal["latent", "scalar"]
+PairsFrom = Literal["top-10", "contenders"]
 SavePrecision = Literal["fp32", "fp16"]
 
 
@@ -26,6 +27,11 @@ class Recipe:
     """Higher, because the numeric MLPs start from nothing."""
     order_weight: float = 0.0
     """Of stage 1's loss on the order within a request. The paper has none."""
+    pairs_from: PairsFrom = "top-10"
+    position_bias: float | None = None
+    """Of a click log. None estimates it."""
+    lower_case: bool = False
+    """From now on, the model reads all text in lower case."""
     fusion: Fusion = "latent"
     dropout: float = 0.1
     mixed_precision: bool = False

@@ -1,6 +1,8 @@
 """Train stage 1, then stage 2 on what stage 1 lets through, and publish the checkpoint."""
 
+import math
 import shutil
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -11,25 +13,26 @@ import torch
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import DEFAULT_TOP_K
+from h2ce.data.clicks import PositionBias
+from h2ce.data.files.labels import read_labelled
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.engines.base import Engine
 from h2ce.models.checkpoint import CHECKPOINT_VERSION, Config, Model, base_of, save_checkpoint
 from h2ce.models.head import with_scalar_fusion, with_second_side
 from h2ce.models.lora import merge_adapters
 from h2ce.models.weights import Weights
-from h2ce.pipeline.arrays import Ints
 from h2ce.pipeline.cascade import Cascade, Contenders
 from h2ce.pipeline.layout import TWO_STAGES, Stage
-from h2ce.pipeline.sequences import Template
+from h2ce.pipeline.sequences import Sequences
 from h2ce.storage.publishing import published_folder
 from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.progress import console
 from h2ce.train.examples import (
     Examples,
     Labelled,
-    Sampler,
     pairwise_examples,
     pointwise_examples,
-    read_tokenized,
+    tokenized,
 )
 from h2ce.train.fitting import USUAL_CONTENDERS, fit_contenders
 from h2ce.train.held_out import FEWEST_JUDGED, HeldOut
@@ -42,6 +45,7 @@ from h2ce.train.validation import Validation
 from h2ce.train.workers import Workers, joined_workers
 
 _SAVED_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
+_SHORTLISTS = {"top-10": Contenders(DEFAULT_TOP_K, math.inf), "contenders": USUAL_CONTENDERS}
 
 
 def train(
@@ -51,14 +55,22 @@ def train(
     recipe: Recipe,
     validation: Path | None = None,
     resources: Resources = Resources(),  # noqa: B008 (it is frozen)
+    reading: Reading = AS_IT_IS,
 ) -> Summary:
     """Calling this again with the same arguments continues a run that was stopped."""
     if not (recipe.epochs or recipe.pairwise_epochs):
         raise ModelError("both stages have 0 epochs, so there is nothing to train")
+    if model.has_new_head and not (recipe.epochs and recipe.head_learning_rate):
+        raise ModelError(f"{model.source.name} has no scoring head, so stage 1 must learn one")
+    if recipe.lower_case:
+        preparation = msgspec.structs.replace(model.config.preparation, lower_case=True)
+        model = replace(
+            model, config=msgspec.structs.replace(model.config, preparation=preparation)
+        )
     check_is_new(output)
     with joined_workers(resources.device) as workers:
         console.quiet = not workers.leads
-        run = _Run(model, data, validation, output, recipe, resources, workers)
+        run = _Run(model, data, validation, output, recipe, resources, workers, reading)
         run.train()
         workers.totals(0)  # No worker is still reading a resume point when they are deleted.
         if workers.leads:
@@ -77,23 +89,36 @@ class _Run:
         recipe: Recipe,
         resources: Resources,
         workers: Workers,
+        reading: Reading,
     ) -> None:
         self._model, self._output, self._recipe = model, output, recipe
         self._resources, self._workers = resources, workers
-        self._requests = read_tokenized(data, model.tokenizer)
-        if recipe.pairwise_epochs and not any(each.has_order for each in self._requests):
+        given = None if recipe.position_bias is None else PositionBias(recipe.position_bias)
+        keys, self._held_out = model.config.format.keys, list[Labelled]()
+        requests, bias = read_labelled(data, keys, given, reading)
+        if bias:
+            console.print(str(bias))
+        self._requests = tokenized(data, requests, model.tokenizer)
+        judgements = [each.judgements for each in self._requests]
+        if recipe.pairwise_epochs and not any(each.has_order for each in judgements):
             raise InvalidRequestError(
                 f"no request in {data} has two different labels, so stage 2 has no order to learn"
             )
-        self._held_out = read_tokenized(validation, model.tokenizer) if validation else []
+        if validation:
+            requests, _ = read_labelled(validation, keys, bias or given, reading)
+            self._held_out = tokenized(validation, requests, model.tokenizer)
         self._validation = validation and Validation(self._held_out, model.layout, workers)
         self._config = _trained_config(model, data, validation, recipe)
         if validation and sha256_of(validation) == sha256_of(data):
             raise InvalidRequestError("validation needs requests that are not trained on")
-        self._digest, self._unfinished = model.digest(self._config), unfinished_folder(output)
+        self._digest, self._unfinished = (
+            model.digest(self._config, reading),
+            unfinished_folder(output),
+        )
         self._engines: dict[Stage, Engine] = {}
         self._learned: dict[Stage, Weights] = {}
-        self.summary = Summary.of(self._requests)
+        self.summary = Summary.of(judgements)
+        self.summary.position_bias = bias
         self.summary.dropped_screen = Stage.SCREEN in model.config.stages
 
     def train(self) -> None:
@@ -103,14 +128,21 @@ class _Run:
             start = with_scalar_fusion(start)
         # Now, and not at the first save, if it cannot be made.
         self._unfinished.mkdir(parents=True, exist_ok=True)
-        with_candidates = [each for each in self._requests if len(each.labels)]
-        first = self._train_stage(Stage.POINTWISE, start, with_candidates, pointwise_examples)
+        with_candidates = [each for each in self._requests if each.judgements.weights.any()]
+        first = self._train_stage(
+            Stage.POINTWISE, start, with_candidates, partial(map, pointwise_examples)
+        )
+        if self._model.has_new_head and not self.summary.stages[Stage.POINTWISE].kept_step:
+            raise ModelError(
+                "no step did better in validation than the untrained head; train for longer, or "
+                "with a higher --learning-rate"
+            )
         if Stage.PAIRWISE in self._config.stages:
             self._train_stage(
                 Stage.PAIRWISE,
                 given.get(Stage.PAIRWISE) or with_second_side(start | first.learned()),
-                [each for each in self._requests if each.has_order],
-                partial(_pairs_of_shortlist, first.engine, self._model.tokenizer.template),
+                [each for each in self._requests if each.judgements.has_order],
+                partial(self._pairs, first.engine),
             )
 
     def fit_contenders(self) -> None:
@@ -119,8 +151,8 @@ class _Run:
         contenders: Contenders | None = USUAL_CONTENDERS
         if len(self._held_out) >= FEWEST_JUDGED:
             layout = replace(self._model.layout, stages=self._config.stages)
-            tokens, labels = zip(*self._held_out, strict=True)
-            if (held_out := HeldOut(layout, self._engines, tokens, labels)).has_labels:
+            tokens, judgements = zip(*self._held_out, strict=True)
+            if (held_out := HeldOut(layout, self._engines, tokens, judgements)).has_labels:
                 contenders = fit_contenders(held_out)
         self.summary.cascade = Cascade(contenders)
 
@@ -133,7 +165,11 @@ class _Run:
         shutil.rmtree(self._unfinished)
 
     def _train_stage(
-        self, stage: Stage, start: Weights, requests: list[Labelled], sample: Sampler
+        self,
+        stage: Stage,
+        start: Weights,
+        requests: list[Labelled],
+        sample: Callable[..., Iterable[Examples]],
     ) -> Trainable:
         config, recipe, workers = self._config, self._recipe, self._workers
         trainable = Trainable(config, stage, start, recipe, workers.device)
@@ -149,15 +185,22 @@ class _Run:
         self._learned[stage] = own if is_enough else merge_adapters(start | own)
         return trainable
 
-
-def _pairs_of_shortlist(
-    stage_1: Engine, template: Template, request: Labelled, random: np.random.Generator
-) -> Examples:
-    shortlist: Ints = np.arange(len(request.labels))
-    if len(shortlist) > DEFAULT_TOP_K:
-        logits = stage_1(request.tokens.sequences)
-        shortlist = np.argsort(-logits, kind="stable")[:DEFAULT_TOP_K]
-    return pairwise_examples(request, shortlist, template, random)
+    def _pairs(
+        self, stage_1: Engine, requests: list[Labelled], randoms: list[np.random.Generator]
+    ) -> Iterator[Examples]:
+        """Stage 1 scores a whole step's requests at once, but none that all get through."""
+        rule = _SHORTLISTS[self._recipe.pairs_from]
+        fewest_to_choose = 3 if rule.margin < math.inf else rule.count + 1
+        sequences = [each.tokens.sequences for each in requests]
+        scored = [each for each in sequences if len(each.lengths) >= fewest_to_choose]
+        logits = iter(stage_1(Sequences.concatenate(scored)) if scored else ())
+        for request, random in zip(requests, randoms, strict=True):
+            shortlist = np.arange(count := len(request.judgements.labels))
+            if count >= fewest_to_choose:
+                own = np.fromiter(logits, np.float32, count)
+                within = np.count_nonzero(own >= own.max() - rule.margin)
+                shortlist = np.argsort(-own, kind="stable")[: np.clip(within, 2, rule.count)]
+            yield pairwise_examples(request, shortlist, self._model.tokenizer.template, random)
 
 
 def _trained_config(model: Model, data: Path, validation: Path | None, recipe: Recipe) -> Config:

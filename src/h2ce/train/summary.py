@@ -5,10 +5,11 @@ from typing import Self
 
 import msgspec
 
+from h2ce.data.clicks import PositionBias
+from h2ce.data.judgements import Judgements
 from h2ce.evaluate.agreement import CUTOFF
 from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.layout import Stage
-from h2ce.train.examples import Labelled
 from h2ce.train.fitting import in_words
 
 
@@ -34,9 +35,10 @@ class Summary(msgspec.Struct):
     stages: dict[Stage, StageRecord] = {}
     cascade: Cascade | None = None
     dropped_screen: bool = False
+    position_bias: PositionBias | None = None
 
     @classmethod
-    def of(cls, requests: Sequence[Labelled]) -> Self:
+    def of(cls, requests: Sequence[Judgements]) -> Self:
         empty = sum(len(each.labels) == 0 for each in requests)
         return cls(
             requests=len(requests),
@@ -51,6 +53,8 @@ class Summary(msgspec.Struct):
             f"{self.with_equal_labels:,} with all labels equal, which teach stage 1 only; "
             f"{self.without_candidates:,} with no candidates, left out."
         )
+        if self.position_bias:
+            yield str(self.position_bias)
         for stage, record in self.stages.items():
             ties = f"; {record.tied_pairs:,} pairs with equal labels left out"
             yield (

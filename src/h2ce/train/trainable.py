@@ -1,18 +1,19 @@
 """A stage made ready to train: which tensors learn, and their names in a checkpoint."""
 
+from itertools import chain
+
 import torch
 from torch import nn
 
 from h2ce.api.errors import ModelError
 from h2ce.engines.torch import TorchEngine
 from h2ce.models.checkpoint import Config
+from h2ce.models.encoder import SHARING_AN_INPUT
 from h2ce.models.lora import adapter_rank, merge_adapters, without_adapters
 from h2ce.models.scorer import Scorer
 from h2ce.models.weights import Weights
 from h2ce.pipeline.layout import Stage
 from h2ce.train.recipe import Recipe
-
-_ADAPTED_LAYERS = ["query", "key", "value", "attention_out", "expand", "contract"]
 
 
 class Trainable:
@@ -66,7 +67,7 @@ def _add_adapters(scorer: Scorer, rank: int) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
     # Alpha equals the rank, so that merging needs no scale.
-    lora = LoraConfig(r=rank, lora_alpha=rank, target_modules=_ADAPTED_LAYERS)
+    lora = LoraConfig(r=rank, lora_alpha=rank, target_modules=[*chain(*SHARING_AN_INPUT)])
     inject_adapter_in_model(lora, scorer.encoder)
     scorer.encoder.types.requires_grad_()
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from h2ce.engines.base import Engine
 from h2ce.evaluate.agreement import CUTOFF
 from h2ce.evaluate.metrics import grades, ndcg
@@ -15,14 +17,18 @@ from h2ce.train.workers import Workers
 
 class Validation:
     def __init__(self, requests: Sequence[Labelled], layout: Layout, workers: Workers) -> None:
-        judged = [request for request in requests if request.has_positive]
-        self._count, self._layout, self._workers = len(judged), layout, workers
+        judged = [request for request in requests if request.judgements.has_positive]
+        weights = np.array([request.judgements.weight_in_a_mean(CUTOFF) for request in judged])
+        self._layout, self._workers = layout, workers
+        self._shares = workers.share((weights / weights.sum()).tolist())
         self._tokens = workers.share([request.tokens for request in judged])
-        self._grades = workers.share(grades([request.labels.tolist() for request in judged]))
+        self._grades = workers.share(
+            grades([request.judgements.gains.tolist() for request in judged])
+        )
 
     def __call__(self, engines: Mapping[Stage, Engine]) -> float:
         layout = replace(self._layout, stages=tuple(engines))
         pipeline = Pipeline(layout, engines)
         orders = [pipeline(each, Plan()).order.tolist() for each in self._tokens]
-        [total] = self._workers.totals(ndcg(CUTOFF, self._grades, orders).sum())
-        return total / self._count
+        [total] = self._workers.totals(ndcg(CUTOFF, self._grades, orders) @ self._shares)
+        return total

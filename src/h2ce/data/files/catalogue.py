@@ -1,59 +1,111 @@
 """A catalogue of places: CSV, JSON, JSON Lines, GeoJSON or Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.files.columns import REQUEST_FIELDS
-from h2ce.data.files.geodata import flat_rows, parquet_records
+from h2ce.data.files.parquet import parquet_records
 from h2ce.data.files.places import PlaceReader
-from h2ce.data.files.records import BadRecord, Row, scan_json
+from h2ce.data.files.reading import AS_IT_IS, Reading
+from h2ce.data.files.records import BadRecord, Row, note, scan_json
+from h2ce.data.files.replies import flat_rows
 from h2ce.data.files.table import TABLE_SUFFIXES, read_table
-from h2ce.terminal.progress import console
-from h2ce.terminal.tables import printable
+from h2ce.fields.columns import REQUEST_FIELDS, flags_for, key_of
 
 _JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".geojson", ".geojsonl", ".geojsonseq"
 _PARQUET_SUFFIXES = ".parquet", ".geoparquet"
 _COLUMNS_SHOWN = 12
 
 
-def read_catalogue(path: Path, limit: int | None = None) -> list[dict[str, Any]]:
-    """Places as candidates, in the file's order. It says which columns it did not read."""
+def read_catalogue(
+    path: Path,
+    limit: int | None = None,
+    reading: Reading = AS_IT_IS,
+    keys_of_model: Callable[[], Collection[str]] = tuple,
+) -> list[dict[str, Any]]:
+    """Places as candidates, in the file's order. It says which columns it did not read.
+
+    A model may read keys of its own. It is asked last, so that a fault shows before it loads.
+    """
     one_too_many = limit and limit + 1
-    rows = list(islice(_rows(path, one_too_many), one_too_many))
+    rows = list(islice(_rows(path, one_too_many, reading), one_too_many))
     if len(rows) == one_too_many:
         raise InvalidRequestError(f"{path} is past the limit of {limit:,} places")
     reader = PlaceReader(path, rows, ignored=REQUEST_FIELDS)
     if "name" not in reader.fields:
-        raise InvalidRequestError(f"{path} has no place with a `name`")
-    places = list(map(reader, rows))
+        likely = next((each for each in reader.unread if "name" in key_of(each)), "HEADING")
+        raise InvalidRequestError(
+            f"{path} has no place with a `name`; pass {flags_for(likely, ['name'])}"
+        )
+    places, unplaced = list(map(reader, rows)), []
     for (where, _), place in zip(rows, places, strict=True):
-        if not place.keys() & {"name", "categories", "address", "lat"}:
-            raise InvalidRequestError(f"{where} has no name, category, address or position")
-        if not 0 <= place.get("rating", 0) <= 5:
-            raise InvalidRequestError(f"{where}: a rating is from 0 to 5, not {place['rating']:g}")
-        if place.get("review_count", 0) < 0:
-            raise InvalidRequestError(f"{where}: the review count is below 0")
-    if reader.unread:
-        more = " and others" if len(reader.unread) > _COLUMNS_SHOWN else ""
-        unread = ", ".join(reader.unread[:_COLUMNS_SHOWN])
-        console.print(printable(f"{path}: columns not read: {unread}{more}"))
+        _check(where, place)
+        if _is_unrated(place, "review_count" in reader.fields):
+            del place["rating"]
+            place.pop("review_count", None)
+        if "lat" in reader.fields and _drop_false_point(place) and "distance_km" not in place:
+            unplaced.append(where.removeprefix(f"{path}, "))
+    if unplaced:
+        note(
+            path, f"places with no position, or at 0, 0: {len(unplaced):,}, first at {unplaced[0]}"
+        )
+
+    keys = {key_of(key): key for key in (keys_of_model() if reader.unread else ())}
+    own = {h: keys[key_of(h)] for h in reader.unread if key_of(h) in keys.keys() - reader.fields}
+    for (_, row), place in zip(rows, places, strict=True):
+        place |= {
+            key: row[heading]
+            for heading, key in own.items()
+            if row.get(heading) != "" and heading in row
+        }
+    if unread := [heading for heading in reader.unread if heading not in own]:
+        more = " and others" if len(unread) > _COLUMNS_SHOWN else ""
+        note(path, f"columns not read: {', '.join(unread[:_COLUMNS_SHOWN])}{more}")
     return places
 
 
-def _rows(path: Path, limit: int | None) -> Iterator[Row]:
+def _check(where: str, place: dict[str, Any]) -> None:
+    if not place.keys() & {"name", "categories", "address", "lat"}:
+        raise InvalidRequestError(f"{where} has no name, category, address or position")
+    if not 0 <= place.get("rating", 0) <= 5:
+        raise InvalidRequestError(
+            f"{where}: a rating is from 0 to 5, not {place['rating']:g}; for one out of 10, pass "
+            "--column rating_out_of_10=HEADING"
+        )
+    if place.get("review_count", 0) < 0:
+        raise InvalidRequestError(f"{where}: the review count is below 0")
+
+
+def _is_unrated(place: dict[str, Any], has_counts: bool) -> bool:
+    """Exports write 0 for a place that no one has rated."""
+    return has_counts and place.get("rating") == 0 and not place.get("review_count")
+
+
+def _drop_false_point(place: dict[str, Any]) -> bool:
+    """Half of one, or 0, 0, which geocoders write when they fail. Return whether it has none."""
+    point = place.get("lat"), place.get("lon")
+    if is_false := None in point or point == (0, 0):
+        place.pop("lat", None)
+        place.pop("lon", None)
+    return is_false
+
+
+def _rows(path: Path, limit: int | None, reading: Reading) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix in TABLE_SUFFIXES:
-        yield from read_table(path, needed_field="name")
+        yield from read_table(path, "name", reading)
         return
     if suffix not in (*_JSON_SUFFIXES, *_PARQUET_SUFFIXES):
         raise InvalidRequestError(
             f"{path}: a catalogue must be .csv, .tsv, .json, .jsonl, .geojson or .parquet"
         )
-    records = parquet_records(path, limit) if suffix in _PARQUET_SUFFIXES else scan_json(path)
-    for where, record in records:
+    is_parquet, headings = suffix in _PARQUET_SUFFIXES, dict[str, Any]()
+    for where, record in parquet_records(path, limit) if is_parquet else scan_json(path, reading):
         if isinstance(record, BadRecord):
             raise InvalidRequestError(f"{where}: {record.cause}")
-        yield from flat_rows(where, record)
+        for own_place, row in flat_rows(where, record):
+            headings |= row
+            yield own_place, reading.renamed(row)
+    reading.check_found(path, headings)

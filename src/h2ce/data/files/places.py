@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,24 @@ import msgspec
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import checked_point
-from h2ce.data.files.cells import (
-    NUMBER_FIELDS,
-    Notation,
-    is_blank,
-    items_in,
-    looks_numeric,
-    number_in,
-    pair_in,
+from h2ce.data.files.records import Row, blamed_on, note
+from h2ce.fields.cells import NUMBER_FIELDS, Notation, is_blank, items_in, looks_numeric, number_in
+from h2ce.fields.columns import (
+    POINT_FIELDS,
+    POSITION_FIELDS,
+    AmbiguousError,
+    Column,
+    column_of,
+    flags_for,
+    hinted_field,
+    merit,
+    words_in,
 )
-from h2ce.data.files.columns import POINT_FIELDS, Column, column_of, hinted_field, words_in
-from h2ce.data.files.records import Row, blamed_on
+from h2ce.fields.points import point_in
+from h2ce.fields.position import DISTANCE_READINGS, position_in
 
 _OSM_ELEMENTS = "node", "way", "relation"
+_READINGS = {"distance_km": DISTANCE_READINGS, "lat_lon": ("lat_lon", "lon_lat")}
 
 
 class PlaceReader:
@@ -31,100 +35,145 @@ class PlaceReader:
 
     def __init__(self, path: Path, rows: Sequence[Row], ignored: Collection[str]) -> None:
         """`ignored` names the fields and the headings that the caller has no use for."""
-        filled = (key for _, row in rows for key, cell in row.items() if not _is_empty(cell))
-        headings = list(dict.fromkeys(filled))
-        self.columns = _matched(headings, ignored)
-        self.unread = [each for each in headings if each not in self.columns]
-        with blamed_on(path):
-            self._check_unread(rows, ignored)
+        filled: dict[str, list[Any]] = {}
+        for _, row in rows:
+            for heading, cell in row.items():
+                if not _is_empty(cell):
+                    filled.setdefault(heading, []).append(cell)
+        self.columns = _matched([h for h in filled if _may_be_read(h, filled[h])], ignored)
+        self.unread = [each for each in filled if each not in self.columns]
         self._notation = Notation.of(
-            (column, row.get(heading))
-            for heading, column in self.columns.items()
-            for _, row in rows
+            (column, cell) for heading, column in self.columns.items() for cell in filled[heading]
         )
+        self._locating = {h: c for h, c in self.columns.items() if c.field in POSITION_FIELDS}
+        self._describing = {h: c for h, c in self.columns.items() if h not in self._locating}
+        for heading in self.unread:
+            if heading.strip().lower() not in ignored:
+                self._check_unread(path, heading, filled[heading])
 
     @property
     def fields(self) -> set[str]:
         found = {column.field for column in self.columns.values()}
-        return found | ({"lat", "lon"} if found.intersection(POINT_FIELDS) else set())
+        has_point = found.intersection(POINT_FIELDS) or {"lat", "lon"} <= found
+        return found | ({"lat", "lon", "lat_lon"} if has_point else set())
 
-    def __call__(self, row: Row) -> dict[str, Any]:
+    def __call__(self, row: Row, knows_origin: bool = True) -> dict[str, Any]:
         where, cells = row
-        place: dict[str, Any] = {}
-        sources: dict[str, str] = {}
-        for heading, column in self.columns.items():
-            first = sources.get("lat" if column.field in POINT_FIELDS else column.field)
-            is_spare = first and _merit(first) > _merit(heading)
-            if not is_spare and not _is_empty(cell := cells.get(heading)):
-                with blamed_on(f"{where}, `{heading}`"):
-                    for field, value in self._read(cell, column, place).items():
-                        if field in sources and place[field] != value:
-                            raise InvalidRequestError(f"`{sources[field]}` gives another {field}")
-                        place[field] = value
-                        sources |= {} if column.field == "kinds" else {field: heading}
-        _join_address(place)
         with blamed_on(where):
-            if ("lat" in place) != ("lon" in place):
-                raise InvalidRequestError("it has a latitude or a longitude, but not both")
+            place = self._described(cells)
+            locating = ((h, column, cells.get(h)) for h, column in self._locating.items())
+            place |= position_in(locating, knows_origin, self._notation)
             checked_point(place.get("lat", 0), place.get("lon", 0))
+            _join_address(place)
             msgspec.json.encode(place)  # Half of a surrogate pair fails here, with its line.
         return place
 
-    def _read(self, cell: Any, column: Column, place: dict[str, Any]) -> dict[str, Any]:
-        field = column.field
-        if field == "categories":
-            return {field: items_in(cell)}
-        if field == "kinds":
-            kinds = [kind for kind in items_in(cell) if kind not in _OSM_ELEMENTS]
-            return {"categories": place.get("categories", []) + kinds} if kinds else {}
-        if field in POINT_FIELDS:
-            pair = () if is_blank(cell) else pair_in(cell, column)
-            return dict(zip(field.split("_"), pair, strict=False))
-        if field in NUMBER_FIELDS:
-            return {} if is_blank(cell) else {field: number_in(cell, column, self._notation)}
-        if field == "id" and isinstance(cell, int):
-            return {field: cell}
-        return {field: ", ".join(map(str, cell)) if isinstance(cell, list) else str(cell).strip()}
+    def _described(self, cells: dict[str, Any]) -> dict[str, Any]:
+        place: dict[str, Any] = {}
+        sources: dict[str, str] = {}
+        for heading, column in self._describing.items():
+            field, cell = column.field, cells.get(heading)
+            first = sources.get(field)
+            if _is_empty(cell) or (first and (field == "id" or merit(first) > merit(heading))):
+                continue
+            try:
+                value = self._read(cell, column)
+            except InvalidRequestError as error:
+                raise InvalidRequestError(f"`{heading}`: {error}") from None
+            if field == "kinds":
+                place |= {"categories": place.get("categories", []) + value} if value else {}
+            elif value is not None:
+                if place.setdefault(field, value) != value:
+                    raise AmbiguousError(heading, f"gives another {field} than `{first}`", [field])
+                sources[field] = heading
+        return place
 
-    def _check_unread(self, rows: Sequence[Row], ignored: Collection[str]) -> None:
+    def _read(self, cell: Any, column: Column) -> Any:
+        if column.field == "categories":
+            return items_in(cell)
+        if column.field == "kinds":
+            return [kind for kind in items_in(cell) if kind not in _OSM_ELEMENTS]
+        if column.field in NUMBER_FIELDS:
+            return None if is_blank(cell) else number_in(cell, column, self._notation)
+        if column.field == "id" and isinstance(cell, int):
+            return cell
+        return ", ".join(map(str, cell)) if isinstance(cell, list) else str(cell).strip()
+
+    def _check_unread(self, path: Path, heading: str, cells: Sequence[Any]) -> None:
         """A ranking made without the file's distances or ratings would look like a result."""
-        for heading in self.unread:
-            field = None if heading.strip().lower() in ignored else hinted_field(heading)
-            is_wanted = field is not None and field not in self.fields
-            if is_wanted and any(looks_numeric(row.get(heading)) for _, row in rows):
-                name = "lat_lon or lon_lat, or lat and lon" if field == "lat" else field
-                raise InvalidRequestError(
-                    f"column `{heading}` may or may not hold the {field}; rename it to {name} if "
-                    "it does, and to something unlike that if it does not"
-                )
+        field = hinted_field(heading)
+        if field is None or field in self.fields or not any(map(looks_numeric, cells)):
+            return
+        readings = _READINGS.get(field, [field])
+        if _is_as_likely_as_not(heading, field, cells):
+            with blamed_on(path):
+                raise AmbiguousError(heading, f"may or may not hold the {field}", readings)
+        note(path, f"`{heading}` is not read. If it should be, pass {flags_for(heading, readings)}")
+
+
+def _may_be_read(heading: str, cells: Sequence[Any]) -> bool:
+    """A `Location` may hold the names of towns, and a `Position` a rank."""
+    if (column := column_of(heading)) is None or column.field != "point":
+        return column is not None
+    try:
+        return any(point_in(heading, "point", cell) for cell in cells)
+    except InvalidRequestError:
+        return True
+
+
+def _is_as_likely_as_not(heading: str, field: str, cells: Sequence[Any]) -> bool:
+    """Otherwise it only resembles ours, as `GreenStar`, `Walk score` and `km to beach` do."""
+    try:
+        numbers = {
+            number_in(cell, Column(field, False), Notation())
+            for cell in cells
+            if not is_blank(cell)
+        }
+    except InvalidRequestError:
+        return False
+    is_bare = len(words_in(heading)) == 1
+    if field == "rating":
+        is_an_average = max(numbers) > 1 and any(number % 1 for number in numbers)
+        return max(numbers) <= 5 and (is_an_average or (is_bare and max(numbers) > 1))
+    return is_bare
 
 
 def _matched(headings: Collection[str], ignored: Collection[str]) -> dict[str, Column]:
     """Best first. A field may have several, since rows from several sources fill in their own.
 
-    But a loose name, such as `stars` beside `rating`, means something else where a sure one is.
+    But a loose name, such as `stars` beside `rating`, means something else where a sure one is,
+    and so does a qualified one beside any other.
     """
     found = {h: c for h in headings if (c := column_of(h)) and c.field not in ignored}
-    sure = {column.field for column in found.values() if column.is_sure}
-    sure |= {"kinds"} if any(column.field == "categories" for column in found.values()) else set()
-    kept = [heading for heading, each in found.items() if each.is_sure or each.field not in sure]
-    return {heading: found[heading] for heading in sorted(kept, key=_merit, reverse=True)}
-
-
-@lru_cache(maxsize=4096)
-def _merit(heading: str) -> tuple[bool, ...]:
-    column = column_of(heading) or Column("", False)
-    is_exact = "_".join(words_in(heading)) == column.field
-    return column.field not in POINT_FIELDS, is_exact, column.is_sure, bool(column.km_in_unit)
+    sure = {each.field for each in found.values() if each.is_sure and not each.is_qualified}
+    plain = {each.field for each in found.values() if not each.is_qualified}
+    if "categories" in plain:
+        sure.add("kinds")
+    kept = [
+        heading
+        for heading, each in found.items()
+        if (each.is_sure or each.field not in sure)
+        and not (each.is_qualified and each.field in plain)
+    ]
+    return {heading: found[heading] for heading in sorted(kept, key=merit, reverse=True)}
 
 
 def _join_address(place: dict[str, Any]) -> None:
     street = " ".join(filter(None, (place.pop(key, "") for key in ("street", "house_number"))))
     address, city = place.pop("address", street), place.pop("city", "")
-    if city and not re.search(rf"(^|[,\d]) *{re.escape(city)}\b", address):
+    if city and not _names_the_city(address, city):
         address = f"{address}, {city}".lstrip(", ")
     if address:
         place["address"] = address
+
+
+def _names_the_city(address: str, city: str) -> bool:
+    """As a part of its own, and not in the name of a street."""
+    return any(
+        re.match(r"(?!\w)", part.lstrip()[len(city) :])
+        for part in re.split(r"[,\d]", address)
+        if part.lstrip().startswith(city)
+    )
 
 
 def _is_empty(cell: object) -> bool:

@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from h2ce.api.errors import InvalidRequestError
+from h2ce.data.files.reading import Reading
+from h2ce.fields.columns import AmbiguousError
+from h2ce.terminal.progress import console
+from h2ce.terminal.tables import printable
 
 Row = tuple[str, dict[str, Any]]
 """A record after its place in the file, which errors quote."""
@@ -22,24 +26,24 @@ class BadRecord(NamedTuple):
     id: Any = None
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InvalidRequestError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+def note(path: Path, words: str) -> None:
+    console.print(printable(f"{path}: {words}"))
 
 
 @contextmanager
 def blamed_on(where: str | Path) -> Iterator[None]:
     try:
         yield
+    except AmbiguousError as error:
+        way_out = f"pass {error.flags}, or --column {error.readings[0]}= to leave it out"
+        raise InvalidRequestError(printable(f"{where}: {error.doubt}; {way_out}")) from None
     except (InvalidRequestError, msgspec.ValidationError, UnicodeError) as error:
         raise InvalidRequestError(f"{where}: {error}") from None
 
 
-def scan_json(path: Path) -> Iterator[tuple[str, dict[str, Any] | BadRecord]]:
+def scan_json(path: Path, reading: Reading) -> Iterator[tuple[str, dict[str, Any] | BadRecord]]:
     """The records after a bad one still follow, if they can be found."""
-    text, decoder = read_text(path), json.JSONDecoder()
+    text, decoder = reading.text_of(path), json.JSONDecoder()
     line, start, end = 1, 0, 0
     while found := _VALUE_START.search(text, end):
         line += text.count("\n", start, found.start())

@@ -1,6 +1,6 @@
 """Requests in a file: JSON, or a table with a row for each candidate."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,16 @@ import msgspec
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import POSITION_MARK
 from h2ce.api.limits import MAX_CANDIDATES
-from h2ce.api.request import EncodedRequest
+from h2ce.api.request import EncodedRequest, lat_lon
 from h2ce.data.files.places import PlaceReader
-from h2ce.data.files.records import BadRecord, Row, scan_json
+from h2ce.data.files.reading import AS_IT_IS, Reading
+from h2ce.data.files.records import BadRecord, note, scan_json
 from h2ce.data.files.spelling import Respeller
 from h2ce.data.files.table import read_table
+from h2ce.fields.columns import key_of
 
 _OWN_KEYS = "query", "candidates", "id", "position"
+_SHARED_BY_ROWS = "query_id", "query", "user_lat", "user_lon"
 
 
 class Request(msgspec.Struct):
@@ -27,6 +30,8 @@ class Request(msgspec.Struct):
     position: Any = None
     fields: dict[str, Any] = {}
     """The whole record, with the keys that ranking ignores, such as `intent`."""
+    rows: list[str] = []
+    """In a table: where each candidate is."""
 
     def encoded(self, top_k: int | None = None, exact: bool = False) -> EncodedRequest:
         return EncodedRequest.from_arguments(
@@ -34,65 +39,78 @@ class Request(msgspec.Struct):
         )
 
 
-def read_requests(path: Path) -> Iterator[tuple[str, Request]]:
+def read_requests(
+    path: Path, reading: Reading = AS_IT_IS, keys_of_model: Collection[str] = ()
+) -> Iterator[tuple[str, Request]]:
     """Yield each after its place in the file, which later errors should quote."""
-    for where, request in scan_requests(path):
+    for where, request in scan_requests(path, reading, keys_of_model):
         if isinstance(request, BadRecord):
             raise InvalidRequestError(f"{where}: {request.cause}")
         yield where, request
 
 
-def scan_requests(path: Path) -> Iterator[tuple[str, Request | BadRecord]]:
+def scan_requests(
+    path: Path, reading: Reading = AS_IT_IS, keys_of_model: Collection[str] = ()
+) -> Iterator[tuple[str, Request | BadRecord]]:
     """As `read_requests`, but those after a bad one still follow."""
-    is_table = path.suffix.lower() in (".csv", ".tsv")
-    respell = Respeller(path)
-    for where, record in _grouped_rows(path) if is_table else scan_json(path):
+    if path.suffix.lower() in (".csv", ".tsv"):
+        yield from _grouped_rows(path, reading)
+        return
+    respell = Respeller(path, reading, keys_of_model)
+    for where, record in scan_json(path, reading):
         if isinstance(record, BadRecord):
             yield where, record
             continue
         try:
-            yield where, _request(record, respell)
+            yield where, _request(record, reading, respell)
         except (InvalidRequestError, msgspec.ValidationError, UnicodeError) as error:
             yield where, BadRecord(str(error), record.get("id"))
+    reading.check_found(path, respell.headings)
 
 
-def _request(record: dict[str, Any], respell: Respeller) -> Request:
-    keys = _in_lower_case_too(record)
+def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Request:
+    keys = _by_our_keys_too(record)
+    if (chosen := reading.columns.get("query")) in keys:
+        keys["query"] = respell.headings[chosen] = keys[chosen]
     request = msgspec.convert({key: keys[key] for key in _OWN_KEYS if key in keys}, Request)
     request.fields = keys
-    if request.position is None and keys.get("user_lat") is not None:
-        request.position = {
-            key[5:]: value for key, value in keys.items() if key.startswith("user_l")
-        }
-    if len(request.candidates) > MAX_CANDIDATES:
-        return request  # It will be refused, and the sooner the better.
-    knows_position = bool(request.position) or POSITION_MARK in request.query
-    respell(request.candidates, request.position, knows_position)
+    of_user = {key[5:]: value for key, value in keys.items() if key.startswith("user_l")}
+    request.position = lat_lon(request.position or (of_user if "lat" in of_user else None))
+    if len(request.candidates) <= MAX_CANDIDATES:  # More will be refused, the sooner the better.
+        respell(request.candidates, bool(request.position) or POSITION_MARK in request.query)
     return request
 
 
-def _grouped_rows(path: Path) -> list[Row]:
+def _grouped_rows(path: Path, reading: Reading) -> Iterable[tuple[str, Request | BadRecord]]:
     """Columns that may be none of our fields also pass as they are, for a user's own format."""
-    rows = read_table(path, needed_field="query")
-    reader = PlaceReader(path, rows, ignored=("score", "position"))  # The search engine's.
+    rows = read_table(path, "query", reading)
+    reader = PlaceReader(path, rows, ignored=("score",))  # The search engine's.
     ours = {heading for heading, column in reader.columns.items() if column.is_sure}
-    requests: dict[tuple[Any, ...], Row] = {}
+    requests: dict[tuple[Any, ...], Request] = {}
     for where, cells in rows:
         place = reader((where, cells))
-        others = _in_lower_case_too(
-            {k: cell for k, cell in cells.items() if cell and k not in ours}
-        )
-        shared = tuple(
-            place.pop(key, None) for key in ("query_id", "query", "user_lat", "user_lon")
-        )
-        request_id, query, lat, lon = shared
-        position = None if (lat, lon) == (None, None) else [lat, lon]
-        request = {"id": request_id, "query": query, "position": position, "candidates": []}
-        requests.setdefault(shared, (where, others | request))[1]["candidates"].append(
-            others | place
-        )
-    return list(requests.values())
+        others = _by_our_keys_too({k: cell for k, cell in cells.items() if cell and k not in ours})
+        shared = tuple(place.pop(key, None) for key in _SHARED_BY_ROWS)
+        if shared not in requests:
+            request_id, query, *position = shared
+            # A row's weight is its candidate's alone.
+            fields = others | {"id": request_id, "query": query, "weight": None}
+            requests[shared] = Request(query, [], request_id, position, fields, [])
+        requests[shared].candidates.append(others | place)
+        requests[shared].rows.append(where)
+    for request in requests.values():
+        try:
+            if request.query is None:
+                raise InvalidRequestError("it has no `query`")
+            request.position = lat_lon(dict(zip(("lat", "lon"), request.position, strict=True)))
+            yield request.rows[0], request
+        except InvalidRequestError as error:
+            yield request.rows[0], BadRecord(str(error), request.id)
+    if "lat" in reader.fields and not reader.fields & {"user_lat", "distance_km"}:
+        note(path, "coordinates give no distance without `user_lat` and `user_lon`")
 
 
-def _in_lower_case_too(record: dict[str, Any]) -> dict[str, Any]:
-    return {key.strip().lower(): value for key, value in record.items()} | record
+def _by_our_keys_too(record: dict[str, Any]) -> dict[str, Any]:
+    """So that `Open Now` is also `open now` and `open_now`."""
+    lower = {key.strip().lower(): value for key, value in record.items()}
+    return {key_of(key): value for key, value in record.items()} | lower | record

@@ -1,65 +1,70 @@
 """Other spellings of our keys and numbers, in a file of JSON requests."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from h2ce.data.files.cells import NUMBER_FIELDS, Notation, is_blank, looks_numeric, number_in
-from h2ce.data.files.columns import POINT_FIELDS, Column, column_of, hinted_field
-from h2ce.data.files.records import blamed_on
-from h2ce.terminal.progress import console
-from h2ce.terminal.tables import printable
+from h2ce.data.files.reading import Reading
+from h2ce.data.files.records import blamed_on, note
+from h2ce.fields.cells import NUMBER_FIELDS, Notation, is_blank, looks_numeric, number_in
+from h2ce.fields.columns import POSITION_FIELDS, Column, column_of, flags_for, hinted_field
+from h2ce.fields.position import Cell, flattened, position_cells, position_in
 
 
 class Respeller:
     """Adds our keys beside the file's own, which stay, since a user's format may read them."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._noted = {"score"}  # In a request this is the search engine's, and no rating.
+    def __init__(self, path: Path, reading: Reading, keys_of_model: Collection[str]) -> None:
+        self._path, self._reading = path, reading
+        self._noted = {"score", *keys_of_model}  # A request's `score` is the search engine's.
+        self.headings: dict[str, Any] = {}
+        """Those that it has met, if the user has chosen any."""
 
-    def __call__(self, candidates: list[Any], position: object, knows_position: bool) -> None:
+    def __call__(self, candidates: list[Any], knows_origin: bool) -> None:
+        if self._reading.columns:
+            candidates[:] = map(self._renamed, candidates)
         places = {f"candidate {i}": c for i, c in enumerate(candidates) if isinstance(c, dict)}
-        places |= {"position": position} if isinstance(position, dict) else {}
-        found = {where: list(_known_keys(place)) for where, place in places.items()}
-        notation = Notation.of(each[1:] for keys in found.values() for each in keys)
+        described = {where: list(_known_keys(place)) for where, place in places.items()}
+        located = {where: position_cells(place) for where, place in places.items()}
+        every = (cell for own in (*described.values(), *located.values()) for cell in own)
+        notation = Notation.of(cell[1:] for cell in every)
         for where, place in places.items():
-            has_point = any(c.field == "lat" and not is_blank(cell) for _, c, cell in found[where])
-            is_located = has_point and knows_position
-            for key, column, cell in found[where]:
-                lacks_unit = column.field == "distance_km" and column.km_in_unit is None
-                is_spare = key != column.field and place.get(column.field) is not None
-                if not is_spare and not (lacks_unit and is_located):
+            for key, column, cell in described[where]:
+                if key == column.field or place.get(column.field) is None:
                     with blamed_on(f"{where}: `{key}`"):
                         place[column.field] = _value(key, column, cell, notation)
+            with blamed_on(where):
+                position = position_in(located[where], knows_origin, notation)
+            place |= {key: None for key in POSITION_FIELDS if key in place and is_blank(place[key])}
+            place |= position
             self._note_doubtful_keys(place)
-            if has_point and not knows_position and place.get("distance_km") is None:
+            if "lat" in position and not knows_origin and "distance_km" not in position:
                 self._note("position", "coordinates give no distance without a `position`")
+
+    def _renamed(self, candidate: Any) -> Any:
+        if not isinstance(candidate, dict):
+            return candidate
+        self.headings |= (flat := dict(flattened(candidate)))
+        return self._reading.renamed(flat)
 
     def _note_doubtful_keys(self, place: dict[str, Any]) -> None:
         for key, cell in place.items():
-            field = None if key in self._noted or _sure_column(key) else hinted_field(key)
-            if field and place.get(field) is None and looks_numeric(cell):
-                self._note(key, f"`{key[:40]}` is not taken as `{field}`")
+            if key in self._noted or ((column := column_of(key)) and column.is_sure):
+                continue
+            if (field := hinted_field(key)) and place.get(field) is None and looks_numeric(cell):
+                flags = flags_for(key[:40], [field])
+                self._note(key, f"`{key[:40]}` is not taken as `{field}`; if it is, pass {flags}")
 
     def _note(self, key: str, words: str) -> None:
         if key not in self._noted:
             self._noted.add(key)
-            console.print(printable(f"{self._path}: {words}"))
+            note(self._path, words)
 
 
-def _sure_column(key: str) -> Column | None:
-    column = column_of(key)
-    return column if column and column.is_sure and column.field not in POINT_FIELDS else None
-
-
-def _known_keys(place: dict[str, Any]) -> Iterator[tuple[str, Column, Any]]:
-    """One level deep too, for the likes of `location.lat`."""
-    for key, cell in place.items():
-        inner = [(f"{key}.{k}", v) for k, v in cell.items()] if isinstance(cell, dict) else []
-        for name, value in [(key, cell), *inner]:
-            if column := _sure_column(name):
-                yield name, column, value
+def _known_keys(place: dict[str, Any]) -> Iterator[Cell]:
+    for key, cell in flattened(place):
+        if (column := column_of(key)) and column.is_sure and column.field not in POSITION_FIELDS:
+            yield key, column, cell
 
 
 def _value(key: str, column: Column, cell: Any, notation: Notation) -> Any:

@@ -2,12 +2,14 @@
 
 import csv
 import io
+from collections.abc import Iterable
 from itertools import islice, zip_longest
 from pathlib import Path
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.files.columns import column_of
-from h2ce.data.files.records import Row, read_text
+from h2ce.data.files.reading import Reading
+from h2ce.data.files.records import Row
+from h2ce.fields.columns import column_of, flags_for, key_of
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _SEPARATORS = ",;\t|"
@@ -15,9 +17,17 @@ _LINES_TO_HEADER = 30
 _FENCE = "```"  # It comes along when a table is copied out of a chat or a README.
 
 
-def read_table(path: Path, needed_field: str) -> list[Row]:
-    lines = list(io.StringIO(read_text(path)))
-    start, separator, header = _header(path, lines, needed_field)
+def read_table(path: Path, needed_field: str, reading: Reading) -> list[Row]:
+    lines = list(io.StringIO(reading.text_of(path)))
+    start, separator, written = _header(lines, needed_field, reading)
+    reading.check_found(path, written)
+    header = list(map(reading.heading_for, written))
+    if needed_field not in _fields(header):
+        likely = next((each for each in written if needed_field in key_of(each)), "HEADING")
+        raise InvalidRequestError(
+            f"{path} has no header with a `{needed_field}` column in its first {_LINES_TO_HEADER} "
+            f"lines; pass {flags_for(likely, [needed_field])}"
+        )
     named = [heading for heading in header if heading]
     if repeated := {heading for heading in named if named.count(heading) > 1}:
         raise InvalidRequestError(f"{path} has two columns called `{min(repeated)}`")
@@ -38,22 +48,21 @@ def read_table(path: Path, needed_field: str) -> list[Row]:
                 f"{where} has {len(cells)} cells and the header {len(header)}; a value that holds "
                 f"{separator!r} needs quotation marks around it"
             )
-        if any(cells) and cells not in (header, [_FENCE]):
+        if any(cells) and cells not in (written, [_FENCE]):
             rows.append((where, {key: cell for key, cell in zip_longest(header, cells) if key}))
 
 
-def _header(path: Path, lines: list[str], needed_field: str) -> tuple[int, str, list[str]]:
+def _header(lines: list[str], needed_field: str, reading: Reading) -> tuple[int, str, list[str]]:
     """The line and separator that give the most columns that we know. Of equals, the first."""
-    best, found = 0, None
+    best, found = (False, -1), (0, ",", list[str]())
     for number, line in islice(enumerate(lines), _LINES_TO_HEADER):
         for separator in _SEPARATORS:
             [cells] = csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True)
-            fields = {column.field for cell in cells if (column := column_of(cell))}
-            if needed_field in fields and len(fields) > best:
-                best, found = len(fields), (number, separator, [cell.strip() for cell in cells])
-    if found is None:
-        raise InvalidRequestError(
-            f"{path} has no header with a `{needed_field}` column in its first "
-            f"{_LINES_TO_HEADER} lines"
-        )
+            fields = _fields(map(reading.heading_for, cells))
+            if (worth := (needed_field in fields, len(fields))) > best:
+                best, found = worth, (number, separator, [cell.strip() for cell in cells])
     return found
+
+
+def _fields(headings: Iterable[str]) -> set[str]:
+    return {column.field for heading in headings if (column := column_of(heading))}

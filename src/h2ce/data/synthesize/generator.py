@@ -1,15 +1,22 @@
 """Draw rule-labelled requests: real names and categories, with simulated distances."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from h2ce.data.synthesize.places import Place
+from h2ce.data.synthesize.question import Question
 from h2ce.data.synthesize.questions import Questions
-from h2ce.data.synthesize.rules import PARTIAL_LABEL, RELATED_LABEL, Intent, label
+from h2ce.data.synthesize.rules import (
+    PARTIAL_LABEL,
+    RELATED_LABEL,
+    Intent,
+    label,
+    label_past_a_bound,
+)
 from h2ce.data.synthesize.wording import KINDS, Kind
 
 _NUMBERS = "distance_km", "rating", "review_count"
@@ -17,6 +24,7 @@ _TRADE_OFF_SHARE = 0.4
 """Of requests in which better rated answers lie farther away, so that the intent must decide."""
 _DECOY_SHARE = 0.4
 """Of requests whose wrong answers are all nearer, and well rated, so that the kind must."""
+_CAPITALS_SHARE = 0.04
 
 
 class RequestGenerator:
@@ -29,23 +37,25 @@ class RequestGenerator:
     def request(self, size: int) -> dict[str, Any]:
         """Each request has a scale of its own, from a street to a region, and its own gaps."""
         random, question = self._random, self._questions.draw(size)
-        given = {key: random.choices([0.0, 0.85, 1.0], [2, 3, 15])[0] for key in _NUMBERS}
-        given |= dict.fromkeys(question.hidden, 0.0)
+        given = {key: random.choices([0, 0.5, 0.85, 1], [4, 2, 4, 30])[0] for key in _NUMBERS}
+        given |= dict.fromkeys(question.hidden, 0)
+        if (bound := question.bound) is not None:
+            given[bound.key] = 1
         usual_km, spread = self._any_km(), random.uniform(0.25, 1.3)
+        if bound and bound.key == "distance_km":
+            usual_km = bound.limit
         others_km = self._any_km() if random.random() < 0.35 else usual_km
 
-        answers = [self._rated(place) for place in question.answers]
-        distances = [self._km_around(usual_km, spread) for _ in answers]
-        if random.random() < _TRADE_OFF_SHARE:
-            answers.sort(key=lambda place: place.rating or 0)
-            distances.sort()
-
+        answers, distances = self._placed_answers(question, usual_km, spread)
+        of_answers = given | (
+            {"rating": 0.5} if given["rating"] and not bound and random.random() < 0.08 else {}
+        )
         candidates = []
         for place, km in zip(answers, distances, strict=True):
-            fields = self._fields(place, km, given)
-            candidates.append(
-                fields | {"label": label(question.intent, *map(fields.get, _NUMBERS))}
-            )
+            fields = self._fields(place, km, of_answers)
+            own = label(question.intent, *map(fields.get, _NUMBERS))
+            is_admitted = bound is None or bound.admits(fields.get(bound.key))
+            candidates.append(fields | {"label": own if is_admitted else label_past_a_bound(own)})
         has_decoys = random.random() < _DECOY_SHARE
         for places, grade in (
             (question.partial_matches, PARTIAL_LABEL),
@@ -53,26 +63,55 @@ class RequestGenerator:
             (question.unrelated, 0),
         ):
             for place in places:
-                if has_decoys:
+                if grade and question.pattern == "sight":
+                    rated, km = self._rated(place), distances[0] * self._log_uniform(0.5, 1.3)
+                elif has_decoys:
                     rated, km = self._well_rated(place), min(distances) * self._log_uniform(0.05, 1)
                 else:
                     rated, km = self._rated(place), self._km_around(others_km, spread)
                 candidates.append(self._fields(rated, km, given) | {"label": grade})
+        if random.random() < _CAPITALS_SHARE:
+            candidates = [each | {"name": str(each["name"]).upper()} for each in candidates]
         random.shuffle(candidates)
         return {
             "query": question.query,
             "intent": question.intent,
+            "pattern": bound.purpose if bound else question.pattern or None,
             "language": question.language,
             "candidates": candidates,
         }
 
-    def _fields(self, place: Place, km: float, given: dict[str, float]) -> dict[str, Any]:
+    def _placed_answers(
+        self, question: Question, usual_km: float, spread: float
+    ) -> tuple[list[Place], list[float]]:
+        random, bound = self._random, question.bound
+        answers = [self._rated(place) for place in question.answers]
+        distances = [self._km_around(usual_km, spread) for _ in answers]
+        if question.pattern == "chain" and random.random() < 0.6:
+            distances = sorted(
+                self._log_uniform(0.03, 3000 if i else 5) for i in range(len(answers))
+            )
+            return answers, distances
+        if bound is not None:
+            values = [
+                bound.value(not i or random.random() < 0.4, random) for i in range(len(answers))
+            ]
+            if bound.key == "distance_km":
+                distances = values
+            else:  # Even over a catalogue's own, since too few of those lie near the limit.
+                answers = [replace(p, rating=v) for p, v in zip(answers, values, strict=True)]
+        if random.random() < (0.7 if bound else _TRADE_OFF_SHARE):
+            answers.sort(key=lambda place: place.rating or 0)
+            distances.sort()
+        return answers, distances
+
+    def _fields(self, place: Place, km: float, given: Mapping[str, float]) -> dict[str, Any]:
         """`given` has the chance that a field is there, for those that may be missing."""
         fields = asdict(place) | {"distance_km": round(km, 3)}
         kept = {
             key: value
             for key, value in fields.items()
-            if value is not None and self._random.random() < given.get(key, 1)
+            if value not in (None, ()) and self._random.random() < given.get(key, 1)
         }
         if "rating" not in kept:
             kept.pop("review_count", None)

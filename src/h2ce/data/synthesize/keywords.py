@@ -1,5 +1,7 @@
 """Queries of a word or two from a place's name or street, as people type them in haste."""
 
+import sys
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from random import Random
@@ -28,6 +30,7 @@ class KeywordIndex:
         for index, own in enumerate(words):
             for word in own:
                 self._holders[word].add(index)
+        self._words = sorted(self._holders)
         # A word that many places have, such as "Street" or "Saint", does not pick any out.
         most_holders = min(20, max(3, len(places) // 100))
         # A word for a kind asks for the kind, whatever its places are called.
@@ -61,7 +64,8 @@ class KeywordIndex:
         return " ".join(self._random.sample([keywords.text, surplus], 2)), self._holders[surplus]
 
     def _holders_of_prefix(self, prefix: str) -> set[int]:
-        return {i for word, own in self._holders.items() if word.startswith(prefix) for i in own}
+        first, stop = (bisect_left(self._words, prefix + end) for end in ("", chr(sys.maxunicode)))
+        return set().union(*(self._holders[word] for word in self._words[first:stop]))
 
 
 def _is_named(place: Place, words: Sequence[str]) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.catalogue import read_catalogue
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.terminal.progress import console
 
 _NUMBER = re.compile(r"\b\d{4} [A-Z]{2}\b|(?<!\S)(?!\d+(?i:st|nd|rd|th)\b)\S*\d\S*")
@@ -44,9 +45,9 @@ class Place(msgspec.Struct, frozen=True):
         return [words for part in parts if (words := " ".join(_NUMBER.sub("", part).split()))]
 
 
-def read_places(path: Path) -> list[Place]:
+def read_places(path: Path, reading: Reading = AS_IT_IS) -> list[Place]:
     """The places that have both a name and a category, since the rules judge by those."""
-    given = read_catalogue(path)
+    given = read_catalogue(path, reading=reading)
     usable = [place for place in msgspec.convert(given, list[Place]) if place.name and place.labels]
     if not usable:
         raise InvalidRequestError(f"{path} has no place with both `name` and `categories`")

@@ -47,6 +47,11 @@ def label(
     return round(LOWEST_RELEVANT_LABEL + span * max(0.0, worth), 1)
 
 
+def label_past_a_bound(own: float) -> float:
+    """For a place of the kind, too far or too low for the query. It keeps its order among those."""
+    return round(RELATED_LABEL + (PARTIAL_LABEL - RELATED_LABEL) * own / TOP_LABEL, 1)
+
+
 def _proven_stars(rating: float, reviews: int | None) -> float:
     """The rating, less a doubt that shrinks as reviews add up: five stars from three are 3.75."""
     count = _UNKNOWN_REVIEWS if reviews is None else reviews

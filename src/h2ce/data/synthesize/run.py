@@ -7,6 +7,7 @@ from random import Random
 import msgspec
 
 from h2ce.api.errors import InvalidRequestError
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.synthesize.generator import RequestGenerator
 from h2ce.data.synthesize.places import read_places
 from h2ce.storage.publishing import published
@@ -14,7 +15,12 @@ from h2ce.terminal.progress import console
 
 
 def synthesize(
-    catalogues: Sequence[Path], output: Path, requests: int, candidates: int, seed: int
+    catalogues: Sequence[Path],
+    output: Path,
+    requests: int,
+    candidates: int,
+    seed: int,
+    reading: Reading = AS_IT_IS,
 ) -> int:
     """Return how many places the requests were drawn from."""
     if output.exists():
@@ -22,7 +28,7 @@ def synthesize(
     random = Random(seed)
     generators, sizes = [], []
     for path in catalogues:
-        places = read_places(path)
+        places = read_places(path, reading)
         try:
             generators.append(RequestGenerator(places, random))
         except InvalidRequestError as error:

@@ -111,9 +111,9 @@ class FusedEngine:
             latents = self._head.latents(self._numbers[:slots].to(self._device, non_blocking=True))
         integers = self._integers[: 3 * room + slots + 1].to(self._device, non_blocking=True)
         tokens, borders = integers[: 3 * room].view(3, room), integers[3 * room :]
-        cls = self._encoder(*tokens, FlatAttention(borders, min(room, self._shape.width)))
+        pooled = self._encoder(*tokens, FlatAttention(borders, min(room, self._shape.width)))
         main.wait_stream(self._aside)
-        self._logits[:slots].copy_(self._head.from_latents(cls, latents), non_blocking=True)
+        self._logits[:slots].copy_(self._head.from_latents(pooled, latents), non_blocking=True)
 
     def _capture(self) -> dict[int, Callable[[], None]]:
         stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]

@@ -28,9 +28,14 @@ _QUERIES_FOR_A_PROGRAM = 256
 
 
 def gelu_of_product(
-    inputs: Tensor, weight: Tensor, bias: Tensor, scale: Tensor | None, gain: Tensor | None
+    inputs: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    scale: Tensor | None,
+    gain: Tensor | None,
+    gate: Tensor | None = None,
 ) -> Tensor:
-    """Of `inputs @ weight.T * scale + bias`."""
+    """Of `inputs @ weight.T * scale + bias`, and then times any `gate`."""
     tile, depth = _TILE.value, _TILE.value // inputs.itemsize
     result = inputs.new_empty(len(inputs), len(weight), dtype=bias.dtype if gain is None else FP8)
     tiled = TensorDescriptor.from_tensor
@@ -38,6 +43,7 @@ def gelu_of_product(
         tiled(inputs, [tile, depth]),
         tiled(weight, [tile, depth]),
         tiled(result, [tile, tile]),
+        None if gate is None else tiled(gate, [tile, tile]),
         *(bias, scale, gain, *weight.shape),
         num_stages=3,
     )
@@ -45,17 +51,24 @@ def gelu_of_product(
 
 
 def norm_of_sum(
-    first: Tensor, second: Tensor, norm: LayerNorm, gain: Tensor | None
+    first: Tensor, second: Tensor, norm: LayerNorm, gain: Tensor | None, total: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
-    """The result in FP16, which the next sum needs, and its codes if there is a gain."""
-    result, width = torch.empty_like(first), first.shape[1]
+    """The result in FP16, and its codes if there is a gain. The sum itself goes to any `total`."""
+    result, width = torch.empty_like(second), first.shape[1]
     codes = None if gain is None else torch.empty_like(first, dtype=FP8)
     _norm_of_sum[(len(first),)](
-        *(first, second, norm.weight, norm.bias, gain, result, codes),
+        *(first, second, norm.weight, norm.bias, gain, result, codes, total),
         *(norm.eps, width, triton.next_power_of_2(width)),
         num_warps=2,
     )
     return result, codes
+
+
+def turn(heads: Tensor, turns: Tensor) -> None:
+    """Rotary positions, in place. `turns` has each token's cosines, and then its sines."""
+    count, half = heads.shape[1], heads.shape[2] // 2
+    sizes = count, half, triton.next_power_of_2(count), triton.next_power_of_2(half)
+    _turn[(len(heads),)](heads, turns, heads.stride(0), *sizes, num_warps=2)
 
 
 def attention(
@@ -66,6 +79,7 @@ def attention(
     longest: int,
     cls_only: bool,
     gain: Tensor | None,
+    reach: int | None = None,
 ) -> Tensor:
     """Sequence i lies between `borders` i and i + 1. What lies in none is left unwritten.
 
@@ -78,7 +92,14 @@ def attention(
     _attention[(heads, programs, parts)](
         *(query, key, value, gain, result, borders, count, math.log2(math.e) * width**-0.5),
         *(query.stride(0), key.stride(0), result.stride(0)),
-        *(width, max(16, triton.next_power_of_2(width)), 16 if cls_only else 64, 32, cls_only),
+        *(
+            width,
+            max(16, triton.next_power_of_2(width)),
+            16 if cls_only else 64,
+            32,
+            cls_only,
+            reach,
+        ),
         num_stages=2,
     )
     return result
@@ -110,6 +131,7 @@ def _gelu_of_product(
     inputs: tl.tensor_descriptor,
     weight: tl.tensor_descriptor,
     result: tl.tensor_descriptor,
+    gate: tl.tensor_descriptor,
     bias: tl.tensor,
     scale: tl.tensor,
     gain: tl.tensor,
@@ -124,6 +146,8 @@ def _gelu_of_product(
     if scale is not None:
         sums *= tl.load(scale)
     sums = _gelu(sums + tl.load(bias + columns, columns < width))
+    if gate is not None:
+        sums *= gate.load([row, column])
     if gain is not None:
         sums = _codes(sums, tl.load(gain + columns, columns < width))
     result.store([row, column], sums.to(result.dtype))
@@ -138,6 +162,7 @@ def _norm_of_sum(
     gain: tl.tensor,
     result: tl.tensor,
     codes: tl.tensor,
+    total: tl.tensor,
     epsilon: float,
     width: tl.constexpr,
     padded: tl.constexpr,
@@ -145,12 +170,33 @@ def _norm_of_sum(
     columns = tl.arange(0, padded)
     cells, inside = tl.program_id(0) * width + columns, columns < width
     sums = tl.load(first + cells, inside, 0).to(tl.float32) + tl.load(second + cells, inside, 0)
+    if total is not None:
+        tl.store(total + cells, sums, inside)
     centred = tl.where(inside, sums - tl.sum(sums) / width, 0)
     normed = centred * tl.rsqrt(tl.sum(centred * centred) / width + epsilon)
     scaled = normed * tl.load(weight + columns, inside) + tl.load(bias + columns, inside)
     tl.store(result + cells, scaled, inside)
     if gain is not None:
         tl.store(codes + cells, _codes(scaled, tl.load(gain + columns, inside)), inside)
+
+
+@triton.jit
+def _turn(
+    heads: tl.tensor,
+    turns: tl.tensor,
+    stride: tl.constexpr,
+    count: tl.constexpr,
+    half: tl.constexpr,
+    padded_count: tl.constexpr,
+    padded_half: tl.constexpr,
+) -> None:
+    head, within = tl.arange(0, padded_count)[:, None], tl.arange(0, padded_half)[None, :]
+    own = heads + tl.program_id(0) * stride + head * 2 * half + within
+    angles, inside = turns + tl.program_id(0) * 2 * half + within, (head < count) & (within < half)
+    cos, sin = tl.load(angles, within < half), tl.load(angles + half, within < half)
+    first, second = tl.load(own, inside).to(tl.float32), tl.load(own + half, inside).to(tl.float32)
+    tl.store(own, first * cos - second * sin, inside)
+    tl.store(own + half, second * cos + first * sin, inside)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -171,6 +217,7 @@ def _attention(
     query_tile: tl.constexpr,
     key_tile: tl.constexpr,
     cls_only: tl.constexpr,
+    reach: tl.constexpr,
 ) -> None:
     """A softmax that is corrected as each tile of keys comes in, as in FlashAttention."""
     within = tl.arange(0, padded)[None, :]
@@ -187,12 +234,20 @@ def _attention(
             top = tl.full([query_tile, 1], _UNSEEN, tl.float32)
             total = tl.zeros([query_tile, 1], tl.float32)
             mixed = tl.zeros([query_tile, padded], tl.float32)
-            for first_key in range(start, stop, key_tile):
+            keys_from, keys_to = start, stop
+            if reach is not None:
+                place = start if cls_only else first_query
+                keys_from = tl.maximum(start, place - reach)
+                keys_to = tl.minimum(stop, place + query_tile + reach)
+            for first_key in range(keys_from, keys_to, key_tile):
                 asked = first_key + tl.arange(0, key_tile)
                 cells = asked[:, None] * key_stride + columns
                 own = (asked[:, None] < stop) & inside
                 keys, values = tl.load(key + cells, own, 0), tl.load(value + cells, own, 0)
                 scores = tl.where(asked[None, :] < stop, tl.dot(queries, keys.T) * scale, _UNSEEN)
+                if reach is not None:
+                    gaps = asked[None, :] - (place - first_query + asking)
+                    scores = tl.where(tl.abs(gaps) <= reach, scores, _UNSEEN)
                 new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))
                 weights, fading = tl.exp2(scores - new_top), tl.exp2(top - new_top)
                 total = total * fading + tl.sum(weights, 1, keep_dims=True)

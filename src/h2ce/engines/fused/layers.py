@@ -1,7 +1,8 @@
-"""The encoder over flat tokens, with each layer's work done in seven kernels."""
+"""The encoder over flat tokens, with each block's work done in a few kernels."""
 
 import copy
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import torch
@@ -10,11 +11,12 @@ from torch.nn import functional
 
 from h2ce.engines.fused import kernels
 from h2ce.models.attention import Attention
-from h2ce.models.bert import Encoder, Layer, SumNorm
+from h2ce.models.encoder import Block, Encoder, SumNorm
 from h2ce.models.quantized import QuantizedLinear
 
 
-class FlatAttention(NamedTuple):
+@dataclass(frozen=True)
+class FlatAttention(Attention):
     """Sequence i lies between `borders` i and i + 1, and those at the end may be empty."""
 
     borders: Tensor
@@ -24,21 +26,25 @@ class FlatAttention(NamedTuple):
     def cls_tokens(self, hidden: Tensor) -> Tensor:
         return hidden.index_select(0, self.borders[:-1].clamp(max=len(hidden) - 1))
 
-    def from_all(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return kernels.attention(query, key, value, self.borders, self.longest, False, self.gain)
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, cls_only: bool, reach: int | None
+    ) -> Tensor:
+        settings = self.borders, self.longest, cls_only, self.gain, reach
+        return kernels.attention(query, key, value, *settings)
 
-    def from_cls(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return kernels.attention(query, key, value, self.borders, self.longest, True, self.gain)
+    def turned(self, heads: Tensor, turns: Tensor) -> Tensor:
+        kernels.turn(heads, turns)
+        return heads
 
 
 def fused(encoder: Encoder, device: torch.device) -> Encoder:
     """A copy that shares no module with the original, and only those weights that did not move."""
-    moved = {id(each): each.to(device) for each in encoder.state_dict(keep_vars=True).values()}
+    moved = {id(each): each.to(device) for each in (*encoder.parameters(), *encoder.buffers())}
     copied = copy.deepcopy(encoder, moved)
     copied.norm = norm = _Norm(copied.norm)
-    for depth, layer in enumerate(copied.layers):
-        assert isinstance(layer, Layer)
-        copied.layers[depth] = own = _Layer(layer, norm)
+    for depth, block in enumerate(copied.layers):
+        assert isinstance(block, Block)
+        copied.layers[depth] = own = _Block(block, norm)
         norm = own.output_norm
     return copied
 
@@ -87,41 +93,51 @@ class _Norm(SumNorm):
         normed, self._codes = kernels.norm_of_sum(first, second, self, self.gain)
         return normed
 
+    def with_sum(self, total: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:
+        """The total is updated in place."""
+        normed, self._codes = kernels.norm_of_sum(total, update, self, self.gain, total)
+        return normed, total
+
     def as_input(self, normed: Tensor) -> Tensor:
         codes, self._codes = self._codes, None
         return normed if codes is None else codes
 
 
-class _Layer(Layer):
+class _Block(Block):
     attention_norm: _Norm
     output_norm: _Norm
 
-    def __init__(self, layer: Layer, norm_before: _Norm) -> None:
+    def __init__(self, block: Block, norm_before: _Norm) -> None:
         nn.Module.__init__(self)
-        self.heads, self._norm_before = layer.heads, norm_before
-        self.attention_norm = _Norm(layer.attention_norm)
-        self.output_norm = _Norm(layer.output_norm)
-        self._projection = _Product.of(layer.query, layer.key, layer.value)
-        self._attention_out = _Product.of(layer.attention_out)
-        self._expand, self._contract = _Product.of(layer.expand), _Product.of(layer.contract)
+        self.heads, self._norm_before = block.heads, norm_before
+        self.attention_norm = _Norm(block.attention_norm)
+        self.output_norm = _Norm(block.output_norm)
+        self._projection = _Product.of(block.query, block.key, block.value)
+        self._attention_out = _Product.of(block.attention_out)
+        self._expand, self._contract = _Product.of(block.expand), _Product.of(block.contract)
+        self._gate = None if block.gate is None else _Product.of(block.gate)
         norm_before.gain, self.attention_norm.gain = self._projection.gain, self._expand.gain
 
-    def forward(self, hidden: Tensor, attention: Attention, cls_only: bool) -> Tensor:
-        assert isinstance(attention, FlatAttention)
-        return super().forward(hidden, attention._replace(gain=self._attention_out.gain), cls_only)
-
-    def _project(self, asking: Tensor, hidden: Tensor) -> Sequence[Tensor]:
+    def project(self, asking: Tensor, hidden: Tensor) -> Sequence[Tensor]:
         if asking is hidden:
-            return self._projection(self._norm_before.as_input(hidden)).chunk(3, dim=1)
+            joined = self._projection(self._norm_before.as_input(hidden))
+            return self._by_head(*joined.chunk(3, dim=1))
         (weight, bias, *_), width = self._projection, hidden.shape[1]  # The last is never in FP8.
+        query = functional.linear(asking, weight[:width], bias[:width])
         key_value = functional.linear(hidden, weight[width:], bias[width:])
-        return functional.linear(asking, weight[:width], bias[:width]), *key_value.chunk(2, dim=1)
+        return self._by_head(query, *key_value.chunk(2, dim=1))
 
-    def _mix(self, attended: Tensor) -> Tensor:
-        return self._attention_out(attended)
+    def attend(
+        self, attention: Attention, projected: Sequence[Tensor], cls_only: bool, reach: int | None
+    ) -> Tensor:
+        assert isinstance(attention, FlatAttention)
+        query, key, value = projected
+        attention = replace(attention, gain=self._attention_out.gain)
+        return self._attention_out(attention.attend(query, key, value, cls_only, reach).flatten(-2))
 
-    def _feed_forward(self, hidden: Tensor) -> Tensor:
+    def feed_forward(self, hidden: Tensor) -> Tensor:
         inputs, (weight, bias, _, scale, _) = self.attention_norm.as_input(hidden), self._expand
+        gate = None if self._gate is None else self._gate(inputs)
         return self._contract(
-            kernels.gelu_of_product(inputs, weight, bias, scale, self._contract.gain)
+            kernels.gelu_of_product(inputs, weight, bias, scale, self._contract.gain, gate)
         )

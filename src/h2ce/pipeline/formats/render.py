@@ -10,10 +10,26 @@ import numpy as np
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import Origin, split_position
 from h2ce.api.request import EncodedRequest
+from h2ce.fields.position import position_cells, position_in
 from h2ce.pipeline.arrays import Floats
-from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format, ListField, NumberField, TextField
+from h2ce.pipeline.formats.schema import (
+    DISTANCE_KEY,
+    BooleanField,
+    Format,
+    ListField,
+    NumberField,
+    TextField,
+)
 
-_VALUE_TYPES = {TextField: str, ListField: list[str] | str, NumberField: float}
+_VALUE_TYPES = {
+    TextField: str,
+    ListField: list[str] | str,
+    NumberField: float,
+    BooleanField: bool | float | str,
+}
+_POSITION_KEYS = DISTANCE_KEY, "lat", "lon"
+_decode_any = msgspec.json.Decoder(float_hook=float).decode  # An unread number may be too large.
+_TEXTS = TextField, ListField
 
 
 class RenderedCandidate(NamedTuple):
@@ -41,7 +57,7 @@ class Renderer:
         types: dict[str, Any] = {field.key: _VALUE_TYPES[type(field)] for field in format.fields}
         if DISTANCE_KEY in types:
             types |= {"lat": float, "lon": float}
-        self._keys = list(types)
+        self._keys, self._other_keys = list(types), format.keys - {*_POSITION_KEYS}
         record = msgspec.defstruct(
             "Candidate",
             [(f"field_{i}", kind | None, None) for i, kind in enumerate(types.values())],
@@ -58,7 +74,7 @@ class Renderer:
         candidates = []
         for index, encoded in enumerate(request.candidates):
             try:
-                candidates.append(self._render(self._decoder.decode(encoded), origin))
+                candidates.append(self._render(encoded, origin))
             except (InvalidRequestError, msgspec.DecodeError, UnicodeError) as error:
                 cause = str(error).replace("Number out of range", "Number must be finite")
                 raise InvalidRequestError(f"candidate {index}: {cause}") from None
@@ -88,16 +104,19 @@ class Renderer:
                     f"({', '.join(self._keys)}); they have others, such as {key[:40]!r}"
                 )
 
-    def _render(self, candidate: Any, origin: Origin) -> RenderedCandidate:
+    def _render(self, encoded: bytes, origin: Origin) -> RenderedCandidate:
+        candidate = self._decoder.decode(encoded)
         if isinstance(candidate, str):
             if self._format.string_field is None:
                 return RenderedCandidate(candidate, [(0, len(candidate))], self._no_numbers)
             return self._render_fields({self._format.string_field: candidate})
         values = dict(zip(self._keys, msgspec.structs.astuple(candidate), strict=True))
         if DISTANCE_KEY in values:
-            values[DISTANCE_KEY] = origin.distance_km(
-                values[DISTANCE_KEY], values["lat"], values["lon"]
-            )
+            km, lat, lon = values[DISTANCE_KEY], values["lat"], values["lon"]
+            if km is None and (lat is None or lon is None or not origin.is_given):
+                cells = position_cells(_decode_any(encoded), self._other_keys)
+                km, lat, lon = map(position_in(cells, origin.is_given).get, _POSITION_KEYS)
+            values[DISTANCE_KEY] = origin.distance_km(km, lat, lon)
         return self._render_fields(values)
 
     def _render_fields(self, values: dict[str, Any]) -> RenderedCandidate:
@@ -109,17 +128,17 @@ class Renderer:
                 raise InvalidRequestError(
                     f"`{field.key}` is required by the '{self._format.name}' format"
                 )
-            if isinstance(field, NumberField):
+            if not isinstance(field, _TEXTS):
                 value = None if value is None else field.checked(value)
-                if field.transform:
-                    numbers.append((0.0, 0.0) if value is None else (field.transform(value), 1.0))
+                if field.has_channel:
+                    numbers.append((0.0, 0.0) if value is None else (field.feature(value), 1.0))
                     given.append(value)
             own_words = None if value is None else field.text(value)
             words = field.missing if value is None or own_words == "" else own_words
             if words is None:
                 continue
             text += separator + field.label
-            if own_words and not isinstance(field, NumberField):
+            if own_words and isinstance(field, _TEXTS):
                 cuttable.append((len(text), len(text) + len(words)))
             text += words
             separator = self._format.separator

@@ -5,13 +5,14 @@ from bisect import bisect_right
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import FEATURE_BOUND
+from h2ce.fields.booleans import yes_or_no
 from h2ce.storage.versioned import read_versioned
 
 FORMAT_VERSION = 1
@@ -68,6 +69,15 @@ class _Field(_Table, frozen=True, tag_field="kind"):
     missing: str | None = None
     required: bool = False
 
+    @property
+    def wordings(self) -> list[str]:
+        """Whatever it may write that is not the caller's own text."""
+        return []
+
+    @property
+    def has_channel(self) -> bool:
+        return False
+
 
 class TextField(_Field, frozen=True, tag="text"):
     max_chars: Count | None = None
@@ -106,6 +116,17 @@ class NumberField(_Field, frozen=True, tag="number"):
         if not (self.buckets or self.label or self.transform):
             raise ValueError("a number needs `buckets`, a `label` or a `transform` to be read")
 
+    @property
+    def wordings(self) -> list[str]:
+        return [bucket.words for bucket in self.buckets]
+
+    @property
+    def has_channel(self) -> bool:
+        return self.transform is not None
+
+    def feature(self, value: float) -> float:
+        return self.transform(value) if self.transform else value
+
     def checked(self, value: float) -> float | None:
         """The value as the model should take it, or None where it stands for a missing one."""
         if not math.isfinite(value):
@@ -129,7 +150,29 @@ class NumberField(_Field, frozen=True, tag="number"):
         return self.buckets[place].words
 
 
-Field = TextField | ListField | NumberField
+class BooleanField(_Field, frozen=True, tag="boolean"):
+    yes: str | None = None
+    no: str | None = None
+
+    @property
+    def wordings(self) -> list[str]:
+        return [self.yes or "", self.no or ""]
+
+    @property
+    def has_channel(self) -> bool:
+        return True
+
+    def feature(self, value: float) -> float:
+        return 1.0 if value else -1.0
+
+    def checked(self, value: bool | float | str) -> bool | None:
+        return yes_or_no(self.key, value)
+
+    def text(self, value: float) -> str | None:
+        return self.yes if value else self.no
+
+
+Field = TextField | ListField | NumberField | BooleanField
 
 
 class Format(_Table, frozen=True):
@@ -159,8 +202,30 @@ class Format(_Table, frozen=True):
 
     @property
     def channels(self) -> tuple[str, ...]:
-        """The keys of the numbers that have an MLP of their own."""
-        return tuple(f.key for f in self.fields if isinstance(f, NumberField) and f.transform)
+        """The keys of the fields that have an MLP of their own."""
+        return tuple(field.key for field in self.fields if field.has_channel)
+
+    @property
+    def keys(self) -> frozenset[str]:
+        """All that it reads of a candidate."""
+        keys = frozenset(field.key for field in self.fields)
+        return keys | {"lat", "lon"} if DISTANCE_KEY in keys else keys
+
+    def conflict_with(self, wider: "Format") -> str | None:
+        """Why a model of this format cannot go on to the other, which may only add to it."""
+        for setting in ("query", "separator", "string_field", "cut"):
+            if getattr(self, setting) != getattr(wider, setting):
+                return f"it changes `{setting}`"
+        theirs = {field.key: field for field in wider.fields}
+        for own in self.fields:
+            if (other := theirs.get(own.key)) is None:
+                return f"it lacks the field `{own.key}`"
+            if isinstance(other, NumberField) and not own.has_channel and own != other:
+                other = msgspec.structs.replace(other, transform=None)
+            if other != own:
+                return f"it changes the field `{own.key}`"
+        keys = [field.key for field in self.fields]
+        return None if keys == [k for k in theirs if k in keys] else "it reorders the fields"
 
 
 def load_format(name: str | Path) -> Format:
@@ -170,7 +235,19 @@ def load_format(name: str | Path) -> Format:
     path = _FILES.get(str(name), Path(name))
     if not path.is_file():
         raise ModelError(f"format '{name}' is neither a TOML file nor one of {', '.join(BUILT_IN)}")
-    return read_versioned(path, Format, FORMAT_VERSION, msgspec.toml.decode)
+    return read_versioned(path, Format, FORMAT_VERSION, _decode)
+
+
+def _decode(text: str) -> dict[str, Any]:
+    """A format that `extends` a built-in one has its settings, and its fields before its own."""
+    own: dict[str, Any] = msgspec.toml.decode(text)
+    if (name := own.pop("extends", None)) is None:
+        return own
+    if name not in BUILT_IN:
+        raise msgspec.DecodeError(f"`extends` must be one of {', '.join(BUILT_IN)}, not {name!r}")
+    base: dict[str, Any] = msgspec.to_builtins(load_format(name))
+    del base["version"], base["name"]
+    return base | own | {"fields": [*base["fields"], *own.get("fields", ())]}
 
 
 def _with_channels(text_of: Format, channels_of: Format, name: str) -> Format:

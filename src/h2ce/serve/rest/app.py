@@ -17,17 +17,20 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
+from h2ce.api.contract import chosen_model
 from h2ce.api.errors import (
     DeadlineExceededError,
     H2ceError,
     InvalidRequestError,
     OverloadedError,
     UnavailableError,
+    UnknownModelError,
 )
 from h2ce.api.model_info import ModelInfo
 from h2ce.client.grpc import AsyncClient
 from h2ce.serve.rest.connections import HAS_KEY
 from h2ce.serve.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
+from h2ce.serve.rest.info import tei_info
 from h2ce.serve.rest.observing import REQUEST_ID, Observed
 from h2ce.serve.rest.openapi import describe_operation, with_components
 from h2ce.serve.rest.settings import Settings
@@ -64,7 +67,7 @@ class _RefusedError(Exception):
 class _Api:
     def __init__(self, client: AsyncClient, settings: Settings, serving: Event) -> None:
         self._client, self._settings, self._serving = client, settings, serving
-        self._info: tuple[float, ModelInfo | None] = -math.inf, None
+        self._info: tuple[float, dict[str, ModelInfo]] = -math.inf, {}
         self.registry = CollectorRegistry()
 
     async def rerank(self, request: Request) -> Response:
@@ -76,17 +79,19 @@ class _Api:
             dialect = _dialect_of(fields, dialects)
             answer = self._answer(fields, dialect, request.scope[REQUEST_ID])
             return await _unless_caller_leaves(request, answer)
-        except _RefusedError as refusal:
-            status, message = refusal.status, str(refusal)
-        except InvalidRequestError as error:
-            status, message = HTTPStatus.BAD_REQUEST, str(error)
-        except H2ceError as error:
-            status, message = _FAILURES.get(type(error), _OTHER_FAILURE)
-            if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-                console.print(f"h2ce: [request {request.scope[REQUEST_ID]!r}] {error}")
         except ClientDisconnect:
             return Response(status_code=HTTPStatus.REQUEST_TIMEOUT)
-        return _json(dialect.error(status, message), status)
+        except (_RefusedError, H2ceError) as error:
+            return _failure(request, dialect, error)
+
+    async def info(self, request: Request, model: str | None = None) -> Response:
+        try:
+            self._check_key(request)
+            served = list(models := await self._models())
+            name = chosen_model(model, served)
+        except (_RefusedError, H2ceError) as error:
+            return _failure(request, TeiBody, error)
+        return _json(tei_info(name, models[name], served))
 
     async def ready(self) -> Response:
         with suppress(H2ceError):
@@ -101,7 +106,7 @@ class _Api:
         try:
             self._check_key(request)
         except _RefusedError as refusal:
-            return _json(Body.error(refusal.status, str(refusal)), refusal.status)
+            return _failure(request, TeiBody, refusal)
         return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def _answer(self, fields: dict[str, Any], dialect: type[Body], id: str) -> Response:
@@ -109,25 +114,28 @@ class _Api:
             body = msgspec.convert(fields, dialect)
         except msgspec.ValidationError as error:
             raise InvalidRequestError(str(error)) from None
-        info = await self._model_info()
+        models = await self._models()
+        info = models[name := chosen_model(body.model, list(models))]
         options: dict[str, Any] = {
             "top_k": self._settings.top_k,
             "exact": self._settings.exact,
             "request_id": id,
+            "model": name if len(models) > 1 else None,
+            "cut": body.cut(info),
         }
         options |= {key: value for key, value in body.choices().items() if value is not None}
         candidates = body.candidates_for(info.format)
         ranking = await self._client.rerank(body.query, candidates, body.position, **options)
-        response = _json(body.answer(ranking, info.model))
+        response = _json(body.answer(ranking, name if len(models) > 1 else info.model))
         if ranking.degraded:
             response.headers["x-h2ce-degraded"] = "true"
         return response
 
-    async def _model_info(self) -> ModelInfo:
+    async def _models(self) -> dict[str, ModelInfo]:
         """Asked again now and then, since a remote server may be given another model."""
         asked_at, info = self._info
-        if info is None or time.monotonic() > asked_at + _SECONDS_TO_TRUST_INFO:
-            self._info = time.monotonic(), (info := await self._client.model_info())
+        if not info or time.monotonic() > asked_at + _SECONDS_TO_TRUST_INFO:
+            self._info = time.monotonic(), (info := await self._client.models())
         return info
 
     def _check_key(self, request: Request) -> None:
@@ -163,11 +171,27 @@ def create_app(client: AsyncClient, settings: Settings, serving: Event) -> ASGIA
     for path, dialects in ROUTES.items():
         operation = describe_operation(dialects, needs_key=bool(settings.api_key))
         app.post(path, openapi_extra=operation)(api.rerank)
+    app.get("/info", summary="A model, as text-embeddings-inference describes one")(api.info)
     app.get("/health", summary="200 if it can rank, and otherwise 503")(api.ready)
     app.get("/health/live", summary="200 for as long as this process runs")(api.live)
     app.get("/metrics", summary="For Prometheus", response_class=Response)(api.metrics)
     app.openapi_schema = with_components(app.openapi())
     return Observed(app, api.registry)
+
+
+def _failure(request: Request, dialect: type[Body], error: _RefusedError | H2ceError) -> Response:
+    match error:
+        case _RefusedError():
+            status, message = error.status, str(error)
+        case UnknownModelError():
+            status, message = HTTPStatus.NOT_FOUND, str(error)
+        case InvalidRequestError():
+            status, message = HTTPStatus.BAD_REQUEST, str(error)
+        case _:
+            status, message = _FAILURES.get(type(error), _OTHER_FAILURE)
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        console.print(f"h2ce: [request {request.scope[REQUEST_ID]!r}] {error}")
+    return _json(dialect.error(status, message), status)
 
 
 def _decoded(body: bytearray) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import msgspec
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import MAX_RANK_FIELDS, MAX_REQUEST_BYTES, MAX_TEXT_BYTES
 from h2ce.api.request import Candidate, check_count, check_size
+from h2ce.fields.position import position_cells
 from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format
 
 Document = str | dict[str, Any]
@@ -22,15 +23,16 @@ def as_candidates(
     check_count(len(documents))
     if len(rank_fields or ()) > MAX_RANK_FIELDS:
         raise InvalidRequestError(f"`rank_fields` is past the limit of {MAX_RANK_FIELDS} names")
-    keys = {field.key for field in format.fields}
-    keys |= {"lat", "lon"} if DISTANCE_KEY in keys else set()
+    keys = format.keys
     candidates: list[Candidate] = []
     joined_size = 0
     for index, document in enumerate(documents):
         if rank_fields and isinstance(document, dict) and not (keys - {"text"}) & document.keys():
-            candidates.append(joined := _joined(document, rank_fields, f"candidate {index}"))
+            joined = _joined(document, rank_fields, f"candidate {index}")
             joined_size += len(joined)
             check_size("the candidate list", joined_size, MAX_REQUEST_BYTES)
+            is_located = _is_located(document, keys)
+            candidates.append(document | {_main_field(format): joined} if is_located else joined)
             continue
         try:
             candidates.append(_candidate(document, format, keys))
@@ -52,7 +54,7 @@ def _joined(document: dict[str, Any], names: Sequence[str], what: str) -> str:
     return "\n".join(lines)
 
 
-def _candidate(document: Document, format: Format, keys: set[str]) -> Candidate:
+def _candidate(document: Document, format: Format, keys: frozenset[str]) -> Candidate:
     """`keys` are those that the format reads."""
     if isinstance(document, str):
         is_place = keys != {"text"} and _opens_an_object(document)
@@ -60,12 +62,20 @@ def _candidate(document: Document, format: Format, keys: set[str]) -> Candidate:
     if "text" in keys or not isinstance(text := document.get("text"), str):
         return document
     # Cohere and Jina wrap a string as {"text": ...}, perhaps with other fields beside it.
-    if not keys & document.keys():
+    if not (keys & document.keys() or _is_located(document, keys)):
         return _candidate(text, format, keys)
-    main_field = format.string_field or format.fields[0].key
-    return (_decode_object(text) if _opens_an_object(text) else {main_field: text}) | {
+    return (_decode_object(text) if _opens_an_object(text) else {_main_field(format): text}) | {
         key: value for key, value in document.items() if value is not None
     }
+
+
+def _main_field(format: Format) -> str:
+    return format.string_field or format.fields[0].key
+
+
+def _is_located(document: dict[str, Any], keys: frozenset[str]) -> bool:
+    """Its text alone would then lose a distance that the format reads."""
+    return DISTANCE_KEY in keys and bool(position_cells(document))
 
 
 def _opens_an_object(text: str) -> bool:

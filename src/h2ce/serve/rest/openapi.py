@@ -15,6 +15,7 @@ _SCHEMA_OF = dict(zip(_TYPES, _SCHEMAS, strict=True))
 _ERRORS = {
     "400": "Malformed, or past a limit",
     "401": "The key is missing or wrong",
+    "404": "There are several models, and none of that name",
     "413": "The body is too large",
     "429": "Overloaded; try again shortly",
     "503": "No server is available",

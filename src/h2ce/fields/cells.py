@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.files.columns import KM_IN, Column
+from h2ce.fields.columns import KM_IN, Column
 
 _BLANKS = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "none", "null"}
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _NUMBER = re.compile(r"\(?([-+]?[\d.,]*\d(?:e[-+]?\d+)?)\.?\)? ?(.*)")
 _DIGIT_GAPS = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
@@ -21,6 +22,7 @@ _FACTOR_OF_SUFFIX = {
     "lat": {"°": 1.0, "n": 1.0, "°n": 1.0, "s": -1.0, "°s": -1.0},
     "lon": {"°": 1.0, "e": 1.0, "°e": 1.0, "w": -1.0, "°w": -1.0},
 }
+_LONGEST_NUMBER = 64
 NUMBER_FIELDS = {*_FACTOR_OF_SUFFIX, "label", "user_lat", "user_lon"}
 _MAY_REACH_THOUSANDS = "distance_km", "review_count"
 
@@ -39,7 +41,7 @@ def looks_numeric(value: object) -> bool:
         return isinstance(first, int | float) and not isinstance(first, bool)
     digits, suffix = _split(first)
     is_unit = not suffix or any(suffix in known for known in _FACTOR_OF_SUFFIX.values())
-    return bool(digits and is_unit) or bool(_PAIR.fullmatch(first.strip()))
+    return bool(digits and is_unit) or bool(_PAIR.fullmatch(first.strip()[:_LONGEST_NUMBER]))
 
 
 class Notation(NamedTuple):
@@ -78,10 +80,7 @@ class Notation(NamedTuple):
 def number_in(cell: Any, column: Column, notation: Notation) -> float:
     """In our units."""
     digits, suffix = _split(cell) if isinstance(cell, str) else (cell, "")
-    own_factor = column.km_in_unit if column.field == "distance_km" else 1.0
-    factor = _FACTOR_OF_SUFFIX.get(column.field, {}).get(suffix) if suffix else own_factor
-    if factor is None and not suffix and digits != "":
-        raise InvalidRequestError("a distance needs a unit: call it distance_km, or distance_m")
+    factor = _FACTOR_OF_SUFFIX.get(column.field, {}).get(suffix) if suffix else column.factor
     if factor and isinstance(digits, str):
         digits = _plain_digits(digits, column, notation, factor)
     try:
@@ -93,20 +92,6 @@ def number_in(cell: Any, column: Column, notation: Notation) -> float:
     if column.field == "review_count" and abs(number - round(number)) > 1e-6:
         raise InvalidRequestError(f"{number:g} is no count of reviews; is this column the rating?")
     return round(number) if column.field == "review_count" else number
-
-
-def pair_in(cell: Any, column: Column) -> tuple[float, float]:
-    """Unless the heading gives their order, the two must be in WKT or in a GeoJSON list."""
-    if isinstance(cell, str) and not (column.is_sure or cell.strip().lower().startswith("point")):
-        raise InvalidRequestError("it is no WKT point; call two plain numbers lat_lon or lon_lat")
-    found = _PAIR.fullmatch(cell.strip()) if isinstance(cell, str) else None
-    try:
-        first, second = map(
-            float, cell if isinstance(cell, list) else found.groups() if found else ()
-        )
-    except (TypeError, ValueError, OverflowError):
-        raise InvalidRequestError(f"{str(cell)[:40]!r} is not a point, as two numbers") from None
-    return first, second
 
 
 def items_in(cell: Any) -> list[str]:
@@ -130,6 +115,10 @@ def _item(value: object) -> str:
 
 def _split(cell: str) -> tuple[str, str]:
     """The digits, and the unit after them."""
+    if len(cell) > _LONGEST_NUMBER:
+        return "", ""
+    if _PLAIN.fullmatch(cell):
+        return cell, ""
     plain = unicodedata.normalize("NFKC", cell).lower().replace("−", "-")
     text = _DIGIT_GAPS.sub("", " ".join(plain.split()).lstrip("'"))
     found = _NUMBER.fullmatch(text)

@@ -1,0 +1,1 @@
+"""Our fields as other systems name and write them. Files and requests are both read through it."""
