@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import DeadlineExceededError, ModelError
+from h2ce.data.judgements import Judgements
 from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade, Contenders, Plan, Screen
 from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Budget
@@ -152,7 +153,7 @@ def test_a_last_piece_of_one_candidate_does_not_pass_for_a_slow_engine(monkeypat
 def held_out(count=50, **scorers):
     """The label marks the highest number."""
     values = np.random.default_rng(0).normal(0, 3, (count, 60)).astype(np.float32)
-    labels = [(own == own.max()).astype(np.float32) for own in values]
+    labels = [Judgements((own == own.max()).astype(float), np.ones(60)) for own in values]
     return HeldOut(layout_with(SCREEN), engines_of(**scorers), [*map(tokenized, values)], labels)
 
 

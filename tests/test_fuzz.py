@@ -103,7 +103,7 @@ def test_json_files(folder, tokenize, places, position):
         assert_scorable(tokenize(EncodedRequest.from_arguments("bar", read)), len(read))
     with suppress(InvalidRequestError):
         path.write_text(json.dumps({"query": "bar", "candidates": named, "position": position}))
-        [labelled] = read_labelled(path)
+        [labelled] = read_labelled(path).requests
         assert_scorable(tokenize(labelled.request.encoded()), len(places))
 
 
@@ -114,4 +114,4 @@ def test_tables(folder, headings, body):
     with suppress(InvalidRequestError):
         assert read_catalogue(path)[0]["name"] == "Sol"
     with suppress(InvalidRequestError):
-        assert all(each.labels for each in read_labelled(path))
+        assert all(each.labels for each in read_labelled(path).requests)

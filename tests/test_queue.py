@@ -170,10 +170,10 @@ def test_a_call_is_booked_at_all_that_it_may_score_whatever_its_guess():
 
 def test_a_request_leaves_its_lane_only_if_its_guess_was_far_too_low():
     [request] = admitted(new_queue(), USUAL)
-    first, lanes = request.lane, []
+    first, lanes = request.lane[1], []
     for size in (SMALL, 3 * USUAL, 30 * USUAL):
         request.size = size
-        lanes.append(request.lane - first)
+        lanes.append(request.lane[1] - first)
     assert lanes == [0, 0, 1]
 
 
@@ -246,3 +246,23 @@ def test_the_watchdog_sees_a_hang_but_not_a_pause(usual, patience):
             assert now < resumed + 2 * patience
         assert now - resumed == pytest.approx(patience, abs=1)
     assert not watchdog.sees_a_hang()
+
+
+def test_models_share_the_engines_equally_however_many_lanes_each_fills():
+    of_one, of_other = (
+        poisson((SMALL, USUAL, LARGE), 10, 120, math.inf),
+        poisson([USUAL], 2, 120, math.inf),
+    )
+    for each in of_other:
+        each.model = "other"
+    outcomes = simulate(new_queue(), sorted(of_one + of_other, key=lambda each: each.arrived))
+    work = Counter()
+    for each, (outcome, at) in outcomes.items():
+        work[each.model] += each.size * (outcome == "answered" and at < 120)
+    assert work["other"] / work.total() == pytest.approx(0.5, abs=0.06)
+
+
+def test_one_model_cannot_fill_the_queue_for_another():
+    admitted(queue := new_queue(requests=4), *[SMALL] * 4)
+    assert queue.admit(Request(SMALL, BUDGET)) is Refusal.FULL
+    assert queue.admit(Request(SMALL, BUDGET, model="other")) is None

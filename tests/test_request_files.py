@@ -24,7 +24,7 @@ bar;48,1;11,5;Vela;;;250;;;2
 
 
 def as_the_model_sees(path, format="h2ce"):
-    [each] = read_labelled(path)
+    [each] = read_labelled(path).requests
     return Renderer(load_format(format))(each.request.encoded())[:2], each.labels
 
 
@@ -63,7 +63,9 @@ def test_a_table_keeps_the_columns_of_a_users_format(tmp_path):
 
 def test_a_distance_or_rating_is_never_dropped_in_silence(tmp_path, capsys):
     (path := tmp_path / "a.json").write_text(CLEAN.replace("distance_km", "distance"))
-    with pytest.raises(InvalidRequestError, match=r"candidate 1: `distance`: .* needs a unit"):
+    with pytest.raises(
+        InvalidRequestError, match=r"candidate 1: `distance` has no unit; pass --column"
+    ):
         list(read_requests(path))
     path.write_text(CLEAN.replace("rating", "guide_rating"))
     list(read_requests(path))

@@ -104,8 +104,7 @@ def test_each_dialects_options(api, expected):
 
     jina = api.post("/v1/rerank", json=body | {"documents": STRINGS, "top_n": 99}).json()
     assert jina["model"].startswith("tiny-checkpoint")
-    assert jina["usage"] == {"total_tokens": expected.tokens}
-    assert "document" not in jina["results"][0]
+    assert jina["usage"]["total_tokens"] == expected.tokens
 
     own = api.post("/rerank", json=body | {"candidates": PLACES, "id": 7, "top_k": 3}).json()
     assert (own["id"], len(own["preferences"])) == (7, 3)

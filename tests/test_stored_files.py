@@ -20,6 +20,7 @@ from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.serve import tuning
 from h2ce.serve.address import Address
+from h2ce.serve.lineup import Served, lineup
 from h2ce.serve.runtime import prepare_runtime
 from h2ce.serve.supervisor import running_server
 from tests.support import PROJECT, SAME, contents, h2ce, read_config
@@ -121,9 +122,8 @@ def test_a_stored_plan_loses_its_cuda_graphs_and_keeps_its_tuning(repository, tm
     layout = replace(stored.manifest.layout, max_tokens=256, channels=3)
     plans = {"target": Target("tensorrt", "fp16", "cuda"), "layout": layout}
     (repository / "pointwise/config.pbtxt").unlink()
-    tuning.lay_out(
-        replace(stored, manifest=structs.replace(stored.manifest, **plans)), tmp_path / "out"
-    )
+    with_plans = replace(stored, manifest=structs.replace(stored.manifest, **plans))
+    tuning.lay_out([Served("plans", "", with_plans)], tmp_path / "out")
 
     served = read_config(tmp_path / "out/pairwise/config.pbtxt")
     assert (served.backend, served.max_batch_size, served.instance_group[0].count) == (
@@ -158,7 +158,7 @@ def test_configs_may_be_absent_or_under_a_name_of_the_users_but_not_broken(repos
     (own := repository / "pointwise/configs/big.pbtxt").parent.mkdir()
     (repository / "pointwise/config.pbtxt").rename(own)
     edit(own, "count: 1", "count: 5")
-    tuning.lay_out(Repository.open(repository), out := tmp_path / "out")
+    tuning.lay_out(lineup(repository), out := tmp_path / "out")
     paths = out / "pointwise/config.pbtxt", out / "pointwise/configs/big.pbtxt"
     assert [read_config(path).instance_group[0].count for path in paths] == [1, 5]
     edit(own, "count: 5", "cuont: 5")

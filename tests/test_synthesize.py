@@ -164,8 +164,9 @@ def test_a_wrong_answer_is_often_the_better_rated():
 def test_a_name_that_repeats_the_noun_is_an_answer_beside_one_that_does_not():
     kinds = 10 * ["taxidermist", "cooper"]
     questions = Questions([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
-    drawn = [questions.draw(2) for _ in range(600)]
-    echoing = [each for each in drawn if any("Cooper No." in p.name for p in each.answers)]
+    drawn = [each for _ in range(900) if not (each := questions.draw(2)).pattern]
+    named = (each for each in drawn if all(place.categories for place in each.answers))
+    echoing = [each for each in named if any("Cooper No." in p.name for p in each.answers)]
     assert echoing
     assert all(any(p.name.startswith("No.") for p in each.answers) for each in echoing)
     assert not any("taxidermist" in each.query.lower() for each in echoing)
@@ -202,12 +203,13 @@ def test_a_lookalike_is_never_another_spelling(name, same):
     assert not lookalikes_of(name, name, same) & {name, same}
 
 
-def test_a_lookalike_is_of_the_same_kind_and_lacks_a_word_of_the_query():
+def test_a_lookalike_is_of_the_same_kind_and_lacks_a_word_of_the_query(monkeypatch):
+    monkeypatch.setattr("h2ce.data.synthesize.questions._RESPELT_SHARE", 0)
     names = ["Alte Post Krone", "Alte Post Sonne", "Alte Post Adler", "Joes"]
     places = [Place(name, (kind,)) for name, kind in zip(names, 2 * ["bar", "zoo"], strict=True)]
     questions = Questions(places, Random(0))
     by_name = [each for _ in range(3000) if (each := questions.draw(3)).intent is Intent.NAME]
-    wrong = [(each, p) for each in by_name for p in [*each.partial_matches, *each.related]]
+    wrong = [(q, p) for q in by_name if not q.pattern for p in [*q.partial_matches, *q.related]]
     invented = [(question, place) for question, place in wrong if place.name not in names]
     assert invented
     for question, place in invented:

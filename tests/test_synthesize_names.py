@@ -68,8 +68,10 @@ def test_a_surplus_word_comes_with_the_places_that_have_it():
 def test_part_of_the_name_ranks_between_the_name_and_any_other():
     generator = RequestGenerator(PLACES, Random(0))
     drawn = (generator.request(5) for _ in range(4000))
-    asked = [each for each in drawn if each["query"].lower() == "odeon"]
-    labels = {(place["name"], place["label"]) for each in asked for place in each["candidates"]}
+    asked = [each for each in drawn if each["query"].lower() == "odeon" and not each["pattern"]]
+    labels = {
+        (place["name"].title(), place["label"]) for each in asked for place in each["candidates"]
+    }
     assert ("Hotel Tambosi", PARTIAL_LABEL) in labels
     assert all((name == "Odeon") == (grade >= LOWEST_RELEVANT_LABEL) for name, grade in labels)
 

@@ -7,9 +7,10 @@ import pytest
 from safetensors.torch import load_file
 
 from h2ce import InvalidRequestError, ModelError, Reranker
+from h2ce.data.files.labels import read_labelled
 from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.models.checkpoint import load_model
-from h2ce.train.examples import pairwise_examples, pointwise_examples, read_tokenized
+from h2ce.train.examples import pairwise_examples, pointwise_examples, tokenized
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.run import train
 from tests.places import invented_places
@@ -159,7 +160,7 @@ def test_sampling_follows_the_paper(tiny_backbone, tmp_path):
     places = [place | {"label": max(0, 30 - i)} for i, place in enumerate(invented_places(70))]
     file = write_lines(tmp_path / "one.jsonl", [{"query": "bar", "candidates": places}])
     tokenizer, random = load_model(tiny_backbone, "h2ce").tokenizer, np.random.default_rng(0)
-    [request] = read_tokenized(file, tokenizer)
+    [request] = tokenized(file, read_labelled(file).requests, tokenizer)
 
     targets = pointwise_examples(request, random).targets
     assert ((targets > 0).sum(), (targets == 0).sum()) == (16, 16)

@@ -46,9 +46,13 @@ def point_in(heading: str, field: str, cell: Any) -> LatLon | None:
     else:
         if _GEOHASH.fullmatch(text) and text == cell:
             raise InvalidRequestError(f"`{heading}` seems to be a geohash; give `lat` and `lon`")
-        if field == "point":
+        if field == "point" and not (_holds_several(cell)):
             return None
     raise InvalidRequestError(f"`{heading}`: {str(cell)[:40]!r} is not one point")
+
+
+def _holds_several(cell: object) -> bool:
+    return isinstance(cell, list) and any(isinstance(each, dict | list) for each in cell)
 
 
 def _is_words(item: object) -> bool:

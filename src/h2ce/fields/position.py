@@ -71,6 +71,8 @@ def position_in(
         try:
             values = _read(heading, column, cell, notation or Notation())
         except InvalidRequestError as doubt:
+            if column.field == "distance_km" and not isinstance(doubt, AmbiguousError):
+                raise
             if knows_origin or "distance_km" in (column.field, hinted_field(heading)):
                 doubts.append(doubt)
             continue

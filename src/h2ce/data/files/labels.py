@@ -18,6 +18,7 @@ from h2ce.fields.cells import Notation, is_blank, number_in
 from h2ce.fields.columns import Column
 
 _OF_A_LOG = {"clicked", "shown_at"}
+_JUDGING = {"label", *_OF_A_LOG}
 _LOWEST_RANK = 10_000  # So that a time is not taken for one.
 
 
@@ -46,7 +47,8 @@ def read_labelled(
 ) -> LabelledFile:
     """A key that the model reads judges nothing. A log's `bias` is estimated, if not given."""
     found = list(read_requests(path, reading, keys_of_model))
-    first: Mapping[str, Any] = next((own for each in found for _, own in _candidates(*each)), {})
+    candidates = (own for each in found for _, own in _candidates(*each))
+    first: Mapping[str, Any] = next((own for own in candidates if own.keys() & _JUDGING), {})
     if first.get("label") is not None or not first.keys() & _OF_A_LOG:
         judged = (LabelledRequest(*each, labels_of(*each, keys_of_model)) for each in found)
         return LabelledFile(list(judged), None)

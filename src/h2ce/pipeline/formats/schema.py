@@ -241,6 +241,7 @@ def load_format(name: str | Path) -> Format:
 def _decode(text: str) -> dict[str, Any]:
     """A format that `extends` a built-in one has its settings, and its fields before its own."""
     own: dict[str, Any] = msgspec.toml.decode(text)
+    _check_fields(own.get("fields"), text)
     if (name := own.pop("extends", None)) is None:
         return own
     if name not in BUILT_IN:
@@ -248,6 +249,18 @@ def _decode(text: str) -> dict[str, Any]:
     base: dict[str, Any] = msgspec.to_builtins(load_format(name))
     del base["version"], base["name"]
     return base | own | {"fields": [*base["fields"], *own.get("fields", ())]}
+
+
+def _check_fields(fields: object, text: str) -> None:
+    """One at a time, so that a fault is given with the line of its `[[fields]]`."""
+    lines = [
+        n for n, line in enumerate(text.splitlines(), 1) if line.strip().startswith("[[fields]]")
+    ]
+    for line, field in zip(lines, fields if isinstance(fields, list) else (), strict=False):
+        try:
+            msgspec.convert(field, Field)
+        except msgspec.ValidationError as error:
+            raise msgspec.ValidationError(f"the field at line {line}: {error}") from None
 
 
 def _with_channels(text_of: Format, channels_of: Format, name: str) -> Format:

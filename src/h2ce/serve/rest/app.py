@@ -30,6 +30,7 @@ from h2ce.api.model_info import ModelInfo
 from h2ce.client.grpc import AsyncClient
 from h2ce.serve.rest.connections import HAS_KEY
 from h2ce.serve.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
+from h2ce.serve.rest.documents import decode_object
 from h2ce.serve.rest.info import tei_info
 from h2ce.serve.rest.observing import REQUEST_ID, Observed
 from h2ce.serve.rest.openapi import describe_operation, with_components
@@ -196,7 +197,7 @@ def _failure(request: Request, dialect: type[Body], error: _RefusedError | H2ceE
 
 def _decoded(body: bytearray) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(body, type=dict[str, Any])
+        return decode_object(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidRequestError(f"the body must be a JSON object, in UTF-8: {error}") from None
 

@@ -9,11 +9,12 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import MAX_RANK_FIELDS, MAX_REQUEST_BYTES, MAX_TEXT_BYTES
 from h2ce.api.request import Candidate, check_count, check_size
 from h2ce.fields.position import position_cells
-from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format
+from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format, ListField, TextField
 
 Document = str | dict[str, Any]
 
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
+"""A number out of range becomes infinite, and is refused where its field is known."""
 
 
 def as_candidates(
@@ -24,15 +25,16 @@ def as_candidates(
     if len(rank_fields or ()) > MAX_RANK_FIELDS:
         raise InvalidRequestError(f"`rank_fields` is past the limit of {MAX_RANK_FIELDS} names")
     keys = format.keys
+    own_texts = {f.key for f in format.fields if isinstance(f, TextField | ListField)} - {"text"}
     candidates: list[Candidate] = []
     joined_size = 0
     for index, document in enumerate(documents):
-        if rank_fields and isinstance(document, dict) and not (keys - {"text"}) & document.keys():
+        if rank_fields and isinstance(document, dict) and own_texts.isdisjoint(document):
             joined = _joined(document, rank_fields, f"candidate {index}")
             joined_size += len(joined)
             check_size("the candidate list", joined_size, MAX_REQUEST_BYTES)
-            is_located = _is_located(document, keys)
-            candidates.append(document | {_main_field(format): joined} if is_located else joined)
+            has_more = _has_fields(document, keys - {"text"})
+            candidates.append(document | {_main_field(format): joined} if has_more else joined)
             continue
         try:
             candidates.append(_candidate(document, format, keys))
@@ -58,13 +60,13 @@ def _candidate(document: Document, format: Format, keys: frozenset[str]) -> Cand
     """`keys` are those that the format reads."""
     if isinstance(document, str):
         is_place = keys != {"text"} and _opens_an_object(document)
-        return _decode_object(document) if is_place else document
+        return decode_object(document) if is_place else document
     if "text" in keys or not isinstance(text := document.get("text"), str):
         return document
     # Cohere and Jina wrap a string as {"text": ...}, perhaps with other fields beside it.
-    if not (keys & document.keys() or _is_located(document, keys)):
+    if not _has_fields(document, keys):
         return _candidate(text, format, keys)
-    return (_decode_object(text) if _opens_an_object(text) else {_main_field(format): text}) | {
+    return (decode_object(text) if _opens_an_object(text) else {_main_field(format): text}) | {
         key: value for key, value in document.items() if value is not None
     }
 
@@ -73,9 +75,9 @@ def _main_field(format: Format) -> str:
     return format.string_field or format.fields[0].key
 
 
-def _is_located(document: dict[str, Any], keys: frozenset[str]) -> bool:
-    """Its text alone would then lose a distance that the format reads."""
-    return DISTANCE_KEY in keys and bool(position_cells(document))
+def _has_fields(document: dict[str, Any], keys: frozenset[str]) -> bool:
+    """Whether its text alone would lose something that the format reads."""
+    return bool(keys & document.keys() or (DISTANCE_KEY in keys and position_cells(document)))
 
 
 def _opens_an_object(text: str) -> bool:

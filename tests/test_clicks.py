@@ -1,0 +1,155 @@
+"""Click logs and weights: reading them, estimating the bias, and what is learned and measured."""
+
+import csv
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from h2ce import InvalidRequestError, Reranker
+from h2ce.data.clicks import PositionBias
+from h2ce.data.files.labels import read_labelled
+from h2ce.data.files.reading import Reading
+from h2ce.evaluate.run import Evaluation, Settings
+from h2ce.models.checkpoint import load_model
+from h2ce.train.examples import Examples
+from h2ce.train.gradients import label_loss
+from h2ce.train.recipe import Recipe
+from h2ce.train.run import train
+from tests.support import h2ce, write_lines
+
+RATINGS = 1.0, 2.0, 3.0, 4.0, 5.0
+RECIPE = Recipe(epochs=2, batch_size=16, head_learning_rate=3e-3, dropout=0)
+
+
+def log(pages, exponent=1.0, noise=0.7, queries=1):
+    """The better rated are more relevant, but are shown last."""
+    random, requests = Random(0), []
+    for number in range(pages):
+        shown = sorted(RATINGS, key=lambda stars: random.gauss(stars, noise))
+        candidates = [
+            {"name": "Sol", "rating": stars, "shown_at": rank}
+            | {"clicked": random.random() < rank**-exponent * (0.3 + stars / 8)}
+            for rank, stars in enumerate(shown, 1)
+        ]
+        requests.append({"query": f"bar {number % queries}", "candidates": candidates})
+    return requests
+
+
+@pytest.mark.parametrize("exponent", [0, 0.5, 1.5])
+def test_the_bias_is_found_from_results_that_moved(tmp_path, exponent):
+    bias = read_labelled(write_lines(tmp_path / "log", log(3000, exponent))).bias
+    assert bias.exponent == pytest.approx(exponent, abs=0.12)
+    assert bias.basis.startswith("estimated")
+
+
+@pytest.mark.parametrize(("exponent", "assumed"), [(2.5, 1), (0, 0)])
+def test_without_any_it_is_assumed_but_no_steeper_than_the_clicks(tmp_path, exponent, assumed):
+    bias = read_labelled(write_lines(tmp_path / "log", log(500, exponent, queries=500))).bias
+    assert (bias.exponent, bias.basis[:7]) == (assumed, "assumed")
+
+
+def test_the_correction_turns_both_stages_round(tiny_backbone, tmp_path):
+    file = write_lines(tmp_path / "log.jsonl", log(600, noise=0.5))
+    places = [{"name": "Sol", "rating": stars} for stars in (1.0, 5.0)]
+    for bias, winner in ((0, 0), (1, 1)):
+        recipe, out = Recipe(**vars(RECIPE) | {"position_bias": bias}), tmp_path / str(bias)
+        train(load_model(tiny_backbone, "h2ce"), file, out, recipe)
+        ranking = Reranker(out).rerank("bar 0", places, exact=True)
+        assert (ranking.stage_1_order[0], ranking.order[0]) == (winner, winner)
+
+
+def test_evaluation_counts_a_click_by_its_inverse_propensity(tiny_reranker, tmp_path):
+    def page(clicked_at, weight=1):
+        places = [{"name": "Sol", "shown_at": r, "clicked": r == clicked_at} for r in (1, 2, 3)]
+        return {"query": "bar", "weight": weight, "candidates": places}
+
+    file = write_lines(tmp_path / "log", [page(1, weight=2), page(3), page(None)])
+    report = Evaluation(file, Settings([0], position_bias=1)).run(tiny_reranker)
+    as_shown = report.tables[0].rows[0].measures
+    assert as_shown["nDCG@5"] == pytest.approx(100 * (2 * 1 + 3 * 0.5) / 5)
+    assert (as_shown["P@1"], report.left_out) == (pytest.approx(40), 1)
+
+
+@given(st.floats(-30, 30), st.floats(0.01, 1), st.booleans())
+def test_a_clicks_loss_is_that_of_a_look_times_relevance(logit, looked, is_clicked):
+    logits = torch.tensor([logit], dtype=torch.float64, requires_grad=True)
+    loss = label_loss(logits, [Examples(None, np.array([is_clicked]), 1, np.array([looked]))], 1, 0)
+    missed = 1 - looked + looked / (1 + np.exp(logit))
+    expected = -np.log(looked / (1 + np.exp(-logit)) if is_clicked else missed)
+    assert loss.item() == pytest.approx(expected, abs=1e-6)
+    assert torch.autograd.grad(loss, logits)[0].isfinite()
+
+
+def test_a_table_reads_as_json_lines_do(tmp_path):
+    requests = [each | {"weight": 1 + n % 3} for n, each in enumerate(log(30))]
+    with (tmp_path / "log.csv").open("w") as file:
+        table = csv.writer(file, delimiter=";")
+        table.writerow(["Session ID", "Query", "Name", "Rating", "Rank", "Clicked", "Weight"])
+        for number, each in enumerate(requests):
+            for c in each["candidates"]:
+                cells = c["name"], c["rating"], c["shown_at"], "Yes" * c["clicked"]
+                table.writerow([number, each["query"], *cells, f"{each['weight']},0"])
+    with pytest.raises(InvalidRequestError, match=r"line 2 needs a `shown_at`.*--column shown_at="):
+        read_labelled(tmp_path / "log.csv")
+    lines = read_labelled(write_lines(tmp_path / "log.jsonl", requests))
+    rows = read_labelled(tmp_path / "log.csv", reading=Reading({"shown_at": "rank"}))
+    assert rows.bias == lines.bias
+    np.testing.assert_equal(*([each.judgements for each in f.requests] for f in (rows, lines)))
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"),
+    [
+        ({"clicked": True}, "needs a `shown_at`"),
+        ({"shown_at": 0}, "from 1, not '0'"),
+        ({"shown_at": "2026-12-01T10:00"}, "its rank on the page"),
+        ({"shown_at": 1.5}, "its rank on the page"),
+        ({"shown_at": 1}, "shown at 1, and so is another"),
+        ({"shown_at": 2, "clicked": "maybe"}, "`clicked` must be true or false"),
+        ({"shown_at": 2, "weight": -1}, "`weight` must be a number, 0 or more"),
+    ],
+)
+def test_a_wrong_log_is_refused_with_its_line_and_the_cause(tmp_path, second, cause):
+    wrong = {"query": "bar", "candidates": [{"shown_at": 1}, second]}
+    with pytest.raises(InvalidRequestError, match=f"line 2: candidate 1.*{cause}"):
+        read_labelled(write_lines(tmp_path / "log", [*log(1), wrong]))
+
+
+def test_a_key_that_the_format_reads_is_no_training_key(tmp_path):
+    parcel = {"name": "Anvil", "weight": "heavy", "clicked": 7, "label": 1}
+    file = write_lines(tmp_path / "parcels", [{"query": "anvil", "candidates": [parcel]}])
+    [each] = read_labelled(file, {"weight", "clicked"}, PositionBias(1)).requests
+    assert (each.judgements.weights, each.judgements.examination) == ([1], None)
+
+
+@pytest.mark.parametrize("on_candidates", [False, True])
+def test_the_heavier_of_two_opposite_lessons_is_learned(tiny_backbone, tmp_path, on_candidates):
+    def lesson(winner, weight):
+        own = {"weight": weight}
+        places = [{"rating": 1 + 4 * i, "label": int(i == winner)} for i in (0, 1)]
+        if on_candidates:
+            return {"query": "bar", "candidates": [each | own for each in places]}
+        return {"query": "bar", "candidates": places} | own
+
+    for heavier in (0, 1):
+        file = write_lines(
+            tmp_path / "data", [lesson(heavier, 9), *[lesson(1 - heavier, 1)] * 2] * 50
+        )
+        train(load_model(tiny_backbone, "h2ce"), file, out := tmp_path / str(heavier), RECIPE)
+        ranking = Reranker(out).rerank("bar", [{"rating": 1}, {"rating": 5}], exact=True)
+        assert (ranking.stage_1_order[0], ranking.order[0]) == (heavier, heavier)
+
+
+def test_the_commands_take_a_log(tiny_checkpoint, tmp_path):
+    file, held_out = (write_lines(tmp_path / str(n), log(n)) for n in (400, 60))
+    options = "--epochs=0.05", "--pairwise-epochs=0.05", "--order-weight=1", "--validations=1"
+    done = h2ce(
+        "train", tiny_checkpoint, file, tmp_path / "out", "--validation", held_out, *options
+    )
+    assert "Clicks are corrected for a position bias of" in done.stderr
+    done = h2ce("evaluate", held_out, "--model", tmp_path / "out", "--position-bias=0.5")
+    assert "position bias of 0.5, as given" in done.stdout
