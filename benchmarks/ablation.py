@@ -72,6 +72,7 @@ def formats() -> dict[str, Format]:
 class Ablation:
     work: Path
     precision: Precision
+    top_ks: Sequence[int] = TOP_KS
 
     def prepare(self, msrd: Path) -> None:
         """Settings and steps are chosen on a part of train that no variant learns from."""
@@ -112,7 +113,7 @@ class Ablation:
         runs, repository = self.work / "runs" / name, self.work / "repository"
         if not (saved := runs / "report.json").exists():
             export(model, repository, Target.chosen("openvino", self.precision))
-            evaluation = Evaluation(self.work / "dev.jsonl", Settings(TOP_KS, tree=tree))
+            evaluation = Evaluation(self.work / "dev.jsonl", Settings(self.top_ks, tree=tree))
             report = evaluation.run(Reranker(repository), runs)
             saved.write_bytes(msgspec.json.encode(report))
         return json.loads(saved.read_bytes())

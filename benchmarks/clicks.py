@@ -19,7 +19,7 @@ from h2ce.evaluate.orders import STAGE_1, stage_2_name
 from h2ce.models.checkpoint import CONFIG_FILE, load_model
 from h2ce.train.recipe import Recipe
 
-PAGES_FOR_A_QUERY, PAGE_SIZE = 2, 20
+PAGES_FOR_A_QUERY, PAGE_SIZE, TOP_K = 2, 20, 5
 POSITION_BIAS, STRAY_CLICKS, RATING_NOISE = 1.0, 0.05, 0.3
 RECIPE = Recipe(
     pairwise_epochs=0.3,
@@ -51,7 +51,7 @@ def page(request: Request, random: Random) -> Request:
 
 
 def main(msrd: str, work: str, *only: str) -> None:
-    ablation = Ablation(Path(work, "bf16"), "bf16")
+    ablation = Ablation(Path(work, "bf16"), "bf16", top_ks=[TOP_K])
     if not (ablation.work / "clicks-validation.jsonl").exists():
         ablation.prepare(Path(msrd))
         for split in ("train", "validation"):
@@ -67,7 +67,7 @@ def main(msrd: str, work: str, *only: str) -> None:
     reports = {name: ablation.evaluated(name, load_model(each)) for name, each in folders.items()}
     rows = [
         (f"{name}, {run}", name, run, baseline and f"{baseline}, {run}")
-        for run in (STAGE_1, stage_2_name(10, False))
+        for run in (STAGE_1, stage_2_name(TOP_K, False))
         for name, baseline in zip(VARIANTS, [None, *VARIANTS], strict=False)
     ]
     training = json.loads((folders["corrected clicks"] / CONFIG_FILE).read_bytes())["training"]
