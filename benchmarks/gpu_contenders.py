@@ -85,7 +85,10 @@ class PaddedTransformers(GridEngine):
 
         # cuDNN's attention plans each new shape afresh, which would slow this baseline unfairly.
         torch.backends.cuda.enable_cudnn_sdp(False)
-        kinds: Any = {"bert": transformers.XLMRobertaConfig, "modernbert": transformers.ModernBertConfig}
+        kinds: Any = {
+            "bert": transformers.XLMRobertaConfig,
+            "modernbert": transformers.ModernBertConfig,
+        }
         config: Any = kinds[shape.family].from_dict(
             {
                 "vocab_size": shape.vocabulary,

@@ -33,7 +33,9 @@ def read_catalogue(
     rows = list(islice(_rows(path, one_too_many, reading), one_too_many))
     if len(rows) == one_too_many:
         raise InvalidRequestError(f"{path} is past the limit of {limit:,} places")
-    reader = PlaceReader(path, rows, ignored=REQUEST_FIELDS)
+    if not rows:
+        raise InvalidRequestError(f"{path} holds no place")
+    reader = PlaceReader(path, rows, ignored_fields=REQUEST_FIELDS)
     if "name" not in reader.fields:
         likely = next((each for each in reader.unread if "name" in key_of(each)), "HEADING")
         raise InvalidRequestError(

@@ -20,6 +20,7 @@ from h2ce.fields.columns import (
     column_of,
     flags_for,
     hinted_field,
+    key_of,
     merit,
     words_in,
 )
@@ -33,14 +34,19 @@ _READINGS = {"distance_km": DISTANCE_READINGS, "lat_lon": ("lat_lon", "lon_lat")
 class PlaceReader:
     """Matches the columns once for the whole file, so that every row is read alike."""
 
-    def __init__(self, path: Path, rows: Sequence[Row], ignored: Collection[str]) -> None:
-        """`ignored` names the fields and the headings that the caller has no use for."""
+    def __init__(
+        self,
+        path: Path,
+        rows: Sequence[Row],
+        ignored_fields: Collection[str] = (),
+        ignored_headings: Collection[str] = (),
+    ) -> None:
         filled: dict[str, list[Any]] = {}
         for _, row in rows:
             for heading, cell in row.items():
                 if not _is_empty(cell):
                     filled.setdefault(heading, []).append(cell)
-        self.columns = _matched([h for h in filled if _may_be_read(h, filled[h])], ignored)
+        self.columns = _matched([h for h in filled if _may_be_read(h, filled[h])], ignored_fields)
         self.unread = [each for each in filled if each not in self.columns]
         self._notation = Notation.of(
             (column, cell) for heading, column in self.columns.items() for cell in filled[heading]
@@ -48,7 +54,7 @@ class PlaceReader:
         self._locating = {h: c for h, c in self.columns.items() if c.field in POSITION_FIELDS}
         self._describing = {h: c for h, c in self.columns.items() if h not in self._locating}
         for heading in self.unread:
-            if heading.strip().lower() not in ignored:
+            if key_of(heading) not in ignored_headings:
                 self._check_unread(path, heading, filled[heading])
 
     @property
@@ -57,12 +63,12 @@ class PlaceReader:
         has_point = found.intersection(POINT_FIELDS) or {"lat", "lon"} <= found
         return found | ({"lat", "lon", "lat_lon"} if has_point else set())
 
-    def __call__(self, row: Row, knows_origin: bool = True) -> dict[str, Any]:
+    def __call__(self, row: Row) -> dict[str, Any]:
         where, cells = row
         with blamed_on(where):
             place = self._described(cells)
             locating = ((h, column, cells.get(h)) for h, column in self._locating.items())
-            place |= position_in(locating, knows_origin, self._notation)
+            place |= position_in(locating, True, self._notation)
             checked_point(place.get("lat", 0), place.get("lon", 0))
             _join_address(place)
             msgspec.json.encode(place)  # Half of a surrogate pair fails here, with its line.
@@ -97,7 +103,8 @@ class PlaceReader:
             return None if is_blank(cell) else number_in(cell, column, self._notation)
         if column.field == "id" and isinstance(cell, int):
             return cell
-        return ", ".join(map(str, cell)) if isinstance(cell, list) else str(cell).strip()
+        text = ", ".join(map(str, cell)) if isinstance(cell, list) else str(cell)
+        return text.replace("\N{NO-BREAK SPACE}", " ").strip()
 
     def _check_unread(self, path: Path, heading: str, cells: Sequence[Any]) -> None:
         """A ranking made without the file's distances or ratings would look like a result."""

@@ -18,7 +18,8 @@ from h2ce.terminal.tables import printable
 Row = tuple[str, dict[str, Any]]
 """A record after its place in the file, which errors quote."""
 
-_VALUE_START = re.compile(r"[^\s\ufeff\x1e]")  # Joined files hold more marks; RFC 8142 adds \x1e.
+# Joined files hold more byte-order marks, RFC 8142 adds \x1e, and a chat adds fences.
+_BETWEEN_VALUES = re.compile(r"(?:[\s\ufeff\x1e]+|```\w*)*")
 
 
 class BadRecord(NamedTuple):
@@ -45,9 +46,9 @@ def scan_json(path: Path, reading: Reading) -> Iterator[tuple[str, dict[str, Any
     """The records after a bad one still follow, if they can be found."""
     text, decoder = reading.text_of(path), json.JSONDecoder()
     line, start, end = 1, 0, 0
-    while found := _VALUE_START.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
+    while (found := _BETWEEN_VALUES.match(text, end)) and found.end() < len(text):
+        line += text.count("\n", start, found.end())
+        start = found.end()
         try:
             value, end = decoder.raw_decode(text, start)
         except (RecursionError, ValueError) as error:

@@ -15,7 +15,7 @@ from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import BadRecord, note, scan_json
 from h2ce.data.files.spelling import Respeller
 from h2ce.data.files.table import read_table
-from h2ce.fields.columns import key_of
+from h2ce.fields.columns import flags_for, key_of
 
 _OWN_KEYS = "query", "candidates", "id", "position"
 _SHARED_BY_ROWS = "query_id", "query", "user_lat", "user_lon"
@@ -54,7 +54,7 @@ def scan_requests(
 ) -> Iterator[tuple[str, Request | BadRecord]]:
     """As `read_requests`, but those after a bad one still follow."""
     if path.suffix.lower() in (".csv", ".tsv"):
-        yield from _grouped_rows(path, reading)
+        yield from _grouped_rows(path, reading, keys_of_model)
         return
     respell = Respeller(path, reading, keys_of_model)
     for where, record in scan_json(path, reading):
@@ -81,10 +81,18 @@ def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Re
     return request
 
 
-def _grouped_rows(path: Path, reading: Reading) -> Iterable[tuple[str, Request | BadRecord]]:
-    """Columns that may be none of our fields also pass as they are, for a user's own format."""
+def _grouped_rows(
+    path: Path, reading: Reading, keys_of_model: Collection[str]
+) -> Iterable[tuple[str, Request | BadRecord]]:
+    """Columns that may be none of our fields also pass as they are, for a user's own format.
+
+    A `score` is the search engine's.
+    """
     rows = read_table(path, "query", reading)
-    reader = PlaceReader(path, rows, ignored=("score",))  # The search engine's.
+    reader = PlaceReader(path, rows, ignored_headings=("score", *keys_of_model))
+    named = (each for each in reader.unread if key_of(each).endswith("name"))
+    if "name" not in reader.fields and (likely := next(named, None)):
+        note(path, f"no column is read as the name; if one is, pass {flags_for(likely, ['name'])}")
     ours = {heading for heading, column in reader.columns.items() if column.is_sure}
     requests: dict[tuple[Any, ...], Request] = {}
     for where, cells in rows:
