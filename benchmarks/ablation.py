@@ -112,7 +112,8 @@ class Ablation:
         """Dev is ranked once for each variant, by its export."""
         runs, repository = self.work / "runs" / name, self.work / "repository"
         if not (saved := runs / "report.json").exists():
-            export(model, repository, Target.chosen("openvino", self.precision))
+            exact = replace(model, config=msgspec.structs.replace(model.config, cascade=None))
+            export(exact, repository, Target.chosen("openvino", self.precision))
             evaluation = Evaluation(self.work / "dev.jsonl", Settings(self.top_ks, tree=tree))
             report = evaluation.run(Reranker(repository), runs)
             saved.write_bytes(msgspec.json.encode(report))

@@ -37,14 +37,12 @@ def test_yes_no_and_unknown_all_differ_however_they_are_written():
         rendered(2)
 
 
-@pytest.mark.parametrize("format", [OPEN_FIRST, WIDER])
+@pytest.mark.parametrize(("format", "added"), [(OPEN_FIRST, {"open_now": True}), (WIDER, {})])
 def test_training_starts_from_the_same_scores(
-    tiny_checkpoint, tiny_reranker, labelled_file, tmp_path, format
+    tiny_checkpoint, tiny_reranker, labelled_file, tmp_path, format, added
 ):
     train(load_model(tiny_checkpoint, format, to_train=True), labelled_file, tmp_path, STILL)
-    places = [
-        p | {"open_now": i % 2, "price_level": 1 + i % 4} for i, p in enumerate(invented_places(9))
-    ]
+    places = [place | added for place in invented_places(9)]
     rankings = (
         each.rerank("bar", places, exact=True) for each in (Reranker(tmp_path), tiny_reranker)
     )

@@ -96,7 +96,9 @@ def with_channels(
     text, *columns = torch.split(weights[reader], [of_text, *[NUMBER_WIDTH] * len(old)], dim=1)
     with _seeded():
         for place, key in enumerate(new):
-            mlp = _number_mlp(sides).state_dict()
+            mlp = _number_mlp(sides=1).state_dict()
+            if sides == 2:
+                mlp["0.weight"] = _reading_a_less_b(mlp["0.weight"])
             if key in old:
                 mlp = {name: weights[f"head.numbers.{old.index(key)}.{name}"] for name in mlp}
             result |= {f"head.numbers.{place}.{name}": tensor for name, tensor in mlp.items()}
@@ -113,17 +115,19 @@ def without_numbers(weights: Weights) -> Weights:
 
 
 def with_second_side(pointwise: Weights) -> Weights:
-    """Start a pairwise stage from a pointwise one, its MLPs reading A's value less B's.
-
-    From zero weights, B's numbers would take hundreds of steps to count as much as A's.
-    """
+    """Start a pairwise stage from a pointwise one."""
     first_layers = {
-        name: torch.cat([weight, weight * weight.new_tensor([-1, 0])], dim=1)
+        name: _reading_a_less_b(weight)
         for name, weight in pointwise.items()
         if name.startswith("head.numbers.") and name.endswith(".0.weight")
     }
     b_typed_as_a = pointwise["encoder.types.weight"][[0, 1, 1]]
     return pointwise | first_layers | {"encoder.types.weight": b_typed_as_a}
+
+
+def _reading_a_less_b(first_layer: Tensor) -> Tensor:
+    """From zero weights, B's numbers would take hundreds of steps to count as much as A's."""
+    return torch.cat([first_layer, first_layer * first_layer.new_tensor([-1, 0])], dim=1)
 
 
 def with_scalar_fusion(latent: Weights) -> Weights:
