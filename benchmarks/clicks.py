@@ -33,6 +33,10 @@ RECIPE = Recipe(
 VARIANTS = {  # (what it learns from, its recipe)
     "clicks as labels": ("clicks-", replace(RECIPE, batch_size=8, position_bias=0)),
     "corrected clicks": ("clicks-", replace(RECIPE, batch_size=8)),
+    "corrected clicks, by likelihood alone": (
+        "clicks-",
+        replace(RECIPE, batch_size=8, order_weight=0, pairwise_epochs=0),
+    ),
     "true labels": ("", RECIPE),
 }
 

@@ -41,15 +41,31 @@ def log(pages, exponent=1.0, noise=0.7, queries=1):
 
 @pytest.mark.parametrize("exponent", [0, 0.5, 1.5])
 def test_the_bias_is_found_from_results_that_moved(tmp_path, exponent):
-    bias = read_labelled(write_lines(tmp_path / "log", log(3000, exponent))).bias
+    bias = read_labelled(write_lines(tmp_path / "log", log(3000, exponent)), {"rating"}).bias
     assert bias.exponent == pytest.approx(exponent, abs=0.12)
     assert bias.basis.startswith("estimated")
 
 
 @pytest.mark.parametrize(("exponent", "assumed"), [(2.5, 1), (0, 0)])
 def test_without_any_it_is_assumed_but_no_steeper_than_the_clicks(tmp_path, exponent, assumed):
-    bias = read_labelled(write_lines(tmp_path / "log", log(500, exponent, queries=500))).bias
+    bias = read_labelled(
+        write_lines(tmp_path / "log", log(500, exponent, queries=500)), {"rating"}
+    ).bias
     assert (bias.exponent, bias.basis[:7]) == (assumed, "assumed")
+
+
+def test_a_place_that_moves_down_when_it_closes_says_nothing_of_the_bias(tmp_path):
+    random, pages = Random(0), []
+    for _ in range(3000):
+        places = [{"id": number, "open_now": random.random() < 0.5} for number in range(6)]
+        places.sort(key=lambda place: random.gauss(-place["open_now"], 0.5))
+        for rank, place in enumerate(places, 1):
+            chance = rank**-0.5 * (0.6 if place["open_now"] else 0.05)
+            place |= {"shown_at": rank, "clicked": random.random() < chance}
+        pages.append({"query": "bar", "candidates": places})
+    assert read_labelled(write_lines(tmp_path / "log", pages)).bias.exponent == pytest.approx(
+        0.5, abs=0.1
+    )
 
 
 def test_the_correction_turns_both_stages_round(tiny_backbone, tmp_path):
@@ -114,7 +130,7 @@ def test_a_table_reads_as_json_lines_do(tmp_path):
     ],
 )
 def test_a_wrong_log_is_refused_with_its_line_and_the_cause(tmp_path, second, cause):
-    wrong = {"query": "bar", "candidates": [{"shown_at": 1}, second]}
+    wrong = {"query": "bar", "candidates": [{"shown_at": 1, "clicked": 1}, second]}
     with pytest.raises(InvalidRequestError, match=f"line 2: candidate 1.*{cause}"):
         read_labelled(write_lines(tmp_path / "log", [*log(1), wrong]))
 

@@ -11,7 +11,7 @@ from h2ce import InvalidRequestError, Reranker
 from h2ce.evaluate.metrics import grades, ndcg, paired_difference
 from h2ce.evaluate.orders import asymmetries, orders_in, stage_2_name
 from h2ce.evaluate.run import Evaluation, Settings
-from tests.places import invented_places
+from tests.places import invented_places, varied_requests
 from tests.support import h2ce, write_lines
 
 
@@ -137,3 +137,18 @@ def test_without_ids_a_run_still_meets_its_own_requests_and_no_others(tiny_reran
         fewer.run(tiny_reranker, run.parent)
     with pytest.raises(InvalidRequestError, match="lacks request"):
         Evaluation(write_lines(tmp_path / "b.jsonl", requests[::-1]), Settings(against=run))
+
+
+def test_the_trees_learn_the_numbers_that_an_untrained_backbone_ignores(tiny_backbone, tmp_path):
+    requests = varied_requests(90, candidates=10)
+    train, test = (
+        write_lines(tmp_path / name, own)
+        for name, own in (("a", requests[:60]), ("b", requests[60:]))
+    )
+    evaluation = Evaluation(test, Settings([0], tree=train))
+    [table] = evaluation.run(Reranker(tiny_backbone, "h2ce"), tmp_path / "runs").tables
+    ndcg = {row.run: row.measures["nDCG@5"] for row in table.rows}
+    assert ndcg["trees"] > 95 > 85 > ndcg["stage 1"]
+    assert (tmp_path / "runs/trees.run").exists()
+    with pytest.raises(InvalidRequestError, match="other requests"):
+        Evaluation(test, Settings(tree=test))

@@ -69,8 +69,11 @@ def test_arguments(tokenize, query, candidates, position, top_k):
 @given(PLACES, st.integers(0, 60), st.binary(max_size=2), st.tuples(st.floats(), st.floats()))
 def test_tensors(tokenize, place, at, noise, position):
     whole = json.dumps(place).encode()
-    tensors = {"QUERY": [b"bar"], "CANDIDATES": np.array([whole[:at] + noise + whole[at:]], object)}
-    for extra in ({}, {"POSITION": np.array(position)}, {"QUERY": [noise]}):
+    tensors = {
+        "QUERY": np.array([b"bar"], object),
+        "CANDIDATES": np.array([whole[:at] + noise + whole[at:]], object),
+    }
+    for extra in ({}, {"POSITION": np.array(position)}, {"QUERY": np.array([noise], object)}):
         with suppress(InvalidRequestError):
             assert_scorable(tokenize(EncodedRequest.from_tensors(tensors | extra)), 1)
 

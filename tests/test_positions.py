@@ -1,6 +1,7 @@
 """However a document says where it is, its distance counts or it is refused, on every interface."""
 
 import json
+import struct
 
 import httpx
 import pytest
@@ -24,6 +25,10 @@ SPELLINGS = [
     {"_geoloc": [{"lat": LAT, "lng": LON}], "position": 3},
     {"_geo": {"lat": LAT, "lng": LON}, "distance": 0.23, "location": "Porto"},
     {"store_lat": LAT, "store_lon": LON},
+    {"store_location": f"{LAT}, {LON}, 12"},
+    {"_source": {"location": f"{LAT},{LON}"}},
+    {"meta": {"location": {"lat": LAT, "lon": LON}}},
+    {"geom": struct.pack("<BI2d", 1, 1, LON, LAT).hex()},
     {"_geoDistance": 1000 * KM},
     {"geo_distance_meters": {"location": 1000 * KM}, "location": [LAT, LON]},
     {"distance": f"{KM} km"},
@@ -34,6 +39,12 @@ IN_DOUBT = [
     ({"distance": 900}, "has no unit"),
     ({"pickup_lat": LAT, "pickup_lon": LON}, "may or may not"),
     ({"location": "ez3fh5bq"}, "geohash"),
+    ({"location": [f"{LAT},{LON}", "3,4"]}, "not one point"),
+    ({"location": "41° 12′ N, 8° 30′ W"}, "not one point"),
+    ({"entrance_point": f"{LAT},{LON}"}, "may or may not"),
+    ({"_rankingInfo": {"geoDistance": 900}}, "may or may not"),
+    ({"distance": {"value": 9, "unit": "mi"}}, "may or may not"),
+    ({"fields": {"distance": [32.1]}}, "has no unit"),
     ({"latitude": LAT}, "must be given together"),
     ({"location": {"lat": LAT, "lon": LON}, "geo": {"lat": 3, "lon": 4}}, "another lat"),
     ({"_geoloc": [{"lat": LAT, "lng": LON}, {"lat": 3, "lng": 4}]}, "not one point"),
@@ -83,6 +94,24 @@ def test_one_in_doubt_is_refused(tiny_reranker, api, spelling, cause):
         tiny_reranker.rerank("bar", ["Vela", {"name": "Sol"} | spelling], HERE)
     body = {"query": "bar", "position": HERE, "documents": [{"text": "Sol"} | spelling]}
     assert api.post("/v1/rerank", json=body).status_code == 400
+
+
+def test_the_position_in_a_query_may_be_typed_loosely(tiny_reranker, expected):
+    place = {"name": "Sol", "lat": LAT, "lon": LON}
+    assert tiny_reranker.rerank(f"bar;position:{HERE[0]},{HERE[1]}", [place])[0].score == expected
+
+
+def test_rank_fields_count_beside_a_places_other_fields_or_are_refused(api):
+    def post(document, **options):
+        return api.post("/v1/rerank", json={"query": "bar", "documents": [document]} | options)
+
+    titled = {"title": "Sol", "categories": ["bar"]}
+    scores = [
+        answer.json()["results"][0]["relevance_score"]
+        for answer in (post(titled, rank_fields=["title"]), post(titled | {"name": "Sol"}))
+    ]
+    assert scores[0] == scores[1]
+    assert post(titled, rank_fields=["Title"]).status_code == 400
 
 
 def test_what_cannot_be_a_distance_changes_nothing(tiny_reranker):

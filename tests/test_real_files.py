@@ -145,6 +145,15 @@ def test_a_place_apis_record(tmp_path, place):
     assert read(tmp_path, "x.json", place) == [SOL]
 
 
+def test_a_places_own_lists_are_not_places(tmp_path):
+    menu = [{"name": "Maki"}]
+    assert read(tmp_path, "x.json", [{"Name": "Sol", "items": menu, "hits": menu}]) == [
+        {"name": "Sol"}
+    ]
+    with pytest.raises(InvalidRequestError, match="holds no place"):
+        read(tmp_path, "x.json", {"took": 1, "hits": {"hits": []}})
+
+
 def test_a_geocoders_category_is_its_osm_value():
     places = read_catalogue(CASES / "geocoder.geojson")
     assert [each["categories"] for each in places] == [["restaurant"], ["bakery"]]
@@ -193,7 +202,7 @@ def test_a_name_stays_in_its_cell(capsys):
 def test_the_flag_in_a_refusal_can_be_copied(tmp_path, text, expected):
     with pytest.raises(InvalidRequestError, match="--column") as refusal:
         read(tmp_path, "x.csv", text)
-    flag = shlex.split(str(refusal.value).partition("--column")[2])[0].rstrip(",")
+    flag = shlex.split(str(refusal.value).partition("--column")[2])[0]
     field, _, heading = flag.partition("=")
     assert read(tmp_path, "x.csv", text, **{field: heading}) == [{"name": "Sol"} | expected]
 

@@ -14,11 +14,14 @@ LatLon = tuple[float, float]
 
 _DEGREES = r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
 _WRITTEN_POSITION = re.compile(rf"[(\[]?\s*{_DEGREES}\s*,\s*{_DEGREES}\s*(?:[)\]]\s*)?(?:;|$)")
+_MARK_AS_TYPED = re.compile(rf"(?i); ?position ?: ?(?=[(\[]?{_DEGREES} ?,)")
 
 
 def split_position(query: str) -> tuple[str, str | None]:
     """The query before the position mark, and what is written after it."""
     words, mark, written = query.partition(POSITION_MARK)
+    if not mark and (typed := _MARK_AS_TYPED.search(query)):
+        return query[: typed.start()], query[typed.end() :]
     return words, written.strip() if mark else None
 
 

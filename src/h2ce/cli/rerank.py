@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Exit, Option
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.api.geo import POSITION_MARK, LatLon, checked_point
+from h2ce.api.geo import LatLon, checked_point, split_position
 from h2ce.api.limits import (
     DEFAULT_TIMEOUT_SECONDS,
     MAX_CATALOGUE_PLACES,
@@ -149,6 +149,6 @@ def _catalogue_request(
         )
     if position and measured:
         console.print(f"{path}: where a place has a distance of its own, that wins over --near")
-    if located and not (position or measured or POSITION_MARK in query):
+    if located and not (position or measured or split_position(query)[1]):
         console.print(f"{path}: without --near, no distance is known, and none counts")
     return Request(query, places, position=position)

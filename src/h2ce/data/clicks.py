@@ -5,8 +5,8 @@ first depends on its rank alone. The chance of a look is taken to be rank ** -ex
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from h2ce.data.files.requests import Request
 from h2ce.data.judgements import Amounts
+from h2ce.pipeline.formats.schema import DISTANCE_KEY
 
 _USUAL_EXPONENT = 1.0
 _STEEPEST, _HALVINGS = 3.0, 16
 _WIDEST_ERROR = 0.15
-_NOT_OF_THE_PLACE = {"clicked", "shown_at", "weight", "score", "rank", "position"}
 
 
 class Page(NamedTuple):
@@ -39,12 +39,12 @@ class PositionBias(msgspec.Struct, frozen=True):
         return f"Clicks are corrected for a position bias of {self.exponent:g}, {self.basis}."
 
 
-def estimate_bias(pages: Sequence[Page]) -> PositionBias:
+def estimate_bias(pages: Sequence[Page], keys_of_model: Collection[str]) -> PositionBias:
     """From results that one query showed at several ranks, whose relevance then cancels out."""
     log_ranks = np.log(np.concatenate([page.ranks for page in pages]))
     clicks = np.concatenate([page.clicks for page in pages])
     exponent, error = _fit(
-        _numbered(r for page in pages for r in _results(page)), log_ranks, clicks
+        _numbered(r for page in pages for r in _results(page, keys_of_model)), log_ranks, clicks
     )
     if error <= _WIDEST_ERROR:
         return PositionBias(exponent, f"estimated to ±{2 * error:.2f} from results that moved")
@@ -56,28 +56,24 @@ def estimate_bias(pages: Sequence[Page]) -> PositionBias:
     )
 
 
-def _results(page: Page) -> Iterator[Hashable]:
-    """Equal for a place that is as relevant each time: for one query, from about as far away."""
-    request = page.request
-    asked = " ".join(request.query.casefold().split()), _roughly(request.position)
+def _results(page: Page, keys_of_model: Collection[str]) -> Iterator[Hashable]:
+    """Equal for a place that is as relevant each time: for one query, from about as far away, and
+    with the same fields. One that moves down because it has closed says nothing of the bias.
+    """
+    request, keys = page.request, sorted({"id", "name", *keys_of_model} - {"lat", "lon"})
+    where = request.position and tuple(round(degrees, 3) for degrees in request.position)
+    asked = " ".join(request.query.casefold().split()), where
     for place in request.candidates:
-        km = place.get("distance_km")
-        band = (
-            round(2 * math.log2(km + 0.1))
-            if isinstance(km, float | int) and 0 <= km < 1e5
-            else None
-        )
-        if (name := place.get("id")) is None:
-            name = [
-                each
-                for each in place.items()
-                if each[0] not in _NOT_OF_THE_PLACE and "dist" not in each[0]
-            ]
-        yield asked, band, repr(name)
+        flags = [
+            each for each in place.items() if isinstance(each[1], bool) and each[0] != "clicked"
+        ]
+        yield asked, repr([*flags, *(_roughly(key, place.get(key)) for key in keys)])
 
 
-def _roughly(position: Any) -> Hashable:
-    return position and tuple(round(degrees, 3) for degrees in position)
+def _roughly(key: str, value: object) -> object:
+    if key == "id" or not isinstance(value, float | int) or not 0 <= value < 1e15:
+        return value
+    return round(2 * math.log2(value + 0.1)) if key == DISTANCE_KEY else f"{value:.2g}"
 
 
 def _numbered(keys: Iterable[Hashable]) -> NDArray[np.int_]:

@@ -52,7 +52,7 @@ class TreeRanker:
             _SETTINGS,
             matrix(shuffled[count:]),
             _MOST_TREES,
-            evals=[(matrix(shuffled[:count]), "held out")],
+            evals=[(matrix(shuffled[:count]), "held_out")],
             verbose_eval=False,
             callbacks=[xgboost.callback.EarlyStopping(rounds=_PATIENCE, save_best=True)],
         )

@@ -10,6 +10,7 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.fields.columns import KM_IN, Column
 
 _BLANKS = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "none", "null"}
+_BLANKS |= {"unknown", "unrated", "not rated", "no rating", "k.a.", "n.a.", "n/d"}
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _NUMBER = re.compile(r"\(?([-+]?[\d.,]*\d(?:e[-+]?\d+)?)\.?\)? ?(.*)")
 _DIGIT_GAPS = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)")
@@ -99,6 +100,8 @@ def items_in(cell: Any) -> list[str]:
     if isinstance(cell, list):
         return [_item(each) for each in cell if each is not None]
     text = str(cell).strip()
+    if text.lower() in ("n/a", "#n/a", "-"):
+        return []
     is_literal = text.startswith("[") and text.endswith("]")
     items = (item.strip() for item in re.split(r"[,;|]", text[1:-1] if is_literal else text))
     return list(filter(None, (item.strip("'\"") if is_literal else item for item in items)))

@@ -59,20 +59,30 @@ _NAMES = {
         "resenas avis avaliacoes recensioni recensies",
     ),
     "label": ("label", "grade relevance"),
-    "clicked": ("clicked", "click is_clicked was_clicked"),
+    "clicked": ("clicked", "click clicks is_clicked was_clicked"),
     "shown_at": ("shown_at", ""),
     "query": ("query", ""),
-    "query_id": ("", "query_id qid request_id search_id impression_id session_id"),
+    "query_id": ("", "query_id qid request_id"),
+    "session_id": ("", "session_id"),
     "user_lat": ("", "user_lat user_latitude"),
     "user_lon": ("", "user_lon user_lng user_longitude"),
 }
 POINT_FIELDS = "lat_lon", "lon_lat", "point"
 """Each holds both coordinates. A `point` leaves their order to its value."""
 POSITION_FIELDS = "lat", "lon", *POINT_FIELDS, "distance_km"
-REQUEST_FIELDS = "query_id", "query", "user_lat", "user_lon", "label", "clicked", "shown_at"
+REQUEST_FIELDS = (
+    "query_id",
+    "session_id",
+    "query",
+    "user_lat",
+    "user_lon",
+    "label",
+    "clicked",
+    "shown_at",
+)
 """In a table of requests. A catalogue has no use for them."""
 
-_DISTANCE = {"distance", "dist", "distancia", "distanza", "entfernung", "afstand"}
+_DISTANCE = {"distance", "dist", "geodist", "distancia", "distanza", "entfernung", "afstand"}
 _FILLERS = {"in", "from", "to", "user", "me", "away", "geo"}
 _METRES_OF_SEARCH_ENGINES = re.compile(
     r"_geoDistance|_rankingInfo\.matchedGeoLocation\.distance|geo_distance_meters\.\w+"
@@ -156,7 +166,7 @@ def column_of(heading: str) -> Column | None:
         return _COLUMNS[words[1]]._replace(is_sure=True)
     name, is_of_ten = _OUT_OF_TEN.subn("", key_of(heading))
     if (column := _named(name)) is None and (column := _named(_QUALIFIERS.sub("", name))):
-        column = column._replace(is_sure=column.field in ("lat", "lon"), is_qualified=True)
+        column = column._replace(is_sure=column.field in POSITION_FIELDS, is_qualified=True)
     if column and is_of_ten:
         return column._replace(factor=0.5) if column.field == "rating" else None
     return column

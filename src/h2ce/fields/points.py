@@ -10,10 +10,12 @@ from h2ce.api.geo import LatLon
 from h2ce.fields.columns import AmbiguousError, key_of
 
 _DEGREES = r"[-+]?\d{1,9}(?:\.\d{0,30})?(?:e[-+]?\d{1,3})?"
-_PAIR = re.compile(rf"([(\[]?) ?({_DEGREES}) ?([,; ]) ?({_DEGREES}) ?[)\]]?")
+_PAIR = re.compile(rf"([(\[]?) ?({_DEGREES}) ?([,; ]) ?({_DEGREES})(?:, ?{_DEGREES})? ?[)\]]?")
 _WKT = re.compile(r"(srid=4326;)?(multi)?(point|linestring|polygon) ?z? ?\(")
 _WKT_POINT = re.compile(rf"[(,] ?({_DEGREES}) ({_DEGREES})")
-_GEOHASH = re.compile(r"(?=.*\d)(?=.*[b-z])[0-9b-hjkmnp-z]{6,12}")
+_GEOHASH = re.compile(r"(?=.*\d)(?=.*[b-z])[0-9b-hjkmnp-z]{5,12}")
+_HEX_WKB = re.compile(r"0[01][0-9a-f]{40}([0-9a-f]{8})?")
+_OTHER_NOTATION = re.compile(r"\{|\d ?°")
 _WKB_POINT, _WKB_HAS_SRID = 1, 0x20000000
 
 
@@ -27,6 +29,8 @@ def point_in(heading: str, field: str, cell: Any) -> LatLon | None:
         if isinstance(cell, dict | bytes):
             return _middle(_corners(cell) if isinstance(cell, dict) else [_from_wkb(cell)])
         text = " ".join(cell.lower().split()) if isinstance(cell, str) else ""
+        if _HEX_WKB.fullmatch(text):
+            return _middle([_from_wkb(bytes.fromhex(text))])
         if _WKT.match(text):
             return _middle([(float(x), float(y)) for x, y in _WKT_POINT.findall(text)])
         if pair := _PAIR.fullmatch(text):
@@ -46,13 +50,16 @@ def point_in(heading: str, field: str, cell: Any) -> LatLon | None:
     else:
         if _GEOHASH.fullmatch(text) and text == cell:
             raise InvalidRequestError(f"`{heading}` seems to be a geohash; give `lat` and `lon`")
-        if field == "point" and not (_holds_several(cell)):
+        if field == "point" and not (_OTHER_NOTATION.search(text) or _holds_several(cell)):
             return None
-    raise InvalidRequestError(f"`{heading}`: {str(cell)[:40]!r} is not one point")
+    raise InvalidRequestError(
+        f"`{heading}`: {str(cell)[:40]!r} is not one point, in a notation that we read"
+    )
 
 
 def _holds_several(cell: object) -> bool:
-    return isinstance(cell, list) and any(isinstance(each, dict | list) for each in cell)
+    items = cell if isinstance(cell, list) else ()
+    return any(isinstance(each, dict | list) or _PAIR.fullmatch(str(each)) for each in items)
 
 
 def _is_words(item: object) -> bool:

@@ -17,9 +17,8 @@ from h2ce.fields.columns import (
     AmbiguousError,
     Column,
     column_of,
-    hinted_field,
+    key_of,
     merit,
-    words_in,
 )
 from h2ce.fields.points import is_geometry, point_in
 
@@ -30,7 +29,16 @@ DISTANCE_READINGS = "distance_km", "distance_m", "distance_mi"
 _MAY_LOCATE = re.compile("(?i)lat|lon|lng|loc|geo|dist|coord|point|pos|cent|gps|wkt|entf|afst")
 _DEEPEST, _MOST_KEYS = 4, 64
 _SAME = 1e-4  # About 10 m, in degrees.
-_DOUBTFUL = Column("", False)
+_CONTAINERS = re.compile(r"^((_?source|fields|meta|payload|document|attributes|address)\.)+")
+_MAYBE_LAT, _MAYBE_POINT, _MAYBE_DISTANCE = "lat?", "point?", "distance_km?"
+_HINTS = {
+    _MAYBE_LAT: re.compile(r"(^|_)lat(itude)?$"),
+    _MAYBE_POINT: re.compile(r"(^|_)(locations?|coord(inate)?s|geo(metry|loc)?|point)(_2d)?$"),
+    _MAYBE_DISTANCE: re.compile(
+        rf"dist(ance)?_(in_)?({'|'.join(KM_IN)})$|geo_distance$|^distance_(value|text)$"
+    ),
+}
+_READINGS = {_MAYBE_LAT: ["lat"], _MAYBE_POINT: ["location"], _MAYBE_DISTANCE: DISTANCE_READINGS}
 
 
 def flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -73,7 +81,7 @@ def position_in(
         except InvalidRequestError as doubt:
             if column.field == "distance_km" and not isinstance(doubt, AmbiguousError):
                 raise
-            if knows_origin or "distance_km" in (column.field, hinted_field(heading)):
+            if knows_origin or column.field in ("distance_km", _MAYBE_DISTANCE):
                 doubts.append(doubt)
             continue
         for field, value in values.items():
@@ -89,20 +97,24 @@ def position_in(
 
 @lru_cache(maxsize=4096)
 def _meaning(key: str) -> Column | None:
-    """`_DOUBTFUL` for the likes of `pickup_lat` and `walking_distance_m`."""
-    if column := column_of(key):
+    """The likes of `pickup_lat` and `walking_distance_m` are only in doubt."""
+    if column := column_of(key) or column_of(_CONTAINERS.sub("", key)):
         return column if column.is_sure and column.field in POSITION_FIELDS else None
-    *_, before, last = ["", "", *words_in(key)]
-    is_distance = last in KM_IN and hinted_field(before) == "distance_km"
-    return _DOUBTFUL if is_distance or hinted_field(last) == "lat" else None
+    name = key_of(key)
+    return next((Column(field, False) for field, hint in _HINTS.items() if hint.search(name)), None)
 
 
 def _read(heading: str, column: Column, cell: Any, notation: Notation) -> dict[str, float]:
-    if column is _DOUBTFUL:
-        if not looks_numeric(cell):
-            return {}
-        readings = ["lat"] if hinted_field(heading) == "lat" else DISTANCE_READINGS
-        raise AmbiguousError(heading, "may or may not say where the place is", readings)
+    if column.field in _READINGS:
+        if (
+            point_in(heading, "point", cell)
+            if column.field == _MAYBE_POINT
+            else looks_numeric(cell)
+        ):
+            raise AmbiguousError(
+                heading, "may or may not say where the place is", _READINGS[column.field]
+            )
+        return {}
     if column.field in POINT_FIELDS:
         return dict(zip(("lat", "lon"), point_in(heading, column.field, cell) or (), strict=False))
     if column.factor is None and not isinstance(cell, str) | looks_numeric(cell):

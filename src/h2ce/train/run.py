@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -14,14 +14,16 @@ import torch
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.data.clicks import PositionBias
-from h2ce.data.files.labels import read_labelled
+from h2ce.data.files.labels import LabelledRequest, read_labelled
 from h2ce.data.files.reading import AS_IT_IS, Reading
+from h2ce.data.files.records import note
 from h2ce.engines.base import Engine
 from h2ce.models.checkpoint import CHECKPOINT_VERSION, Config, Model, base_of, save_checkpoint
 from h2ce.models.head import with_scalar_fusion, with_second_side
 from h2ce.models.lora import merge_adapters
 from h2ce.models.weights import Weights
 from h2ce.pipeline.cascade import Cascade, Contenders
+from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format
 from h2ce.pipeline.layout import TWO_STAGES, Stage
 from h2ce.pipeline.sequences import Sequences
 from h2ce.storage.publishing import published_folder
@@ -98,6 +100,7 @@ class _Run:
         requests, bias = read_labelled(data, keys, given, reading)
         if bias:
             console.print(str(bias))
+        _note_absent_fields(data, requests, model.config.format)
         self._requests = tokenized(data, requests, model.tokenizer)
         judgements = [each.judgements for each in self._requests]
         if recipe.pairwise_epochs and not any(each.has_order for each in judgements):
@@ -201,6 +204,15 @@ class _Run:
                 within = np.count_nonzero(own >= own.max() - rule.margin)
                 shortlist = np.argsort(-own, kind="stable")[: np.clip(within, 2, rule.count)]
             yield pairwise_examples(request, shortlist, self._model.tokenizer.template, random)
+
+
+def _note_absent_fields(path: Path, requests: Sequence[LabelledRequest], format: Format) -> None:
+    """A misspelt key would leave its field unlearned, and the run would look like a success."""
+    absent = {field.key for field in format.fields} - {DISTANCE_KEY}
+    for each in requests:
+        absent.difference_update(*each.request.candidates)
+    if absent:
+        note(path, f"no candidate has {', '.join(sorted(absent))}, so nothing of that is learned")
 
 
 def _trained_config(model: Model, data: Path, validation: Path | None, recipe: Recipe) -> Config:

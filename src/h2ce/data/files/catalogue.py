@@ -13,6 +13,7 @@ from h2ce.data.files.records import BadRecord, Row, note, scan_json
 from h2ce.data.files.replies import flat_rows
 from h2ce.data.files.table import TABLE_SUFFIXES, read_table
 from h2ce.fields.columns import REQUEST_FIELDS, flags_for, key_of
+from h2ce.terminal.tables import printable
 
 _JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".geojson", ".geojsonl", ".geojsonseq"
 _PARQUET_SUFFIXES = ".parquet", ".geoparquet"
@@ -39,7 +40,8 @@ def read_catalogue(
     if "name" not in reader.fields:
         likely = next((each for each in reader.unread if "name" in key_of(each)), "HEADING")
         raise InvalidRequestError(
-            f"{path} has no place with a `name`; pass {flags_for(likely, ['name'])}"
+            f"{path} has no place with a `name`, only {printable(', '.join(reader.unread))[:200]!r}; "
+            f"pass {flags_for(likely, ['name'])}"
         )
     places, unplaced = list(map(reader, rows)), []
     for (where, _), place in zip(rows, places, strict=True):

@@ -56,7 +56,11 @@ def read_labelled(
     if taken := _OF_A_LOG.intersection(keys_of_model):
         raise InvalidRequestError(f"{path} has no labels, and the format reads `{min(taken)}`")
     pages = [_page(*each) for each in found]
-    bias, requests = bias or estimate_bias(pages), []
+    if not any(page.clicks.any() for page in pages):
+        raise InvalidRequestError(
+            f"{path} has no result that was `clicked`; --column clicked=HEADING reads another key"
+        )
+    bias, requests = bias or estimate_bias(pages, keys_of_model), []
     for (where, request), page in zip(found, pages, strict=True):
         weights = _weights(where, request, keys_of_model)
         judgements = Judgements(page.clicks, weights, bias.examination(page.ranks))

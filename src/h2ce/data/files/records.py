@@ -36,7 +36,7 @@ def blamed_on(where: str | Path) -> Iterator[None]:
     try:
         yield
     except AmbiguousError as error:
-        way_out = f"pass {error.flags}, or --column {error.readings[0]}= to leave it out"
+        way_out = f"pass {error.flags} to read it, or --column {error.readings[0]}= to leave it out"
         raise InvalidRequestError(printable(f"{where}: {error.doubt}; {way_out}")) from None
     except (InvalidRequestError, msgspec.ValidationError, UnicodeError) as error:
         raise InvalidRequestError(f"{where}: {error}") from None

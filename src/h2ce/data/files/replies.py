@@ -5,10 +5,12 @@ from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.records import Row
+from h2ce.fields.columns import column_of
 from h2ce.fields.position import flattened
 
-_LISTS = "features", "places", "results", "elements", "businesses", "candidates", "data", "items"
-_LISTS_OF_HITS = "hits", "docs", "points", "value", "venues"
+_LISTS = "features", "places", "results", "elements", "businesses", "candidates", "data"
+_OF_REPLIES = "items", "venues", "value"
+_LISTS_OF_HITS = "hits", "docs", "points"
 _AROUND_ONE = "result", "response", "_source", "document", "payload", "attributes"
 """These, and any of the lists' names, may also hold one object."""
 _ENGINES_OWN = "score", "highlights", "text_match", "sort", "vector"
@@ -26,14 +28,15 @@ def flat_rows(where: str, record: dict[str, Any]) -> Iterator[Row]:
 
 
 def _unwrapped(where: str, record: dict[str, Any], is_hit: bool) -> Iterator[Row]:
-    is_place = "name" in record or record.get("type") == "Feature"
-    for key in _LISTS if is_place else (*_LISTS, *_LISTS_OF_HITS, *_AROUND_ONE):
+    fields = {column.field for key in record if (column := column_of(key))}
+    is_place = "name" in fields or record.get("type") == "Feature"
+    for key in _LISTS if is_place else (*_LISTS, *_OF_REPLIES, *_LISTS_OF_HITS, *_AROUND_ONE):
         inner: Any = record.get(key)
-        if _holds_records(inner):
+        if _holds_records(inner) and (inner or not is_place):
             for number, each in enumerate(inner, 1):
-                yield from _unwrapped(f"{where}, {key} item {number}", each, key not in _LISTS)
+                yield from _unwrapped(f"{where}, {key} item {number}", each, key in _LISTS_OF_HITS)
             return
-        if isinstance(inner, dict) and not is_place and "title" not in record:
+        if isinstance(inner, dict) and not is_place:
             around = {name: each for name, each in record.items() if name != key}
             # Beside a hit lie its id and its distance. Beside a list lie only counts and timings.
             has_own = is_hit or key == "attributes"
@@ -49,7 +52,7 @@ def _is_engines_own(key: str) -> bool:
 
 
 def _holds_records(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
+    return isinstance(value, list) and all(isinstance(v, dict) for v in value)
 
 
 def _plain(record: dict[str, Any]) -> dict[str, Any]:

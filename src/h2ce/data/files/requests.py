@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.api.geo import POSITION_MARK
+from h2ce.api.geo import split_position
 from h2ce.api.limits import MAX_CANDIDATES
 from h2ce.api.request import EncodedRequest, lat_lon
 from h2ce.data.files.places import PlaceReader
@@ -77,7 +77,9 @@ def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Re
     of_user = {key[5:]: value for key, value in keys.items() if key.startswith("user_l")}
     request.position = lat_lon(request.position or (of_user if "lat" in of_user else None))
     if len(request.candidates) <= MAX_CANDIDATES:  # More will be refused, the sooner the better.
-        respell(request.candidates, bool(request.position) or POSITION_MARK in request.query)
+        respell(
+            request.candidates, bool(request.position) or bool(split_position(request.query)[1])
+        )
     return request
 
 
@@ -98,6 +100,8 @@ def _grouped_rows(
     for where, cells in rows:
         place = reader((where, cells))
         others = _by_our_keys_too({k: cell for k, cell in cells.items() if cell and k not in ours})
+        if "shown_at" in place:  # In a log, one query comes again and again.
+            place.setdefault("query_id", place.get("session_id"))
         shared = tuple(place.pop(key, None) for key in _SHARED_BY_ROWS)
         if shared not in requests:
             request_id, query, *position = shared

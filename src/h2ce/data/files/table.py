@@ -10,6 +10,7 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.reading import Reading
 from h2ce.data.files.records import Row
 from h2ce.fields.columns import column_of, flags_for, key_of
+from h2ce.terminal.tables import printable
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _SEPARATORS = ",;\t|"
@@ -26,7 +27,8 @@ def read_table(path: Path, needed_field: str, reading: Reading) -> list[Row]:
         likely = next((each for each in written if needed_field in key_of(each)), "HEADING")
         raise InvalidRequestError(
             f"{path} has no header with a `{needed_field}` column in its first {_LINES_TO_HEADER} "
-            f"lines; pass {flags_for(likely, [needed_field])}"
+            f"lines, only {printable(', '.join(written))[:200]!r}; "
+            f"pass {flags_for(likely, [needed_field])}"
         )
     named = [heading for heading in header if heading]
     if repeated := {heading for heading in named if named.count(heading) > 1}:
@@ -54,12 +56,12 @@ def read_table(path: Path, needed_field: str, reading: Reading) -> list[Row]:
 
 def _header(lines: list[str], needed_field: str, reading: Reading) -> tuple[int, str, list[str]]:
     """The line and separator that give the most columns that we know. Of equals, the first."""
-    best, found = (False, -1), (0, ",", list[str]())
+    best, found = (False, -1, 0), (0, ",", list[str]())
     for number, line in islice(enumerate(lines), _LINES_TO_HEADER):
         for separator in _SEPARATORS:
             [cells] = csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True)
             fields = _fields(map(reading.heading_for, cells))
-            if (worth := (needed_field in fields, len(fields))) > best:
+            if (worth := (needed_field in fields, len(fields), 0 if fields else len(cells))) > best:
                 best, found = worth, (number, separator, [cell.strip() for cell in cells])
     return found
 

@@ -9,7 +9,7 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import MAX_RANK_FIELDS, MAX_REQUEST_BYTES, MAX_TEXT_BYTES
 from h2ce.api.request import Candidate, check_count, check_size
 from h2ce.fields.position import position_cells
-from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format, ListField, TextField
+from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format
 
 Document = str | dict[str, Any]
 
@@ -25,16 +25,23 @@ def as_candidates(
     if len(rank_fields or ()) > MAX_RANK_FIELDS:
         raise InvalidRequestError(f"`rank_fields` is past the limit of {MAX_RANK_FIELDS} names")
     keys = format.keys
-    own_texts = {f.key for f in format.fields if isinstance(f, TextField | ListField)} - {"text"}
+    main_field = _main_field(format)
+    objects = [each for each in documents if isinstance(each, dict)]
+    if rank_fields and objects and not any(each.keys() & rank_fields for each in objects):
+        raise InvalidRequestError("no document has any of the `rank_fields`")
     candidates: list[Candidate] = []
     joined_size = 0
     for index, document in enumerate(documents):
-        if rank_fields and isinstance(document, dict) and own_texts.isdisjoint(document):
+        if (
+            rank_fields
+            and isinstance(document, dict)
+            and (main_field == "text" or main_field not in document)
+        ):
             joined = _joined(document, rank_fields, f"candidate {index}")
             joined_size += len(joined)
             check_size("the candidate list", joined_size, MAX_REQUEST_BYTES)
             has_more = _has_fields(document, keys - {"text"})
-            candidates.append(document | {_main_field(format): joined} if has_more else joined)
+            candidates.append(document | {main_field: joined} if has_more else joined)
             continue
         try:
             candidates.append(_candidate(document, format, keys))
