@@ -39,10 +39,11 @@ Row = tuple[str, str, str, str | None]
 ROWS: list[Row] = [
     ("Input order", "zero-shot", INPUT_ORDER, None),
     ("Zero-shot", "zero-shot", STAGE_1, None),
-    ("Trees on the zero-shot score and the numbers", "trees", TREES, "Zero-shot"),
+    ("Trees", "trees", TREES, "Zero-shot"),
     ("Text only", "text", STAGE_1, "Zero-shot"),
     ("Text with bucket words", "words", STAGE_1, "Text only"),
     ("Scalar fusion", "scalar", STAGE_1, "Text with bucket words"),
+    ("Latent fusion", "latent", STAGE_1, "Trees"),
     ("Latent fusion", "latent", STAGE_1, "Text only"),
     ("Latent fusion", "latent", STAGE_1, "Text with bucket words"),
     ("Latent fusion", "latent", STAGE_1, "Scalar fusion"),

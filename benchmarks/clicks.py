@@ -69,10 +69,13 @@ def main(msrd: str, work: str, *only: str) -> None:
     if only:
         return
     reports = {name: ablation.evaluated(name, load_model(each)) for name, each in folders.items()}
+    naive, corrected, by_likelihood, labels = VARIANTS
+    pairs = (naive, None), (corrected, naive), (by_likelihood, corrected), (labels, corrected)
     rows = [
         (f"{name}, {run}", name, run, baseline and f"{baseline}, {run}")
         for run in (STAGE_1, stage_2_name(TOP_K, False))
-        for name, baseline in zip(VARIANTS, [None, *VARIANTS], strict=False)
+        for name, baseline in pairs
+        if run == STAGE_1 or VARIANTS[name][1].pairwise_epochs
     ]
     training = json.loads((folders["corrected clicks"] / CONFIG_FILE).read_bytes())["training"]
     results: dict[str, Any] = {"position bias": training["summary"]["position_bias"]}

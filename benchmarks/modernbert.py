@@ -23,7 +23,7 @@ from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
 
-BASE, REQUESTS, PLACES_IN_A_LONG_TEXT = "answerdotai/ModernBERT-base", 8, 20
+BASE, REQUESTS, PLACES_IN_A_LONG_TEXT = "answerdotai/ModernBERT-base", 5, 20
 THROUGH_OPTIMUM = """
 import sys, pathlib
 from h2ce.api.target import Target

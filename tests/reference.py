@@ -71,7 +71,7 @@ def logits(model, query, texts, max_tokens):
 
 
 class TwoStages:
-    """A LoRA checkpoint in the `h2ce` format, for requests that need no cut."""
+    """A LoRA checkpoint in the `h2ce` format that reads lower case, for requests that need no cut."""
 
     NUMBERS = (
         (
@@ -121,7 +121,7 @@ class TwoStages:
         encoder, weights = self.stages[len(places) - 1]
         ids, types = [self.tokenizer.cls_token_id], [0]
         for kind, text in enumerate([query, *map(self.text, places)]):
-            part = self.tokenizer(text, add_special_tokens=False).input_ids
+            part = self.tokenizer(text.lower(), add_special_tokens=False).input_ids
             part += [self.tokenizer.sep_token_id] * (1 if kind == len(places) else 2)
             ids, types = ids + part, types + [kind] * len(part)
         hidden = encoder(torch.tensor([ids]), token_type_ids=torch.tensor([types]))

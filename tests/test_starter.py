@@ -1,6 +1,7 @@
 """The model that ships in the package, through a live Triton."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -77,14 +78,17 @@ def test_the_screen_drops_many_and_keeps_the_winner(client, nearest, best):
         assert len(survivors) < 90
 
 
-def test_stage_2_does_not_overturn_a_sure_answer(client):
-    places = [
-        {"name": "Norda", "categories": ["supermarket"], "distance_km": 3000},
-        {"name": "Norda Local", "categories": ["supermarket"], "distance_km": 0.05},
-        {"name": "Norda", "categories": ["supermarket"], "distance_km": 840},
-        {"name": "Nordic Bikes", "categories": ["bicycle_shop"], "distance_km": 0.4},
-    ]
-    assert client.rerank("Norda", places)[0].index == 1
+CASES = Path(__file__).with_name("cases") / "queries.jsonl"
+
+
+@pytest.mark.parametrize(
+    "line", CASES.read_text("utf-8").splitlines(), ids=lambda line: line[11:30]
+)
+def test_it_is_right_on_everyday_queries_in_any_letter_case(client, line):
+    query, places = (case := json.loads(line))["query"], case["candidates"]
+    ranking = client.rerank(query, places)
+    assert places[ranking[0].index]["label"] == 1
+    assert_same_ranking(client.rerank(query.swapcase(), places), ranking)
 
 
 def test_real_requests_give_the_same_served_and_in_process(client):

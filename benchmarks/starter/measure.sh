@@ -1,26 +1,22 @@
 #!/usr/bin/env bash
-# Measure a starter beside its backbone: measure.sh DATA_FOLDER WORK_FOLDER [MODEL [PRECISION]]
+# Measure a starter: measure.sh DATA_FOLDER WORK_FOLDER guide|final [MODEL [PRECISION]]
+# Choose by the `guide` half of the cases, and score the `final` half once, at the end.
 set -euo pipefail
-data=$1 work=$2 model=${3:-starter} precision=${4:-bf16}
+data=$1 work=$2 half=$3 model=${4:-starter} precision=${5:-bf16}
 here=$(dirname "$0")
+evaluate() { h2ce evaluate "$work/$1" --repository "$work/$2" --top-k 0 "${@:3}"; }
 
 mkdir -p "$work"
-python "$here/cases.py" "$data/places/monaco.jsonl" "$work/cases.jsonl"
+h2ce export "$model" "$work/starter" --precision "$precision"
+python "$here/cases/draw.py" "$half" "$data/places/monaco.jsonl" "$work/cases.jsonl"
+evaluate cases.jsonl starter --by case --by language
+
+# An eleventh of them again, large enough for the screen.
+python "$here/cases/draw.py" "$half" "$data/places/monaco.jsonl" "$work/all-hundreds.jsonl" 100
+awk 'NR % 11 == 0' "$work/all-hundreds.jsonl" >"$work/hundreds.jsonl"
+evaluate hundreds.jsonl starter
+
 python "$here/../msrd.py" "$data/msrd" "$work/films.jsonl"
 h2ce export cross-encoder/mmarco-mMiniLMv2-L12-H384-v1 "$work/backbone" --format h2ce --precision "$precision"
-h2ce export "$model" "$work/starter" --precision "$precision"
-
-for set in cases films; do
-    groups=()
-    [ $set = cases ] && groups=(--by case --by language)
-    h2ce evaluate "$work/$set.jsonl" --repository "$work/backbone" --runs "$work/$set" >/dev/null
-    h2ce evaluate "$work/$set.jsonl" --repository "$work/starter" --top-k 10 \
-        --against "$work/$set/stage-1.run" "${groups[@]}"
-done
-
-# The cascade, on requests large enough for its screen.
-python "$here/cases.py" "$data/places/monaco.jsonl" "$work/hundreds.jsonl" 35 0 100
-rm -f "$work/graded.jsonl"
-h2ce synthesize "$data/places/monaco.jsonl" -o "$work/graded.jsonl" --requests 150 --candidates 100 --seed 5
-h2ce evaluate "$work/hundreds.jsonl" --repository "$work/starter" --top-k 10 --by case --by language
-h2ce evaluate "$work/graded.jsonl" --repository "$work/starter" --top-k 10 --relevant-from 30
+evaluate films.jsonl backbone --runs "$work/runs" >/dev/null
+evaluate films.jsonl starter --against "$work/runs/stage-1.run"

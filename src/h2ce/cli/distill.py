@@ -47,6 +47,10 @@ def distill(
             min=0, max=DEFAULT_TOP_K, help="The most that stage 2 compares.", show_default="fitted"
         ),
     ] = None,
+    contender_margin: Annotated[
+        float,
+        Option(min=0, callback=finite, help="With --contenders: how many logits from the best."),
+    ] = Settings.contender_margin,
     tokens: Annotated[
         int, Option(min=1, help="The most that the model scores to teach the screen.")
     ] = Settings.tokens,
@@ -96,6 +100,7 @@ def distill(
         mixed_precision,
         seed,
         contenders,
+        contender_margin,
         step_candidates,
     )
     reading = options.reading(column, encoding)

@@ -26,13 +26,13 @@ from h2ce.models.checkpoint import (
     weights_file,
 )
 from h2ce.models.weights import Weights
-from h2ce.pipeline.cascade import Cascade, Screen
+from h2ce.pipeline.cascade import Cascade, Contenders, Screen
 from h2ce.pipeline.layout import TWO_STAGES, Stage
 from h2ce.storage.publishing import published_folder
 from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.progress import console
 from h2ce.train.examples import Examples
-from h2ce.train.fitting import USUAL_CONTENDERS, fit_contenders, fit_screen
+from h2ce.train.fitting import fit_contenders, fit_screen
 from h2ce.train.held_out import HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
@@ -63,7 +63,9 @@ def distill(
 
     data = [sha256_of(path) for path in (requests, validation) if path]
     scoring = model.digest(model.config.format, data, reading, settings.tokens, settings.seed)
-    learning = (student or model).digest(scoring, replace(settings, max_loss=0, contenders=None))
+    learning = (student or model).digest(
+        scoring, replace(settings, max_loss=0, contenders=None, contender_margin=0)
+    )
     engines = {stage: _engine(model, stage, device, settings) for stage in model.config.stages[1:]}
     path = work / f"logits-{scoring[:16]}.npy"
     examples = taught(engines[Stage.POINTWISE], lessons, path, resources.save_every_seconds)
@@ -147,7 +149,7 @@ def _fit(held_out: HeldOut, settings: Settings) -> Cascade:
     if Stage.PAIRWISE not in layout.stages:
         contenders = None
     elif settings.contenders is not None:
-        contenders = replace(USUAL_CONTENDERS, count=settings.contenders)
+        contenders = Contenders(settings.contenders, settings.contender_margin)
     elif held_out.has_labels or not is_fitted:
         contenders = fit_contenders(held_out, max_loss)
     return Cascade(

@@ -17,5 +17,7 @@ class Settings:
     seed: int = 0
     contenders: int | None = None
     """A count, in place of the fitted one."""
+    contender_margin: float = 5.0
+    """In logits. It goes with `contenders`."""
     step_candidates: int = 96
     """In one step of the optimiser. A GPU is mostly idle with so few."""

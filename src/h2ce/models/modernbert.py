@@ -44,7 +44,8 @@ class ModernBert(Encoder):
             exponents = torch.arange(0, (head := shape.width // shape.heads), 2) / head
             speeds = 1 / torch.tensor(self._bases)[:, None, None] ** exponents
             angles = torch.arange(shape.positions)[:, None] * speeds
-        self.register_buffer("turns", torch.stack([angles.cos(), angles.sin()], 2), False)
+        turns, beside = torch.stack([angles.cos(), angles.sin()], 2), self.norm.weight
+        self.register_buffer("turns", turns if beside.is_meta else turns.to(beside.device), False)
 
     def encode(
         self, tokens: Tensor, types: Tensor, positions: Tensor, attention: Attention

@@ -39,9 +39,9 @@ def read_catalogue(
     reader = PlaceReader(path, rows, ignored_fields=REQUEST_FIELDS)
     if "name" not in reader.fields:
         likely = next((each for each in reader.unread if "name" in key_of(each)), "HEADING")
+        shown = printable(", ".join(reader.unread))[:200]
         raise InvalidRequestError(
-            f"{path} has no place with a `name`, only {printable(', '.join(reader.unread))[:200]!r}; "
-            f"pass {flags_for(likely, ['name'])}"
+            f"{path} has no place with a `name`, only {shown!r}; pass {flags_for(likely, ['name'])}"
         )
     places, unplaced = list(map(reader, rows)), []
     for (where, _), place in zip(rows, places, strict=True):
