@@ -71,7 +71,7 @@ def logits(model, query, texts, max_tokens):
 
 
 class TwoStages:
-    """A LoRA checkpoint in the `h2ce` format that reads lower case, for requests that need no cut."""
+    """A lower-casing LoRA checkpoint in the `h2ce` format, for requests that need no cut."""
 
     NUMBERS = (
         (
