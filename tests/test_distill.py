@@ -163,8 +163,8 @@ def test_requests_that_lack_a_label_are_not_judged(tmp_path):
     requests = varied_requests(100)
     for request in requests[::2]:
         del request["candidates"][3]["label"]
-    labels = Split.of(write_lines(tmp_path / "requests.jsonl", requests), None, seed=0).labels()
-    assert set(map(len, labels)) == {0, 40}
+    split = Split.of(write_lines(tmp_path / "requests.jsonl", requests), None, seed=0)
+    assert {each and len(each.labels) for each in split.judgements(())} == {None, 40}
 
 
 def test_a_screen_shares_stage_1s_token_vectors(tiny_cascade):

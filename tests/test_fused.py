@@ -143,7 +143,8 @@ def test_fp8_is_as_near_the_model_as_its_simulation_is(tmp_path, model):
     quantized(scorer, random_pairs([60] * 20, 1), kernels.FP8).save(tmp_path / "fp8")
     rough, exact = Scorer.load(tmp_path / "fp8"), TorchEngine(scorer)(pairs)
     real, simulated = (np.std(each(pairs) - exact) for each in (fused(rough), TorchEngine(rough)))
-    assert simulated / 4 < real < 3 * simulated < np.std(exact)
+    slack = 3 if DEVICE.type == "cuda" else 5  # The interpreter's FP8 is rougher than a GPU's.
+    assert simulated / 4 < real < slack * simulated < np.std(exact)
 
 
 def test_sizes_that_the_kernels_cannot_take_are_refused():
