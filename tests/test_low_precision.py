@@ -55,10 +55,9 @@ def int8_server(tmp_path_factory):
         for wish in ("best", "nearest", "")
         for kind in ("cafe", "bar", "bakery", "sushi")
     ]
-    requests = [
-        {"query": q, "candidates": invented_places(16, seed)} for seed, q in enumerate(queries)
-    ]
+    requests = [{"q": q, "candidates": invented_places(16, seed)} for seed, q in enumerate(queries)]
     options = ["--precision", "int8", "--calibration", write_lines(folder / "r.jsonl", requests)]
+    options += ["--column", "query=q"]
     done = h2ce("export", reference.BERT, folder / "models", "--format", "poiss", *options)
     assert "nDCG@5 of its rankings" in done.stderr
     assert json.loads((folder / "models/h2ce.json").read_text())["parity"]["pointwise"]["agreement"]

@@ -139,3 +139,27 @@ def test_the_users_position_has_the_same_spellings(api, expected, position):
         "texts": [json.dumps({"name": "Sol"} | SPELLINGS[0])],
     }
     assert api.post("/rerank", json=body).json()[0]["score"] == expected
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"lat": HERE[0], "lng": HERE[1], "distance_km": 5},
+        {"userLatitude": HERE[0], "userLongitude": HERE[1], "user": "u12345"},
+        {"user_location": {"lat": HERE[0], "lon": HERE[1]}, "location": "Porto"},
+        {"near": f"{HERE[0]},{HERE[1]}", "filter": {"box": {"lat": 1, "lon": 2}}},
+        {"aroundLatLng": f"{HERE[0]}, {HERE[1]}", "origin": "web01"},
+    ],
+)
+def test_the_users_position_may_stand_under_another_key(api, expected, keys, tmp_path):
+    body = {"query": "bar", "candidates": [{"name": "Sol"} | SPELLINGS[0]]} | keys
+    assert api.post("/rerank", json=body).json()["results"][0]["score"] == expected
+    [(_, request)] = read_requests(write_lines(tmp_path / "requests.jsonl", [body]))
+    assert request.position == HERE
+
+
+@pytest.mark.parametrize("keys", [{"near": list(HERE)}, {"lat": HERE[0]}])
+def test_a_users_position_that_is_in_doubt_is_refused(api, keys):
+    answer = api.post("/rerank", json={"query": "bar", "texts": ["Sol"]} | keys)
+    assert answer.status_code == 400
+    assert "position" in answer.json()["error"]

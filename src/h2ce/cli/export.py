@@ -33,9 +33,11 @@ def export(
         Path | None,
         Option(exists=True, dir_okay=False, help="For 8 bits: requests like those to be served."),
     ] = None,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
     """Write a model as a Triton model repository, checked against the model itself."""
-    target = Target.chosen(engine, precision, device)
+    target, reading = Target.chosen(engine, precision, device), options.reading(column, encoding)
 
     from h2ce.export.run import export
     from h2ce.models.checkpoint import load_model
@@ -43,7 +45,7 @@ def export(
     from h2ce.pipeline.formats.schema import load_format
 
     try:
-        manifest = export(load_model(model, format), folder, target, calibration)
+        manifest = export(load_model(model, format), folder, target, calibration, reading)
     except OtherArchitectureError:
         if find_spec("optimum") is None:
             raise
@@ -69,12 +71,14 @@ def build(
     cuda_graphs: Annotated[
         bool, Option("--cuda-graphs", help="Have Triton replay small batches as CUDA graphs.")
     ] = False,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
 ) -> None:
     """Build TensorRT plans from an ONNX export. Run it where they will be served."""
     from h2ce.export.build import build
 
-    gpu = Device.named(device)
-    _report(folder, build(source, folder, gpu, timing_cache, calibration, cuda_graphs))
+    gpu, reading = Device.named(device), options.reading(column, encoding)
+    _report(folder, build(source, folder, gpu, timing_cache, calibration, cuda_graphs, reading))
 
 
 def _report(folder: Path, manifest: "Manifest") -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.export.draft import write_repository
@@ -35,6 +36,7 @@ def build(
     timing_cache: Path | None = None,
     requests: Path | None = None,
     cuda_graphs: bool = False,
+    reading: Reading = AS_IT_IS,
 ) -> Manifest:
     """8 bits need the `requests` that they were calibrated on, to judge the plans by."""
     graphs = (repository := Repository.open(source)).manifest
@@ -45,11 +47,11 @@ def build(
     ):
         raise ModelError(
             f"TensorRT cannot build {source}; it takes what `h2ce export MODEL DIR --precision "
-            "fp16` makes of an XLM-R, RoBERTa or BERT model"
+            "fp16` makes of a BERT, RoBERTa, XLM-R or ModernBERT model"
         )
     if destination.exists() and destination.samefile(source):  # Perhaps through two mounts.
         raise ModelError("name a new folder for the plans: the next GPU will need the graphs again")
-    trial, platform = _trial(repository, requests), Platform.of(device)
+    trial, platform = _trial(repository, requests, reading), Platform.of(device)
     import tensorrt
 
     from h2ce.engines.cuda import select_gpu
@@ -87,10 +89,10 @@ def build(
     return write_repository(destination, manifest, source / TOKENIZER_PATH, write_stage)
 
 
-def _trial(graphs: Repository, requests: Path | None) -> Trial | None:
+def _trial(graphs: Repository, requests: Path | None, reading: Reading) -> Trial | None:
     stored = graphs.folder / TRIAL_FILE
     if requests is not None and stored.exists():
-        judging = Drawn.of(requests, graphs.tokenizer()).judging
+        judging = Drawn.of(requests, graphs.tokenizer(), reading).judging
         return Trial.load(stored, graphs.manifest.layout, judging)
     if stored.exists():
         raise ModelError(

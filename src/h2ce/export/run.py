@@ -9,6 +9,7 @@ import torch
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import CPU, DEFAULT_TARGET, Device, Target
+from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.engines.base import Engine
 from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform
@@ -36,7 +37,11 @@ _GPU, _TORCH_FP8 = Device("cuda"), Target("torch", "fp8", "cuda")
 
 
 def export(
-    model: Model, destination: Path, target: Target = DEFAULT_TARGET, requests: Path | None = None
+    model: Model,
+    destination: Path,
+    target: Target = DEFAULT_TARGET,
+    requests: Path | None = None,
+    reading: Reading = AS_IT_IS,
 ) -> Manifest:
     """8 bits need `requests` like those that will be served, and nothing else takes them."""
     if (target.precision in _EIGHT_BITS) != (requests is not None):
@@ -55,13 +60,13 @@ def export(
         Platform.of(_GPU)
         with tempfile.TemporaryDirectory(prefix="h2ce-") as scratch:
             graphs = Path(scratch, "onnx")
-            export(model, graphs, replace(target, engine="onnxruntime"), requests)
-            return build(graphs, destination, _GPU, requests=requests)
+            export(model, graphs, replace(target, engine="onnxruntime"), requests, reading)
+            return build(graphs, destination, _GPU, requests=requests, reading=reading)
     if requests is None:
         write_stage = partial(_write_stage, model, target)
     else:
         exact = {stage: TorchEngine(model.scorer(stage)) for stage in model.layout.stages}
-        drawn = Drawn.of(requests, model.tokenizer)
+        drawn = Drawn.of(requests, model.tokenizer, reading)
         calibrating, judging = (Trial(model.layout, each, exact) for each in drawn)
         write_stage = partial(_write_8_bit_stage, model, target, calibrating, judging)
     label, config = model.source.label, model.config

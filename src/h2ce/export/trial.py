@@ -11,6 +11,7 @@ import numpy as np
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.request import EncodedRequest
+from h2ce.data.files.reading import Reading
 from h2ce.data.files.records import blamed_on
 from h2ce.data.files.requests import read_requests
 from h2ce.engines.base import Engine
@@ -35,10 +36,10 @@ class Drawn(NamedTuple):
     judging: list[Tokenized]
 
     @classmethod
-    def of(cls, path: Path, tokenizer: RequestTokenizer) -> Self:
+    def of(cls, path: Path, tokenizer: RequestTokenizer, reading: Reading) -> Self:
         """Many requests with few candidates each, since ranges need variety more than volume."""
         random = Random(0)
-        usable = [(where, r) for where, r in read_requests(path) if len(r.candidates) >= 2]
+        usable = [(where, r) for where, r in read_requests(path, reading) if len(r.candidates) >= 2]
         if len(usable) < _FEWEST_REQUESTS:
             raise InvalidRequestError(
                 f"8 bits need {_FEWEST_REQUESTS} requests with two candidates or more, "

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
+from h2ce.api.geo import split_position
 from h2ce.fields.cells import Notation, is_blank, looks_numeric, number_in
 from h2ce.fields.columns import (
     KM_IN,
@@ -30,6 +31,7 @@ _MAY_LOCATE = re.compile("(?i)lat|lon|lng|loc|geo|dist|coord|point|pos|cent|gps|
 _DEEPEST, _MOST_KEYS = 4, 64
 _SAME = 1e-4  # About 10 m, in degrees.
 _CONTAINERS = re.compile(r"^((_?source|fields|meta|payload|document|attributes|address)\.)+")
+_OF_THE_USER = re.compile("(?i)^((near|around_?lat_?lng)$|user[ _]?(?=.))")
 _MAYBE_LAT, _MAYBE_POINT, _MAYBE_DISTANCE = "lat?", "point?", "distance_km?"
 _HINTS = {
     _MAYBE_LAT: re.compile(r"(^|_)lat(itude)?$"),
@@ -93,6 +95,29 @@ def position_in(
     if doubts and not is_located:
         raise doubts[0]
     return found
+
+
+def origin_in(request: Mapping[str, Any], query: str) -> dict[str, float] | None:
+    """The user's position, where a request has it neither as `position` nor in its query."""
+    keys = (key for key in request if _OF_THE_USER.match(key) or _MAY_LOCATE.search(key))
+    cells = [
+        (heading, column, cell)
+        for key in islice(keys, _MOST_KEYS)
+        for heading, column, cell in position_cells({_as_a_place_has_it(key): request[key]})
+        if column.is_sure and column.field != "distance_km"
+    ]
+    if not cells or split_position(query)[1]:
+        return None
+    try:
+        return position_in(cells, knows_origin=True) or None
+    except InvalidRequestError:
+        raise InvalidRequestError(
+            'the user\'s position is in doubt; give it as "position": {"lat": ..., "lon": ...}'
+        ) from None
+
+
+def _as_a_place_has_it(key: str) -> str:
+    return _OF_THE_USER.sub("", key) or "location"
 
 
 @lru_cache(maxsize=4096)

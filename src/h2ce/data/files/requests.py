@@ -16,6 +16,7 @@ from h2ce.data.files.records import BadRecord, note, scan_json
 from h2ce.data.files.spelling import Respeller
 from h2ce.data.files.table import read_table
 from h2ce.fields.columns import flags_for, key_of
+from h2ce.fields.position import origin_in
 
 _OWN_KEYS = "query", "candidates", "id", "position"
 _SHARED_BY_ROWS = "query_id", "query", "user_lat", "user_lon"
@@ -74,8 +75,7 @@ def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Re
         keys["query"] = respell.headings[chosen] = keys[chosen]
     request = msgspec.convert({key: keys[key] for key in _OWN_KEYS if key in keys}, Request)
     request.fields = keys
-    of_user = {key[5:]: value for key, value in keys.items() if key.startswith("user_l")}
-    request.position = lat_lon(request.position or (of_user if "lat" in of_user else None))
+    request.position = lat_lon(request.position or origin_in(record, request.query))
     if len(request.candidates) <= MAX_CANDIDATES:  # More will be refused, the sooner the better.
         respell(
             request.candidates, bool(request.position) or bool(split_position(request.query)[1])

@@ -28,6 +28,7 @@ from h2ce.api.errors import (
 )
 from h2ce.api.model_info import ModelInfo
 from h2ce.client.grpc import AsyncClient
+from h2ce.fields.position import origin_in
 from h2ce.serve.rest.connections import HAS_KEY
 from h2ce.serve.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
 from h2ce.serve.rest.documents import decode_object
@@ -126,7 +127,8 @@ class _Api:
         }
         options |= {key: value for key, value in body.choices().items() if value is not None}
         candidates = body.candidates_for(info.format)
-        ranking = await self._client.rerank(body.query, candidates, body.position, **options)
+        position = origin_in(fields, body.query) if body.position is None else body.position
+        ranking = await self._client.rerank(body.query, candidates, position, **options)
         response = _json(body.answer(ranking, name if len(models) > 1 else info.model))
         if ranking.degraded:
             response.headers["x-h2ce-degraded"] = "true"
