@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from ablation import Ablation
+from ablation import Ablation, Row
 from msrd import Request, write_requests
 
 from h2ce.evaluate.orders import STAGE_1, stage_2_name
@@ -21,7 +21,7 @@ from h2ce.train.recipe import Recipe
 
 PAGES_FOR_A_QUERY, PAGE_SIZE, TOP_K = 2, 20, 5
 POSITION_BIAS, STRAY_CLICKS, RATING_NOISE = 1.0, 0.05, 0.3
-RECIPE = Recipe(
+ON_LABELS = Recipe(
     pairwise_epochs=0.3,
     lora_rank=16,
     learning_rate=1e-3,
@@ -30,14 +30,14 @@ RECIPE = Recipe(
     mixed_precision=True,
     validations=1,
 )
-VARIANTS = {  # (what it learns from, its recipe)
-    "clicks as labels": ("clicks-", replace(RECIPE, batch_size=8, position_bias=0)),
-    "corrected clicks": ("clicks-", replace(RECIPE, batch_size=8)),
-    "corrected clicks, by likelihood alone": (
-        "clicks-",
-        replace(RECIPE, batch_size=8, order_weight=0, pairwise_epochs=0),
-    ),
-    "true labels": ("", RECIPE),
+BY_PAIRS = replace(ON_LABELS, batch_size=8)
+USUAL = replace(BY_PAIRS, order_weight=0, pairwise_epochs=0)
+VARIANTS = {  # (what it learns from, its recipe, what it is compared with)
+    "clicks as labels": ("clicks-", replace(USUAL, position_bias=0), None),
+    "corrected clicks": ("clicks-", USUAL, "clicks as labels"),
+    "true labels": ("", ON_LABELS, "corrected clicks"),
+    "clicks as labels, by pairs": ("clicks-", replace(BY_PAIRS, position_bias=0), None),
+    "corrected clicks, by pairs": ("clicks-", BY_PAIRS, "clicks as labels, by pairs"),
 }
 
 
@@ -69,14 +69,12 @@ def main(msrd: str, work: str, *only: str) -> None:
     if only:
         return
     reports = {name: ablation.evaluated(name, load_model(each)) for name, each in folders.items()}
-    naive, corrected, by_likelihood, labels = VARIANTS
-    pairs = (naive, None), (corrected, naive), (by_likelihood, corrected), (labels, corrected)
-    rows = [
-        (f"{name}, {run}", name, run, baseline and f"{baseline}, {run}")
-        for run in (STAGE_1, stage_2_name(TOP_K, False))
-        for name, baseline in pairs
-        if run == STAGE_1 or VARIANTS[name][1].pairwise_epochs
-    ]
+    stage_2 = stage_2_name(TOP_K, False)
+    rows: list[Row] = []
+    for name, (_, recipe, baseline) in VARIANTS.items():
+        rows.append((f"{name}, {STAGE_1}", name, STAGE_1, baseline and f"{baseline}, {STAGE_1}"))
+        if recipe.pairwise_epochs:
+            rows.append((f"{name}, {stage_2}", name, stage_2, f"{name}, {STAGE_1}"))
     training = json.loads((folders["corrected clicks"] / CONFIG_FILE).read_bytes())["training"]
     results: dict[str, Any] = {"position bias": training["summary"]["position_bias"]}
     ablation.publish("clicks.json", results, ablation.table(rows, reports))
