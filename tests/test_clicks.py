@@ -15,6 +15,7 @@ from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.reading import Reading
 from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.models.checkpoint import load_model
+from h2ce.pipeline.formats.schema import Format, TextField
 from h2ce.train.examples import Examples
 from h2ce.train.gradients import label_loss
 from h2ce.train.recipe import Recipe
@@ -23,6 +24,10 @@ from tests.support import h2ce, write_lines
 
 RATINGS = 1.0, 2.0, 3.0, 4.0, 5.0
 RECIPE = Recipe(epochs=2, batch_size=16, head_learning_rate=3e-3, dropout=0)
+
+
+def reading_of(*keys):
+    return Reading().for_format(Format(1, "own", tuple(map(TextField, keys))))
 
 
 def log(pages, exponent=1.0, noise=0.7, queries=1):
@@ -41,7 +46,9 @@ def log(pages, exponent=1.0, noise=0.7, queries=1):
 
 @pytest.mark.parametrize("exponent", [0, 0.5, 1.5])
 def test_the_bias_is_found_from_results_that_moved(tmp_path, exponent):
-    bias = read_labelled(write_lines(tmp_path / "log", log(3000, exponent)), {"rating"}).bias
+    bias = read_labelled(
+        write_lines(tmp_path / "log", log(3000, exponent)), reading=reading_of("rating")
+    ).bias
     assert bias.exponent == pytest.approx(exponent, abs=0.12)
     assert bias.basis.startswith("estimated")
 
@@ -49,7 +56,7 @@ def test_the_bias_is_found_from_results_that_moved(tmp_path, exponent):
 @pytest.mark.parametrize(("exponent", "assumed"), [(2.5, 1), (0, 0)])
 def test_without_any_it_is_assumed_but_no_steeper_than_the_clicks(tmp_path, exponent, assumed):
     bias = read_labelled(
-        write_lines(tmp_path / "log", log(500, exponent, queries=500)), {"rating"}
+        write_lines(tmp_path / "log", log(500, exponent, queries=500)), reading=reading_of("rating")
     ).bias
     assert (bias.exponent, bias.basis[:7]) == (assumed, "assumed")
 
@@ -135,10 +142,26 @@ def test_a_wrong_log_is_refused_with_its_line_and_the_cause(tmp_path, second, ca
         read_labelled(write_lines(tmp_path / "log", [*log(1), wrong]))
 
 
+def test_a_log_may_count_from_0_and_hold_the_search_engines_own_relevance(tmp_path):
+    (table := tmp_path / "log.csv").write_text(
+        "query,name,relevance,shown_at,clicked\nbar,Sol,9.1,0,no\nbar,Mar,7.4,1,yes\n"
+    )
+    [each] = read_labelled(table, PositionBias(1)).requests
+    assert (each.labels, list(each.judgements.examination)) == ([0, 1], [1, 0.5])
+
+
+def test_labels_win_over_clicks_in_the_open(tmp_path, capsys):
+    page = {"query": "bar", "candidates": [{"label": 3, "shown_at": 1, "clicked": 1, "Weight": 5}]}
+    [each] = read_labelled(file := write_lines(tmp_path / "both", [page])).requests
+    assert (each.labels, each.judgements.weights) == ([3], [5])
+    assert "--column label=" in capsys.readouterr().err
+    assert read_labelled(file, reading=Reading({"label": ""})).requests[0].labels == [1]
+
+
 def test_a_key_that_the_format_reads_is_no_training_key(tmp_path):
     parcel = {"name": "Anvil", "weight": "heavy", "clicked": 7, "label": 1}
     file = write_lines(tmp_path / "parcels", [{"query": "anvil", "candidates": [parcel]}])
-    [each] = read_labelled(file, {"weight", "clicked"}, PositionBias(1)).requests
+    [each] = read_labelled(file, PositionBias(1), reading_of("weight", "clicked")).requests
     assert (each.judgements.weights, each.judgements.examination) == ([1], None)
 
 

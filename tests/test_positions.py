@@ -149,6 +149,8 @@ def test_the_users_position_has_the_same_spellings(api, expected, position):
         {"user_location": {"lat": HERE[0], "lon": HERE[1]}, "location": "Porto"},
         {"near": f"{HERE[0]},{HERE[1]}", "filter": {"box": {"lat": 1, "lon": 2}}},
         {"aroundLatLng": f"{HERE[0]}, {HERE[1]}", "origin": "web01"},
+        {"user": {"lat": HERE[0], "lon": HERE[1]}},
+        {"current_location": f"{HERE[0]},{HERE[1]}", "search_id": "q12345"},
     ],
 )
 def test_the_users_position_may_stand_under_another_key(api, expected, keys, tmp_path):
@@ -158,8 +160,19 @@ def test_the_users_position_may_stand_under_another_key(api, expected, keys, tmp
     assert request.position == HERE
 
 
-@pytest.mark.parametrize("keys", [{"near": list(HERE)}, {"lat": HERE[0]}])
+@pytest.mark.parametrize(
+    "keys", [{"near": list(HERE)}, {"lat": HERE[0]}, {"pickup_lat": 1, "pickup_lon": 2}]
+)
 def test_a_users_position_that_is_in_doubt_is_refused(api, keys):
     answer = api.post("/rerank", json={"query": "bar", "texts": ["Sol"]} | keys)
     assert answer.status_code == 400
     assert "position" in answer.json()["error"]
+
+
+@pytest.mark.parametrize(
+    "columns", ["user_lat,user_long\nbar,Sol,{},{}", 'User Location\nbar,Sol,"{}, {}"']
+)
+def test_the_users_position_in_a_table(columns, tmp_path):
+    (table := tmp_path / "requests.csv").write_text("query,name," + columns.format(*HERE))
+    [(_, request)] = read_requests(table)
+    assert request.position == HERE

@@ -106,6 +106,19 @@ def test_an_activation_changes_nothing_or_is_refused_by_name(published):
         load_model(published, "text")
 
 
+def test_options_for_the_tokenizer_are_refused_by_name(published):
+    edit(published / "sentence_bert_config.json", tokenizer_args={"model_max_length": 8})
+    with pytest.raises(ModelError, match="tokenizer_args"):
+        load_model(published, "text")
+
+
+def test_a_tokenizer_whose_files_disagree_on_case_is_refused(tmp_path):
+    folder = shutil.copytree(locate(reference.BERT).folder, tmp_path / "model")
+    edit(folder / "tokenizer_config.json", do_lower_case=False)
+    with pytest.raises(ModelError, match="`do_lower_case` disagrees"):
+        load_model(folder, "text")
+
+
 def test_gamma_and_beta_are_a_norms_weight_and_bias(tiny_backbone, tmp_path):
     folder = shutil.copytree(tiny_backbone, tmp_path / "model")
     older = {

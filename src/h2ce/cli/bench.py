@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -5,6 +6,8 @@ from typer import Argument, BadParameter, Exit, Option
 
 from h2ce.bench.settings import Mode, Settings
 from h2ce.cli import options
+from h2ce.data.files.reading import Reading
+from h2ce.pipeline.formats.schema import Format
 
 Workload = Annotated[
     Path | None,
@@ -79,11 +82,8 @@ def bench(
         modes, warm_up, runs, top_k, exact, levels, p99_ms, poisson_requests, trials, served_model
     )
     try:
-        save(
-            report := asyncio.run(
-                bench(url, read_workload(file, options.reading(column, encoding)), settings, save)
-            )
-        )
+        workload = read_workload(file, _reading(column, encoding, url, served_model))
+        save(report := asyncio.run(bench(url, workload, settings, save)))
     finally:  # The runs that finished are shown, however it ends.
         for each in so_far:
             print_report(each)
@@ -113,6 +113,16 @@ def perf_analyzer(
 
     requests = [
         request.encoded(top_k, exact)._replace(model=served_model)
-        for request in read_workload(file, options.reading(column, encoding))
+        for request in read_workload(file, _reading(column, encoding, url, served_model))
     ]
     raise Exit(run_perf_analyzer(program, url, requests, option or ()))
+
+
+def _reading(columns: list[str] | None, encoding: str, url: str, model: str | None) -> Reading:
+    def served_format() -> Format:
+        from h2ce.client.grpc import Client
+
+        with Client(url, model=model) as client:
+            return client.model_info().format
+
+    return replace(options.reading(columns, encoding), format=served_format)

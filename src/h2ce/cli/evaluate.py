@@ -71,7 +71,7 @@ def evaluate(
     )
     reading = options.reading(column, encoding)
     with source.opened() as reranker:
-        evaluation = Evaluation(file, settings, reranker.model_info().format.keys, reading)
+        evaluation = Evaluation(file, settings, reading.for_format(reranker.model_info().format))
         report = evaluation.run(reranker, runs)
     if as_json:
         print(msgspec.json.encode(report).decode())

@@ -1,5 +1,6 @@
 import re
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -72,14 +73,13 @@ def rerank(
     failed, ranked = False, []
     with ExitStack() as stack:
         opened = cache(lambda: stack.enter_context(source.opened()))
+        reading = replace(reading, format=lambda: opened().model_info().format)
         requests: list[tuple[str, Request | BadRecord]] = []
         if file:
             requests = list(scan_requests(file, reading))
         elif places and query is not None:
             position = _position(near)
-            found = read_catalogue(
-                places, MAX_CATALOGUE_PLACES, reading, lambda: opened().model_info().format.keys
-            )
+            found = read_catalogue(places, MAX_CATALOGUE_PLACES, reading)
             requests = [(str(places), _catalogue_request(places, found, query, position))]
         if not requests:
             raise InvalidRequestError(f"{file} holds no request")

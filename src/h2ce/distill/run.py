@@ -56,13 +56,15 @@ def distill(
     device, work = Device.named(resources.device), unfinished_folder(output)
     workers = Workers(torch_device(device))
     model = _with_screen(model, student, settings)
-    split = Split.of(requests, validation, settings.seed, reading)
+    split = Split.of(requests, validation, settings.seed, reading.for_format(model.config.format))
     judging, judgements = split.judging(model.tokenizer), split.judgements(model.config.format.keys)
     lessons = split.lessons(model.tokenizer, settings.tokens, settings.seed)
     work.mkdir(parents=True, exist_ok=True)
 
     data = [sha256_of(path) for path in (requests, validation) if path]
-    scoring = model.digest(model.config.format, data, reading, settings.tokens, settings.seed)
+    scoring = model.digest(
+        model.config.format, data, reading.columns, reading.encoding, settings.tokens, settings.seed
+    )
     learning = (student or model).digest(
         scoring, replace(settings, max_loss=0, contenders=None, contender_margin=0)
     )

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ from h2ce.evaluate.metrics import Order, Values, grades, measured, ndcg, paired_
 from h2ce.evaluate.orders import CASCADE, INPUT_ORDER, STAGE_1, asymmetries, orders_in, stage_2_name
 from h2ce.evaluate.report import Asymmetry, CascadeSummary, Report, Row, Table
 from h2ce.evaluate.trec import TrecFiles
+from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -49,17 +50,16 @@ class Evaluation:
         self,
         path: Path,
         settings: Settings,
-        keys_of_model: Collection[str] = (),
         reading: Reading = AS_IT_IS,
     ) -> None:
         self._settings, self._top_ks = settings, sorted({k for k in settings.top_ks if k >= 2})
         stated = None if settings.position_bias is None else PositionBias(settings.position_bias)
-        given, self._bias = read_labelled(path, keys_of_model, stated, reading)
+        given, self._bias = read_labelled(path, stated, reading)
         self._for_trees: list[LabelledRequest] = []
         if settings.tree:
-            if settings.tree.samefile(path):
+            if sha256_of(settings.tree) == sha256_of(path):
                 raise InvalidRequestError("the trees must learn from other requests than these")
-            taught, _ = read_labelled(settings.tree, keys_of_model, stated, reading)
+            taught, _ = read_labelled(settings.tree, stated, reading)
             self._for_trees = [each for each in taught if each.judgements.has_order]
         kept = [
             index

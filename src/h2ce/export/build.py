@@ -92,6 +92,7 @@ def build(
 def _trial(graphs: Repository, requests: Path | None, reading: Reading) -> Trial | None:
     stored = graphs.folder / TRIAL_FILE
     if requests is not None and stored.exists():
+        reading = reading.for_format(graphs.manifest.format)
         judging = Drawn.of(requests, graphs.tokenizer(), reading).judging
         return Trial.load(stored, graphs.manifest.layout, judging)
     if stored.exists():

@@ -66,7 +66,7 @@ def export(
         write_stage = partial(_write_stage, model, target)
     else:
         exact = {stage: TorchEngine(model.scorer(stage)) for stage in model.layout.stages}
-        drawn = Drawn.of(requests, model.tokenizer, reading)
+        drawn = Drawn.of(requests, model.tokenizer, reading.for_format(model.config.format))
         calibrating, judging = (Trial(model.layout, each, exact) for each in drawn)
         write_stage = partial(_write_8_bit_stage, model, target, calibrating, judging)
     label, config = model.source.label, model.config

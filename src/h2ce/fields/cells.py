@@ -10,7 +10,7 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.fields.columns import KM_IN, Column
 
 _BLANKS = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "none", "null"}
-_BLANKS |= {"unknown", "unrated", "not rated", "no rating", "k.a.", "n.a.", "n/d"}
+_BLANKS |= {"unknown", "unrated", "not rated", "no rating", "k.a.", "n.a.", "n/d", "\\n"}
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _NUMBER = re.compile(r"\(?([-+]?[\d.,]*\d(?:e[-+]?\d+)?)\.?\)? ?(.*)")
 _DIGIT_GAPS = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)")
@@ -24,8 +24,11 @@ _FACTOR_OF_SUFFIX = {
     "lon": {"°": 1.0, "e": 1.0, "°e": 1.0, "w": -1.0, "°w": -1.0},
 }
 _LONGEST_NUMBER = 64
-NUMBER_FIELDS = {*_FACTOR_OF_SUFFIX, "label", "user_lat", "user_lon"}
-_MAY_REACH_THOUSANDS = "distance_km", "review_count"
+OWN_NUMBER = Column("own_number", True)
+"""Any that a user's format adds."""
+NUMBER_FIELDS = {*_FACTOR_OF_SUFFIX, "label", "user_lat", "user_lon", OWN_NUMBER.field}
+_OF_ANY_SIZE = "distance_km", OWN_NUMBER.field
+_MAY_REACH_THOUSANDS = *_OF_ANY_SIZE, "review_count"
 
 
 def is_blank(value: object) -> bool:
@@ -48,7 +51,7 @@ def looks_numeric(value: object) -> bool:
 class Notation(NamedTuple):
     """The decimal marks that a file uses, where its cells leave no doubt."""
 
-    of_distances: str | None = None
+    of_any_size: str | None = None
     of_others: str | None = None
 
     @classmethod
@@ -58,17 +61,17 @@ class Notation(NamedTuple):
             is_written = isinstance(cell, str) and column.field in NUMBER_FIELDS
             digits = _split(str(cell))[0] if is_written else ""
             if column.field not in _MAY_REACH_THOUSANDS or not _THOUSANDS.fullmatch(digits):
-                marks[column.field != "distance_km"].update(re.findall(r"[.,]", digits)[-1:])
+                marks[column.field not in _OF_ANY_SIZE].update(re.findall(r"[.,]", digits)[-1:])
         return cls(*(found.pop() if len(found) == 1 else None for found in marks))
 
     def marks_thousands(self, mark: str, in_metres: bool) -> bool:
-        """Whether the mark in a distance such as 1,250 does. Its own column is the best guide.
+        """Whether the mark in a number such as 1,250 does. Its own column is the best guide.
 
         Other columns may have been pasted from elsewhere, so they count only where they confirm
         the likelier reading: a fraction for kilometres, and thousands for metres.
         """
-        if self.of_distances:
-            return mark != self.of_distances
+        if self.of_any_size:
+            return mark != self.of_any_size
         if in_metres and self.of_others not in (None, mark):
             return True
         if not in_metres and mark == (self.of_others or "."):
@@ -134,7 +137,7 @@ def _plain_digits(digits: str, column: Column, notation: Notation, factor: float
         mark, is_repeated = grouped[1], bool(grouped[2])
         is_whole = is_repeated or (column.field == "review_count" and factor == 1)
         if is_whole or (
-            column.field == "distance_km" and notation.marks_thousands(mark, factor < 1)
+            column.field in _OF_ANY_SIZE and notation.marks_thousands(mark, factor < 1)
         ):
             return digits.replace(mark, "")
     last_mark = max(map(digits.rfind, ".,"))

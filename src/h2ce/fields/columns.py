@@ -61,24 +61,39 @@ _NAMES = {
     "label": ("label", "grade relevance"),
     "clicked": ("clicked", "click clicks is_clicked was_clicked"),
     "shown_at": ("shown_at", ""),
+    "weight": ("weight", ""),
     "query": ("query", ""),
     "query_id": ("", "query_id qid request_id"),
     "session_id": ("", "session_id"),
     "user_lat": ("", "user_lat user_latitude"),
-    "user_lon": ("", "user_lon user_lng user_longitude"),
+    "user_lon": ("", "user_lon user_lng user_long user_longitude"),
+    "user_location": ("", "user_location user_position user_coordinates"),
 }
 POINT_FIELDS = "lat_lon", "lon_lat", "point"
 """Each holds both coordinates. A `point` leaves their order to its value."""
 POSITION_FIELDS = "lat", "lon", *POINT_FIELDS, "distance_km"
+PLACE_FIELDS = {
+    "id",
+    "name",
+    "categories",
+    "address",
+    "rating",
+    "review_count",
+    "lat",
+    "lon",
+    "distance_km",
+}
+"""The keys of a candidate that every format may count on."""
+USER_FIELDS = "user_lat", "user_lon", "user_location"
 REQUEST_FIELDS = (
     "query_id",
     "session_id",
     "query",
-    "user_lat",
-    "user_lon",
     "label",
     "clicked",
     "shown_at",
+    "weight",
+    *USER_FIELDS,
 )
 """In a table of requests. A catalogue has no use for them."""
 
@@ -166,6 +181,8 @@ def column_of(heading: str) -> Column | None:
         return _COLUMNS[words[1]]._replace(is_sure=True)
     name, is_of_ten = _OUT_OF_TEN.subn("", key_of(heading))
     if (column := _named(name)) is None and (column := _named(_QUALIFIERS.sub("", name))):
+        if column.field in REQUEST_FIELDS:  # `total_clicks` and `avg_weight` are a place's.
+            return None
         column = column._replace(is_sure=column.field in POSITION_FIELDS, is_qualified=True)
     if column and is_of_ten:
         return column._replace(factor=0.5) if column.field == "rating" else None

@@ -31,7 +31,9 @@ _MAY_LOCATE = re.compile("(?i)lat|lon|lng|loc|geo|dist|coord|point|pos|cent|gps|
 _DEEPEST, _MOST_KEYS = 4, 64
 _SAME = 1e-4  # About 10 m, in degrees.
 _CONTAINERS = re.compile(r"^((_?source|fields|meta|payload|document|attributes|address)\.)+")
-_OF_THE_USER = re.compile("(?i)^((near|around_?lat_?lng)$|user[ _]?(?=.))")
+_OF_THE_USER = re.compile(
+    "(?i)^((near|around_?lat_?lng|user|origin)$|(user|current|device|my|search)[ _]?)"
+)
 _MAYBE_LAT, _MAYBE_POINT, _MAYBE_DISTANCE = "lat?", "point?", "distance_km?"
 _HINTS = {
     _MAYBE_LAT: re.compile(r"(^|_)lat(itude)?$"),
@@ -103,8 +105,8 @@ def origin_in(request: Mapping[str, Any], query: str) -> dict[str, float] | None
     cells = [
         (heading, column, cell)
         for key in islice(keys, _MOST_KEYS)
-        for heading, column, cell in position_cells({_as_a_place_has_it(key): request[key]})
-        if column.is_sure and column.field != "distance_km"
+        for heading, column, cell in position_cells(_as_a_place_has_it(key, request[key]))
+        if column.field not in ("distance_km", _MAYBE_DISTANCE)
     ]
     if not cells or split_position(query)[1]:
         return None
@@ -116,8 +118,9 @@ def origin_in(request: Mapping[str, Any], query: str) -> dict[str, float] | None
         ) from None
 
 
-def _as_a_place_has_it(key: str) -> str:
-    return _OF_THE_USER.sub("", key) or "location"
+def _as_a_place_has_it(key: str, value: object) -> dict[str, object]:
+    is_an_id = key.lower() in ("user", "origin") and not isinstance(value, dict)
+    return {} if is_an_id else {_OF_THE_USER.sub("", key) or "location": value}
 
 
 @lru_cache(maxsize=4096)

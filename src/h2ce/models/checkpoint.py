@@ -183,12 +183,26 @@ def text_settings(
     try:
         if not (source.folder / TOKENIZER_FILE).is_file():
             raise ModelError(f"it has no {TOKENIZER_FILE}; save its fast tokenizer beside it")
-        of_tokenizer = read_json(source.folder / "tokenizer_config.json").get("model_max_length")
+        settings = read_json(source.folder / "tokenizer_config.json")
+        _check_agree_on_case(source.folder, settings.get("do_lower_case"))
+        of_tokenizer = settings.get("model_max_length")
         limit = int(min(positions, stated_token_limit(source.folder) or of_tokenizer or positions))
         preparation = read_preparation(source.folder)
     except (ModelError, msgspec.MsgspecError) as error:
         raise ModelError(f"cannot use {source.name}: {error}") from None
     return format, _max_tokens(source, format, limit, positions), preparation
+
+
+def _check_agree_on_case(folder: Path, is_lowered: bool | None) -> None:
+    """transformers would overrule a BERT tokenizer's own file, which is all that h2ce runs."""
+    if is_lowered is None:
+        return
+    normalizer = read_json(folder / TOKENIZER_FILE).get("normalizer") or {}
+    if normalizer.get("lowercase", is_lowered) != is_lowered:
+        raise ModelError(
+            f"its `do_lower_case` disagrees with its {TOKENIZER_FILE}; load the tokenizer in "
+            "transformers, and save it again"
+        )
 
 
 def _max_tokens(source: Located, format: Format, own_limit: int, positions: int) -> int:

@@ -20,6 +20,13 @@ _MODEL_FILE, _ENCODER_FILE = "config_sentence_transformers.json", "sentence_bert
 _HEADS = re.compile(r"Pooling( Dense( LayerNorm)?)? Dense")
 _OLDER_POOLINGS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
 _LAYER_NORM_EPSILON = 1e-5
+_PASSED_TO_TRANSFORMERS = (
+    "processing_kwargs",
+    "processor_kwargs",
+    "tokenizer_args",
+    "config_kwargs",
+    "config_args",
+)
 _KEEPING_THE_LOGIT = "identity", "sigmoid"
 
 
@@ -42,8 +49,10 @@ def read_preparation(folder: Path) -> Preparation:
         or config.get("sentence_transformers", {}).get("activation_fn")
         or config.get("sbert_ce_default_activation_function")
     )
-    if encoder.get("processing_kwargs") or "message" in encoder.get("modality_config", ()):
-        raise ModelError(f"its {_ENCODER_FILE} sets `processing_kwargs` or a chat template")
+    if passed_on := next(filter(encoder.get, _PASSED_TO_TRANSFORMERS), None):
+        raise ModelError(f"its {_ENCODER_FILE} sets `{passed_on}`")
+    if "message" in encoder.get("modality_config", ()):
+        raise ModelError(f"its {_ENCODER_FILE} sets a chat template")
     prompts, chosen = model.get("prompts") or {}, model.get("default_prompt_name")
     if chosen is not None and chosen not in prompts:
         raise ModelError(f"its default prompt, '{chosen}', is not among its `prompts`")

@@ -96,10 +96,12 @@ class _Run:
         self._model, self._output, self._recipe = model, output, recipe
         self._resources, self._workers = resources, workers
         given = None if recipe.position_bias is None else PositionBias(recipe.position_bias)
-        keys, self._held_out = model.config.format.keys, list[Labelled]()
-        requests, bias = read_labelled(data, keys, given, reading)
+        reading, self._held_out = reading.for_format(model.config.format), list[Labelled]()
+        requests, bias = read_labelled(data, given, reading)
         if bias:
             console.print(str(bias))
+        elif given:
+            raise InvalidRequestError(f"--position-bias is for clicks, and {data} has labels")
         _note_absent_fields(data, requests, model.config.format)
         self._requests = tokenized(data, requests, model.tokenizer)
         judgements = [each.judgements for each in self._requests]
@@ -108,14 +110,14 @@ class _Run:
                 f"no request in {data} has two different labels, so stage 2 has no order to learn"
             )
         if validation:
-            requests, _ = read_labelled(validation, keys, bias or given, reading)
+            requests, _ = read_labelled(validation, bias or given, reading)
             self._held_out = tokenized(validation, requests, model.tokenizer)
         self._validation = validation and Validation(self._held_out, model.layout, workers)
         self._config = _trained_config(model, data, validation, recipe)
         if validation and sha256_of(validation) == sha256_of(data):
             raise InvalidRequestError("validation needs requests that are not trained on")
         self._digest, self._unfinished = (
-            model.digest(self._config, reading),
+            model.digest(self._config, reading.columns, reading.encoding),
             unfinished_folder(output),
         )
         self._engines: dict[Stage, Engine] = {}

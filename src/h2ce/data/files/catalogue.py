@@ -1,6 +1,6 @@
 """A catalogue of places: CSV, JSON, JSON Lines, GeoJSON or Parquet."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,50 +21,27 @@ _COLUMNS_SHOWN = 12
 
 
 def read_catalogue(
-    path: Path,
-    limit: int | None = None,
-    reading: Reading = AS_IT_IS,
-    keys_of_model: Callable[[], Collection[str]] = tuple,
+    path: Path, limit: int | None = None, reading: Reading = AS_IT_IS
 ) -> list[dict[str, Any]]:
-    """Places as candidates, in the file's order. It says which columns it did not read.
-
-    A model may read keys of its own. It is asked last, so that a fault shows before it loads.
-    """
+    """Places as candidates, in the file's order. It says which columns it did not read."""
     one_too_many = limit and limit + 1
     rows = list(islice(_rows(path, one_too_many, reading), one_too_many))
     if len(rows) == one_too_many:
         raise InvalidRequestError(f"{path} is past the limit of {limit:,} places")
     if not rows:
         raise InvalidRequestError(f"{path} holds no place")
-    reader = PlaceReader(path, rows, ignored_fields=REQUEST_FIELDS)
+    reader = PlaceReader(path, rows, reading, ignored_fields=REQUEST_FIELDS)
     if "name" not in reader.fields:
         likely = next((each for each in reader.unread if "name" in key_of(each)), "HEADING")
         shown = printable(", ".join(reader.unread))[:200]
         raise InvalidRequestError(
             f"{path} has no place with a `name`, only {shown!r}; pass {flags_for(likely, ['name'])}"
         )
-    places, unplaced = list(map(reader, rows)), []
+    places = list(map(reader, rows))
     for (where, _), place in zip(rows, places, strict=True):
         _check(where, place)
-        if _is_unrated(place, "review_count" in reader.fields):
-            del place["rating"]
-            place.pop("review_count", None)
-        if "lat" in reader.fields and _drop_false_point(place) and "distance_km" not in place:
-            unplaced.append(where.removeprefix(f"{path}, "))
-    if unplaced:
-        note(
-            path, f"places with no position, or at 0, 0: {len(unplaced):,}, first at {unplaced[0]}"
-        )
-
-    keys = {key_of(key): key for key in (keys_of_model() if reader.unread else ())}
-    own = {h: keys[key_of(h)] for h in reader.unread if key_of(h) in keys.keys() - reader.fields}
-    for (_, row), place in zip(rows, places, strict=True):
-        place |= {
-            key: row[heading]
-            for heading, key in own.items()
-            if row.get(heading) != "" and heading in row
-        }
-    if unread := [heading for heading in reader.unread if heading not in own]:
+    reader.note_unplaced()
+    if unread := reader.unread:
         more = " and others" if len(unread) > _COLUMNS_SHOWN else ""
         note(path, f"columns not read: {', '.join(unread[:_COLUMNS_SHOWN])}{more}")
     return places
@@ -80,20 +57,6 @@ def _check(where: str, place: dict[str, Any]) -> None:
         )
     if place.get("review_count", 0) < 0:
         raise InvalidRequestError(f"{where}: the review count is below 0")
-
-
-def _is_unrated(place: dict[str, Any], has_counts: bool) -> bool:
-    """Exports write 0 for a place that no one has rated."""
-    return has_counts and place.get("rating") == 0 and not place.get("review_count")
-
-
-def _drop_false_point(place: dict[str, Any]) -> bool:
-    """Half of one, or 0, 0, which geocoders write when they fail. Return whether it has none."""
-    point = place.get("lat"), place.get("lon")
-    if is_false := None in point or point == (0, 0):
-        place.pop("lat", None)
-        place.pop("lon", None)
-    return is_false
 
 
 def _rows(path: Path, limit: int | None, reading: Reading) -> Iterator[Row]:

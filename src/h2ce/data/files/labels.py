@@ -10,7 +10,7 @@ import numpy as np
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.clicks import Page, PositionBias, estimate_bias
 from h2ce.data.files.reading import AS_IT_IS, Reading
-from h2ce.data.files.records import blamed_on
+from h2ce.data.files.records import blamed_on, note
 from h2ce.data.files.requests import Request, read_requests
 from h2ce.data.judgements import Amounts, Judgements
 from h2ce.fields.booleans import yes_or_no
@@ -40,22 +40,22 @@ class LabelledFile(NamedTuple):
 
 
 def read_labelled(
-    path: Path,
-    keys_of_model: Collection[str] = (),
-    bias: PositionBias | None = None,
-    reading: Reading = AS_IT_IS,
+    path: Path, bias: PositionBias | None = None, reading: Reading = AS_IT_IS
 ) -> LabelledFile:
     """A key that the model reads judges nothing. A log's `bias` is estimated, if not given."""
-    found = list(read_requests(path, reading, keys_of_model))
+    found, keys_of_model = list(read_requests(path, reading)), reading.keys_of_model
     candidates = (own for each in found for _, own in _candidates(*each))
     first: Mapping[str, Any] = next((own for own in candidates if own.keys() & _JUDGING), {})
     if first.get("label") is not None or not first.keys() & _OF_A_LOG:
+        if first.keys() - keys_of_model >= _OF_A_LOG:
+            note(path, "its labels are read, and not its clicks; --column label= reads those")
         judged = (LabelledRequest(*each, labels_of(*each, keys_of_model)) for each in found)
         return LabelledFile(list(judged), None)
 
     if taken := _OF_A_LOG.intersection(keys_of_model):
         raise InvalidRequestError(f"{path} has no labels, and the format reads `{min(taken)}`")
-    pages = [_page(*each) for each in found]
+    top = 0 if all(map(_counts_from_0, found)) else 1
+    pages = [_page(*each, top) for each in found]
     if not any(page.clicks.any() for page in pages):
         raise InvalidRequestError(
             f"{path} has no result that was `clicked`; --column clicked=HEADING reads another key"
@@ -80,11 +80,16 @@ def labels_of(where: str, request: Request, keys_of_model: Collection[str]) -> J
     return Judgements(np.array(labels), _weights(where, request, keys_of_model))
 
 
-def _page(where: str, request: Request) -> Page:
+def _counts_from_0(found: tuple[str, Request]) -> bool:
+    ranks = [_amount(candidate.get("shown_at")) for _, candidate in _candidates(*found)]
+    return not ranks or (0 in ranks and (1 in ranks or len(ranks) == 1))
+
+
+def _page(where: str, request: Request, top: int) -> Page:
     clicks: dict[int, bool] = {}
     for own_place, candidate in _candidates(where, request):
         rank = _amount(given := candidate.get("shown_at"))
-        if rank is None or rank % 1 or not 1 <= rank <= _LOWEST_RANK:
+        if rank is None or rank % 1 or not top <= rank <= _LOWEST_RANK:
             found = "; --column shown_at=HEADING reads another" if given is None else ""
             raise InvalidRequestError(
                 f"{own_place} needs a `shown_at` that is its rank on the page, from 1"
@@ -97,7 +102,9 @@ def _page(where: str, request: Request) -> Page:
             )
         with blamed_on(own_place):
             clicks[int(rank)] = bool(yes_or_no("clicked", candidate.get("clicked")))
-    return Page(request, np.array(list(clicks), int), np.array(list(clicks.values()), float))
+    return Page(
+        request, np.array(list(clicks), int) + 1 - top, np.array(list(clicks.values()), float)
+    )
 
 
 def _weights(where: str, request: Request, keys_of_model: Collection[str]) -> Amounts:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import msgspec
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import checked_point
+from h2ce.data.files.own_fields import OwnFields
+from h2ce.data.files.reading import Reading
 from h2ce.data.files.records import Row, blamed_on, note
 from h2ce.fields.cells import NUMBER_FIELDS, Notation, is_blank, items_in, looks_numeric, number_in
 from h2ce.fields.columns import (
@@ -38,16 +41,21 @@ class PlaceReader:
         self,
         path: Path,
         rows: Sequence[Row],
+        reading: Reading,
         ignored_fields: Collection[str] = (),
         ignored_headings: Collection[str] = (),
     ) -> None:
-        filled: dict[str, list[Any]] = {}
+        self._path, filled = path, dict[str, list[Any]]()
         for _, row in rows:
             for heading, cell in row.items():
                 if not _is_empty(cell):
                     filled.setdefault(heading, []).append(cell)
-        self.columns = _matched([h for h in filled if _may_be_read(h, filled[h])], ignored_fields)
-        self.unread = [each for each in filled if each not in self.columns]
+        self.own = OwnFields(reading, filled)
+        free = (h for h in filled if h not in self.own.fields or _is_only_shown(h, reading))
+        self.columns = _matched([h for h in free if _may_be_read(h, filled[h])], ignored_fields)
+        self.unread = [h for h in filled if h not in self.columns and h not in self.own.fields]
+        self.unplaced: list[str] = []
+        """The rows so far that lack a position, though the file has columns for one."""
         self._notation = Notation.of(
             (column, cell) for heading, column in self.columns.items() for cell in filled[heading]
         )
@@ -55,9 +63,9 @@ class PlaceReader:
         self._describing = {h: c for h, c in self.columns.items() if h not in self._locating}
         for heading in self.unread:
             if key_of(heading) not in ignored_headings:
-                self._check_unread(path, heading, filled[heading])
+                self._check_unread(heading, filled[heading])
 
-    @property
+    @cached_property
     def fields(self) -> set[str]:
         found = {column.field for column in self.columns.values()}
         has_point = found.intersection(POINT_FIELDS) or {"lat", "lon"} <= found
@@ -71,8 +79,19 @@ class PlaceReader:
             place |= position_in(locating, True, self._notation)
             checked_point(place.get("lat", 0), place.get("lon", 0))
             _join_address(place)
+            if _is_unrated(place, "review_count" in self.fields):
+                del place["rating"]
+                place.pop("review_count", None)
+            if "lat" in self.fields and _drop_false_point(place) and "distance_km" not in place:
+                self.unplaced.append(where.removeprefix(f"{self._path}, "))
+            place |= {key: value for key, value in self.own(cells).items() if value is not None}
             msgspec.json.encode(place)  # Half of a surrogate pair fails here, with its line.
         return place
+
+    def note_unplaced(self) -> None:
+        if self.unplaced:
+            count, first = len(self.unplaced), self.unplaced[0]
+            note(self._path, f"places with no position, or at 0, 0: {count:,}, first at {first}")
 
     def _described(self, cells: dict[str, Any]) -> dict[str, Any]:
         place: dict[str, Any] = {}
@@ -106,16 +125,23 @@ class PlaceReader:
         text = ", ".join(map(str, cell)) if isinstance(cell, list) else str(cell)
         return text.replace("\N{NO-BREAK SPACE}", " ").strip()
 
-    def _check_unread(self, path: Path, heading: str, cells: Sequence[Any]) -> None:
+    def _check_unread(self, heading: str, cells: Sequence[Any]) -> None:
         """A ranking made without the file's distances or ratings would look like a result."""
         field = hinted_field(heading)
         if field is None or field in self.fields or not any(map(looks_numeric, cells)):
             return
         readings = _READINGS.get(field, [field])
         if _is_as_likely_as_not(heading, field, cells):
-            with blamed_on(path):
+            with blamed_on(self._path):
                 raise AmbiguousError(heading, f"may or may not hold the {field}", readings)
-        note(path, f"`{heading}` is not read. If it should be, pass {flags_for(heading, readings)}")
+        flags = flags_for(heading, readings)
+        note(self._path, f"`{heading}` is not read. If it should be, pass {flags}")
+
+
+def _is_only_shown(heading: str, reading: Reading) -> bool:
+    """A film's `title` is its name in a table of results too, if the model reads no name."""
+    column = column_of(heading)
+    return column is not None and column.field == "name" and "name" not in reading.keys_of_model
 
 
 def _may_be_read(heading: str, cells: Sequence[Any]) -> bool:
@@ -156,6 +182,8 @@ def _matched(headings: Collection[str], ignored: Collection[str]) -> dict[str, C
     plain = {each.field for each in found.values() if not each.is_qualified}
     if "categories" in plain:
         sure.add("kinds")
+    if {"shown_at", "clicked"} <= plain:  # In a log, `relevance` is the search engine's.
+        sure.add("label")
     kept = [
         heading
         for heading, each in found.items()
@@ -163,6 +191,20 @@ def _matched(headings: Collection[str], ignored: Collection[str]) -> dict[str, C
         and not (each.is_qualified and each.field in plain)
     ]
     return {heading: found[heading] for heading in sorted(kept, key=merit, reverse=True)}
+
+
+def _is_unrated(place: dict[str, Any], has_counts: bool) -> bool:
+    """Exports write 0 for a place that no one has rated."""
+    return has_counts and place.get("rating") == 0 and not place.get("review_count")
+
+
+def _drop_false_point(place: dict[str, Any]) -> bool:
+    """Half of one, or 0, 0, which geocoders write when they fail. Return whether it has none."""
+    point = place.get("lat"), place.get("lon")
+    if is_false := None in point or point == (0, 0):
+        place.pop("lat", None)
+        place.pop("lon", None)
+    return is_false
 
 
 def _join_address(place: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """Requests in a file: JSON, or a table with a row for each candidate."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import BadRecord, note, scan_json
 from h2ce.data.files.spelling import Respeller
 from h2ce.data.files.table import read_table
-from h2ce.fields.columns import flags_for, key_of
+from h2ce.fields.columns import USER_FIELDS, flags_for, key_of
 from h2ce.fields.position import origin_in
 
 _OWN_KEYS = "query", "candidates", "id", "position"
-_SHARED_BY_ROWS = "query_id", "query", "user_lat", "user_lon"
+_SHARED_BY_ROWS = "query_id", "query", *USER_FIELDS
+_CHOSEN_OF_A_REQUEST = "query", "candidates", "position", "weight"
 
 
 class Request(msgspec.Struct):
@@ -40,24 +41,22 @@ class Request(msgspec.Struct):
         )
 
 
-def read_requests(
-    path: Path, reading: Reading = AS_IT_IS, keys_of_model: Collection[str] = ()
-) -> Iterator[tuple[str, Request]]:
+def read_requests(path: Path, reading: Reading = AS_IT_IS) -> Iterator[tuple[str, Request]]:
     """Yield each after its place in the file, which later errors should quote."""
-    for where, request in scan_requests(path, reading, keys_of_model):
+    for where, request in scan_requests(path, reading):
         if isinstance(request, BadRecord):
             raise InvalidRequestError(f"{where}: {request.cause}")
         yield where, request
 
 
 def scan_requests(
-    path: Path, reading: Reading = AS_IT_IS, keys_of_model: Collection[str] = ()
+    path: Path, reading: Reading = AS_IT_IS
 ) -> Iterator[tuple[str, Request | BadRecord]]:
     """As `read_requests`, but those after a bad one still follow."""
     if path.suffix.lower() in (".csv", ".tsv"):
-        yield from _grouped_rows(path, reading, keys_of_model)
+        yield from _grouped_rows(path, reading)
         return
-    respell = Respeller(path, reading, keys_of_model)
+    respell = Respeller(path, reading)
     for where, record in scan_json(path, reading):
         if isinstance(record, BadRecord):
             yield where, record
@@ -71,8 +70,9 @@ def scan_requests(
 
 def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Request:
     keys = _by_our_keys_too(record)
-    if (chosen := reading.columns.get("query")) in keys:
-        keys["query"] = respell.headings[chosen] = keys[chosen]
+    for field in _CHOSEN_OF_A_REQUEST:
+        if (chosen := reading.columns.get(field)) in keys:
+            keys[field] = respell.headings[chosen] = keys[chosen]
     request = msgspec.convert({key: keys[key] for key in _OWN_KEYS if key in keys}, Request)
     request.fields = keys
     request.position = lat_lon(request.position or origin_in(record, request.query))
@@ -83,19 +83,18 @@ def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Re
     return request
 
 
-def _grouped_rows(
-    path: Path, reading: Reading, keys_of_model: Collection[str]
-) -> Iterable[tuple[str, Request | BadRecord]]:
-    """Columns that may be none of our fields also pass as they are, for a user's own format.
+def _grouped_rows(path: Path, reading: Reading) -> Iterable[tuple[str, Request | BadRecord]]:
+    """Columns that may be none of our fields also pass as they are, for `evaluate --by`.
 
     A `score` is the search engine's.
     """
     rows = read_table(path, "query", reading)
-    reader = PlaceReader(path, rows, ignored_headings=("score", *keys_of_model))
+    reader = PlaceReader(path, rows, reading, ignored_headings=["score"])
     named = (each for each in reader.unread if key_of(each).endswith("name"))
     if "name" not in reader.fields and (likely := next(named, None)):
         note(path, f"no column is read as the name; if one is, pass {flags_for(likely, ['name'])}")
     ours = {heading for heading, column in reader.columns.items() if column.is_sure}
+    ours |= reader.own.fields.keys()
     requests: dict[tuple[Any, ...], Request] = {}
     for where, cells in rows:
         place = reader((where, cells))
@@ -104,7 +103,8 @@ def _grouped_rows(
             place.setdefault("query_id", place.get("session_id"))
         shared = tuple(place.pop(key, None) for key in _SHARED_BY_ROWS)
         if shared not in requests:
-            request_id, query, *position = shared
+            request_id, query, *of_user = shared
+            position = dict(zip(USER_FIELDS, of_user, strict=True))
             # A row's weight is its candidate's alone.
             fields = others | {"id": request_id, "query": query, "weight": None}
             requests[shared] = Request(query, [], request_id, position, fields, [])
@@ -114,11 +114,12 @@ def _grouped_rows(
         try:
             if request.query is None:
                 raise InvalidRequestError("it has no `query`")
-            request.position = lat_lon(dict(zip(("lat", "lon"), request.position, strict=True)))
+            request.position = lat_lon(origin_in(request.position, ""))
             yield request.rows[0], request
         except InvalidRequestError as error:
             yield request.rows[0], BadRecord(str(error), request.id)
-    if "lat" in reader.fields and not reader.fields & {"user_lat", "distance_km"}:
+    reader.note_unplaced()
+    if "lat" in reader.fields and not reader.fields & {*USER_FIELDS, "distance_km"}:
         note(path, "coordinates give no distance without `user_lat` and `user_lon`")
 
 
