@@ -4,10 +4,12 @@ import csv
 from random import Random
 
 import numpy as np
+import pyarrow
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from h2ce import InvalidRequestError, Reranker
 from h2ce.data.clicks import PositionBias
@@ -122,6 +124,41 @@ def test_a_table_reads_as_json_lines_do(tmp_path):
     rows = read_labelled(tmp_path / "log.csv", reading=Reading({"shown_at": "rank"}))
     assert rows.bias == lines.bias
     np.testing.assert_equal(*([each.judgements for each in f.requests] for f in (rows, lines)))
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+@pytest.mark.parametrize("by_result", [True, False])
+def test_a_warehouses_export_reads_as_pages_do(tmp_path, suffix, by_result):
+    pages = [each | {"position": {"lat": 41.1, "lon": -8.6}} for each in log(30)]
+    for place in (place for each in pages for place in each["candidates"]):
+        place |= {"lat": 41.2, "lon": -8.5, "open_now": place["rating"] > 3, "weight": 2}
+    results = [
+        {"session_id": number, "query": each["query"], "user": each["position"]} | place
+        for number, each in enumerate(pages)
+        for place in each["candidates"]
+    ]
+    records, file = results if by_result else pages, tmp_path / f"export.{suffix}"
+    if suffix == "parquet":
+        parquet.write_table(pyarrow.Table.from_pylist(records), file)
+    else:
+        write_lines(file, records)
+    read, expected = read_labelled(file), read_labelled(write_lines(tmp_path / "pages", pages))
+    assert read.bias == expected.bias
+    for ours, theirs in zip(read.requests, expected.requests, strict=True):
+        np.testing.assert_equal(ours.judgements, theirs.judgements)
+        assert ours.request.position == theirs.request.position
+        for key in ("name", "rating", "lat", "lon", "open_now"):
+            assert len({tuple(c[key] for c in r.request.candidates) for r in (ours, theirs)}) == 1
+
+
+def test_the_users_position_in_a_row_is_asked_for_and_can_be_named(tmp_path, capsys):
+    row = {"query": "bar", "name": "Sol", "lat": 41.2, "lon": -8.5, "shown_at": 1, "clicked": True}
+    file = write_lines(tmp_path / "log", [row | {"position": {"lat": 41.1, "lon": -8.6}}])
+    assert read_labelled(file).requests[0].request.position is None
+    assert "no distance without `user_lat`" in capsys.readouterr().err
+    named = Reading({"user_lat": "position.lat", "user_lon": "position.lon"})
+    request = read_labelled(file, reading=named).requests[0].request
+    assert (request.position, request.candidates[0]["lat"]) == ((41.1, -8.6), 41.2)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def rerank(
     file: Annotated[
-        Path | None, Argument(exists=True, dir_okay=False, help="Requests, as JSON or CSV.")
+        Path | None, Argument(exists=True, dir_okay=False, help="Requests: JSON, CSV or Parquet.")
     ] = None,
     places: Annotated[
         Path | None,

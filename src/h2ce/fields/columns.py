@@ -85,16 +85,8 @@ PLACE_FIELDS = {
 }
 """The keys of a candidate that every format may count on."""
 USER_FIELDS = "user_lat", "user_lon", "user_location"
-REQUEST_FIELDS = (
-    "query_id",
-    "session_id",
-    "query",
-    "label",
-    "clicked",
-    "shown_at",
-    "weight",
-    *USER_FIELDS,
-)
+JUDGING_FIELDS = "label", "clicked", "shown_at"
+REQUEST_FIELDS = "query_id", "session_id", "query", *JUDGING_FIELDS, "weight", *USER_FIELDS
 """In a table of requests. A catalogue has no use for them."""
 
 _DISTANCE = {"distance", "dist", "geodist", "distancia", "distanza", "entfernung", "afstand"}

@@ -1,22 +1,20 @@
 """A catalogue of places: CSV, JSON, JSON Lines, GeoJSON or Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.files.parquet import parquet_records
 from h2ce.data.files.places import PlaceReader
 from h2ce.data.files.reading import AS_IT_IS, Reading
-from h2ce.data.files.records import BadRecord, Row, note, scan_json
-from h2ce.data.files.replies import flat_rows
+from h2ce.data.files.records import Row, note
+from h2ce.data.files.rows import PARQUET_SUFFIXES, as_rows, scan_records
 from h2ce.data.files.table import TABLE_SUFFIXES, read_table
 from h2ce.fields.columns import REQUEST_FIELDS, flags_for, key_of
 from h2ce.terminal.tables import printable
 
 _JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".geojson", ".geojsonl", ".geojsonseq"
-_PARQUET_SUFFIXES = ".parquet", ".geoparquet"
 _COLUMNS_SHOWN = 12
 
 
@@ -59,20 +57,12 @@ def _check(where: str, place: dict[str, Any]) -> None:
         raise InvalidRequestError(f"{where}: the review count is below 0")
 
 
-def _rows(path: Path, limit: int | None, reading: Reading) -> Iterator[Row]:
+def _rows(path: Path, limit: int | None, reading: Reading) -> Iterable[Row]:
     suffix = path.suffix.lower()
     if suffix in TABLE_SUFFIXES:
-        yield from read_table(path, "name", reading)
-        return
-    if suffix not in (*_JSON_SUFFIXES, *_PARQUET_SUFFIXES):
+        return read_table(path, "name", reading)
+    if suffix not in (*_JSON_SUFFIXES, *PARQUET_SUFFIXES):
         raise InvalidRequestError(
             f"{path}: a catalogue must be .csv, .tsv, .json, .jsonl, .geojson or .parquet"
         )
-    is_parquet, headings = suffix in _PARQUET_SUFFIXES, dict[str, Any]()
-    for where, record in parquet_records(path, limit) if is_parquet else scan_json(path, reading):
-        if isinstance(record, BadRecord):
-            raise InvalidRequestError(f"{where}: {record.cause}")
-        for own_place, row in flat_rows(where, record):
-            headings |= row
-            yield own_place, reading.renamed(row)
-    reading.check_found(path, headings)
+    return as_rows(path, scan_records(path, reading, limit), reading)

@@ -15,10 +15,9 @@ from h2ce.data.files.requests import Request, read_requests
 from h2ce.data.judgements import Amounts, Judgements
 from h2ce.fields.booleans import yes_or_no
 from h2ce.fields.cells import Notation, is_blank, number_in
-from h2ce.fields.columns import Column
+from h2ce.fields.columns import JUDGING_FIELDS, Column
 
 _OF_A_LOG = {"clicked", "shown_at"}
-_JUDGING = {"label", *_OF_A_LOG}
 _LOWEST_RANK = 10_000  # So that a time is not taken for one.
 
 
@@ -45,7 +44,7 @@ def read_labelled(
     """A key that the model reads judges nothing. A log's `bias` is estimated, if not given."""
     found, keys_of_model = list(read_requests(path, reading)), reading.keys_of_model
     candidates = (own for each in found for _, own in _candidates(*each))
-    first: Mapping[str, Any] = next((own for own in candidates if own.keys() & _JUDGING), {})
+    first: Mapping[str, Any] = next((own for own in candidates if own.keys() & JUDGING_FIELDS), {})
     if first.get("label") is not None or not first.keys() & _OF_A_LOG:
         if first.keys() - keys_of_model >= _OF_A_LOG:
             note(path, "its labels are read, and not its clicks; --column label= reads those")

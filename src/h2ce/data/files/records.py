@@ -27,6 +27,9 @@ class BadRecord(NamedTuple):
     id: Any = None
 
 
+Scanned = tuple[str, dict[str, Any] | BadRecord]
+
+
 def note(path: Path, words: str) -> None:
     console.print(printable(f"{path}: {words}"))
 
@@ -42,7 +45,7 @@ def blamed_on(where: str | Path) -> Iterator[None]:
         raise InvalidRequestError(f"{where}: {error}") from None
 
 
-def scan_json(path: Path, reading: Reading) -> Iterator[tuple[str, dict[str, Any] | BadRecord]]:
+def scan_json(path: Path, reading: Reading) -> Iterator[Scanned]:
     """The records after a bad one still follow, if they can be found."""
     text, decoder = reading.text_of(path), json.JSONDecoder()
     line, start, end = 1, 0, 0

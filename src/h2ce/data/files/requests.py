@@ -1,6 +1,7 @@
-"""Requests in a file: JSON, or a table with a row for each candidate."""
+"""Requests in a file: a record for each, or a row for each candidate."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from h2ce.api.limits import MAX_CANDIDATES
 from h2ce.api.request import EncodedRequest, lat_lon
 from h2ce.data.files.places import PlaceReader
 from h2ce.data.files.reading import AS_IT_IS, Reading
-from h2ce.data.files.records import BadRecord, note, scan_json
+from h2ce.data.files.records import BadRecord, Row, Scanned, note
+from h2ce.data.files.rows import as_rows, scan_records
 from h2ce.data.files.spelling import Respeller
 from h2ce.data.files.table import read_table
-from h2ce.fields.columns import USER_FIELDS, flags_for, key_of
+from h2ce.fields.columns import JUDGING_FIELDS, USER_FIELDS, column_of, flags_for, key_of
 from h2ce.fields.position import origin_in
 
 _OWN_KEYS = "query", "candidates", "id", "position"
@@ -54,10 +56,26 @@ def scan_requests(
 ) -> Iterator[tuple[str, Request | BadRecord]]:
     """As `read_requests`, but those after a bad one still follow."""
     if path.suffix.lower() in (".csv", ".tsv"):
-        yield from _grouped_rows(path, reading)
-        return
+        return _grouped_rows(path, read_table(path, "query", reading), reading)
+    rest = scan_records(path, reading)
+    records = chain(first := list(islice(rest, 1)), rest)
+    if any(isinstance(record, dict) and _is_a_row(record, reading) for _, record in first):
+        return _grouped_rows(path, list(as_rows(path, records, reading)), reading)
+    return _whole_requests(path, records, reading)
+
+
+def _is_a_row(record: dict[str, Any], reading: Reading) -> bool:
+    """A warehouse exports a log, or labels, with a record for each result."""
+    headings = list(map(reading.heading_for, record))
+    fields = {column.field for heading in headings if (column := column_of(heading))}
+    return "candidates" not in map(key_of, headings) and not fields.isdisjoint(JUDGING_FIELDS)
+
+
+def _whole_requests(
+    path: Path, records: Iterable[Scanned], reading: Reading
+) -> Iterator[tuple[str, Request | BadRecord]]:
     respell = Respeller(path, reading)
-    for where, record in scan_json(path, reading):
+    for where, record in records:
         if isinstance(record, BadRecord):
             yield where, record
             continue
@@ -83,12 +101,13 @@ def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Re
     return request
 
 
-def _grouped_rows(path: Path, reading: Reading) -> Iterable[tuple[str, Request | BadRecord]]:
+def _grouped_rows(
+    path: Path, rows: list[Row], reading: Reading
+) -> Iterator[tuple[str, Request | BadRecord]]:
     """Columns that may be none of our fields also pass as they are, for `evaluate --by`.
 
     A `score` is the search engine's.
     """
-    rows = read_table(path, "query", reading)
     reader = PlaceReader(path, rows, reading, ignored_headings=["score"])
     named = (each for each in reader.unread if key_of(each).endswith("name"))
     if "name" not in reader.fields and (likely := next(named, None)):
@@ -98,7 +117,9 @@ def _grouped_rows(path: Path, reading: Reading) -> Iterable[tuple[str, Request |
     requests: dict[tuple[Any, ...], Request] = {}
     for where, cells in rows:
         place = reader((where, cells))
-        others = _by_our_keys_too({k: cell for k, cell in cells.items() if cell and k not in ours})
+        others = _by_our_keys_too(
+            {k: cell for k, cell in cells.items() if cell not in ("", None) and k not in ours}
+        )
         if "shown_at" in place:  # In a log, one query comes again and again.
             place.setdefault("query_id", place.get("session_id"))
         shared = tuple(place.pop(key, None) for key in _SHARED_BY_ROWS)
