@@ -20,6 +20,7 @@ from msrd import read_split, write_requests
 from h2ce import Reranker
 from h2ce.api.target import Precision, Target
 from h2ce.data.files.labels import read_labelled
+from h2ce.data.files.reading import Reading
 from h2ce.evaluate.metrics import Values, grades, ndcg, paired_difference
 from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, stage_2_name
 from h2ce.evaluate.run import TREES, Evaluation, Settings
@@ -69,6 +70,9 @@ def formats() -> dict[str, Format]:
     }
 
 
+AS_FILMS = Reading().for_format(formats()["fused"])
+
+
 @dataclass(frozen=True)
 class Ablation:
     work: Path
@@ -115,13 +119,15 @@ class Ablation:
         if not (saved := runs / "report.json").exists():
             exact = replace(model, config=msgspec.structs.replace(model.config, cascade=None))
             export(exact, repository, Target.chosen("openvino", self.precision))
-            evaluation = Evaluation(self.work / "dev.jsonl", Settings(self.top_ks, tree=tree))
+            settings = Settings(self.top_ks, tree=tree)
+            evaluation = Evaluation(self.work / "dev.jsonl", settings, AS_FILMS)
             report = evaluation.run(Reranker(repository), runs)
             saved.write_bytes(msgspec.json.encode(report))
         return json.loads(saved.read_bytes())
 
     def table(self, wanted: Sequence[Row], reports: dict[str, Any]) -> list[dict[str, Any]]:
-        dev = [each for each in read_labelled(self.work / "dev.jsonl").requests if any(each.labels)]
+        labelled = read_labelled(self.work / "dev.jsonl", reading=AS_FILMS)
+        dev = [each for each in labelled.requests if any(each.labels)]
         files, graded = TrecFiles(dev, range(len(dev))), grades([each.labels for each in dev])
         by_query: dict[str, Values] = {}
         rows = []
