@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 from safetensors.torch import load_file
@@ -10,6 +11,7 @@ from h2ce import InvalidRequestError, ModelError, Reranker
 from h2ce.data.files.labels import read_labelled
 from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.models.checkpoint import load_model
+from h2ce.pipeline.cascade import Cascade, Contenders
 from h2ce.train.examples import pairwise_examples, pointwise_examples, tokenized
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.run import train
@@ -154,6 +156,14 @@ def test_the_summary_counts_requests_that_state_no_order(tiny_backbone, tmp_path
         "pairwise: 4 examples in 1 steps; 2 pairs with equal labels left out.",
         "Stage 2 compares the first 6 that are within 5 logits of the best (not fitted).",
     ]
+
+
+def test_a_model_keeps_its_own_contenders_where_none_can_be_fitted(tiny_checkpoint, tmp_path):
+    model, places = load_model(tiny_checkpoint), [{"name": "Sol", "label": n} for n in (0, 1)]
+    config = msgspec.structs.replace(model.config, cascade=Cascade(Contenders(3, 0.5, (0.1, 0.2))))
+    file = write_lines(tmp_path / "one.jsonl", [{"query": "bar", "candidates": places}])
+    train(replace(model, config=config), file, tmp_path / "out", Recipe())
+    assert load_model(tmp_path / "out").config.cascade == Cascade(Contenders(3, 0.5))
 
 
 def test_sampling_follows_the_paper(tiny_backbone, tmp_path):

@@ -60,7 +60,7 @@ def tokenized(
     usual = np.concatenate([each.judgements.weights for each in requests]).mean()
     found = []
     for where, request, (labels, weights, examination) in requests:
-        with blamed_on(where):
+        with blamed_on(where, request.rows):
             tokens = tokenizer(request.encoded())
         found.append(Labelled(tokens, Judgements(labels / highest, weights / usual, examination)))
     return found

@@ -153,7 +153,11 @@ class _Run:
     def fit_contenders(self) -> None:
         if Stage.PAIRWISE not in self._config.stages:
             return
-        contenders: Contenders | None = USUAL_CONTENDERS
+        # With too little to fit them on, a model's own say best how far its stage 2 can be trusted.
+        own = (self._model.config.cascade or Cascade()).contenders
+        contenders: Contenders | None = (
+            replace(own, loss=None) if own and own.count else USUAL_CONTENDERS
+        )
         if len(self._held_out) >= FEWEST_JUDGED:
             layout = replace(self._model.layout, stages=self._config.stages)
             tokens, judgements = zip(*self._held_out, strict=True)
