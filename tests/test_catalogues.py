@@ -181,3 +181,22 @@ def test_the_command_ranks_a_catalogue_as_it_does_a_request(tiny_server, tiny_cl
         assert [each["pointwise"] for each in results] == pytest.approx(expected, abs=1e-4)
     assert "columns not read: phone" in done.stderr
     assert "without --near" in rerank().stderr
+
+
+def test_a_place_is_not_taken_for_a_list_of_its_own_features(tmp_path):
+    place = {"name": "Sol", "categories": ["cafe"]}
+    for record in (
+        place | {"features": [{"name": "wifi"}], "results": [{"name": "inspection"}]},
+        {"name": "Porto", "lat": 41.1, "lon": -8.6, "places": [place]},
+        {"name": "Favourites", "results": [place]},
+    ):
+        assert read_catalogue(write_lines(tmp_path / "places.json", [record])) == [place]
+
+
+def test_a_sharp_s_in_a_heading_is_read(tmp_path):
+    (file := tmp_path / "orte.csv").write_text(
+        "Name;Typ;Straße;Hausnummer;Stadt\nSol;Café;Tal;3;Ulm"
+    )
+    assert read_catalogue(file) == [
+        {"name": "Sol", "categories": ["Café"], "address": "Tal 3, Ulm"}
+    ]

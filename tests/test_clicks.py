@@ -1,6 +1,7 @@
 """Click logs and weights: reading them, estimating the bias, and what is learned and measured."""
 
 import csv
+from datetime import date
 from random import Random
 
 import numpy as np
@@ -151,11 +152,68 @@ def test_a_warehouses_export_reads_as_pages_do(tmp_path, suffix, by_result):
             assert len({tuple(c[key] for c in r.request.candidates) for r in (ours, theirs)}) == 1
 
 
-def test_the_users_position_in_a_row_is_asked_for_and_can_be_named(tmp_path, capsys):
+def rows_of(pages):
+    return [
+        {"query_id": number, "query": page["query"]} | place
+        for number, page in enumerate(pages)
+        for place in page["candidates"]
+    ]
+
+
+@pytest.mark.parametrize("by_result", [True, False])
+def test_what_the_user_did_does_not_hide_the_bias(tmp_path, by_result):
+    pages, reading = log(1000, 1.5), reading_of("rating")
+    expected = read_labelled(write_lines(tmp_path / "plain", pages), reading=reading).bias
+    for place in (place for each in pages for place in each["candidates"]):
+        place |= dict.fromkeys(["is_clicked", "booked", "viewed"], place.pop("clicked"))
+    file = write_lines(tmp_path / "log", rows_of(pages) if by_result else pages)
+    assert read_labelled(file, reading=reading).bias == expected
+
+
+def test_a_result_is_not_taken_for_a_list_of_its_features(tmp_path):
+    rows = [row | {"features": [{"name": "bm25"}], "clicked": True} for row in rows_of(log(1))]
+    [page] = read_labelled(write_lines(tmp_path / "log", rows)).requests
+    assert [place["name"] for place in page.request.candidates] == ["Sol"] * 5
+
+
+def test_a_query_under_another_key_is_asked_for(tmp_path):
+    row = {"query_id": 1, "keywords": "bar", "name": "Sol", "shown_at": 1, "clicked": True}
+    with pytest.raises(InvalidRequestError, match="--column query=keywords"):
+        read_labelled(write_lines(tmp_path / "log", [row]))
+
+
+def test_a_parquet_files_times_are_read_as_text(tmp_path):
+    at = pyarrow.scalar(1, pyarrow.timestamp("ns", "Europe/Lisbon"))
+    rows = [
+        row | {"day": date(2026, 12, 1), "query_id": at, "clicked": 1} for row in rows_of(log(1))
+    ]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "log.parquet")
+    [(_, request, _)] = read_labelled(tmp_path / "log.parquet").requests
+    assert (request.fields["day"], request.id) == ("2026-12-01", "1970-01-01 00:00:00.000000001")
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("query,name,relevance,rank,clicked\nbar,Sol,9.1,1,yes", "line 2 needs a `shown_at`"),
+        ("query_id,search_term,name,shown_at,clicked\n1,bar,Sol,1,1", "query=search_term"),
+        ("query,name,label,shown_at,clicked\nbar,Sol,,1,1\nbar,Mar,2,2,0", "2 needs a `label`"),
+        ("query,name,rating,shown_at,clicked\nbar,Sol,4,1,1\nbar,Mar,9,2,0", "line 3: .*rating"),
+    ],
+)
+def test_a_wrong_table_is_refused_at_its_own_line(tiny_reranker, tmp_path, table, cause):
+    (file := tmp_path / "log.csv").write_text(table)
+    with pytest.raises(InvalidRequestError, match=cause):
+        Evaluation(file, Settings([0])).run(tiny_reranker)
+
+
+def test_the_users_position_in_a_row_is_read_or_asked_for(tmp_path):
     row = {"query": "bar", "name": "Sol", "lat": 41.2, "lon": -8.5, "shown_at": 1, "clicked": True}
     file = write_lines(tmp_path / "log", [row | {"position": {"lat": 41.1, "lon": -8.6}}])
-    assert read_labelled(file).requests[0].request.position is None
-    assert "no distance without `user_lat`" in capsys.readouterr().err
+    with pytest.raises(InvalidRequestError, match=r"two positions.*user_lat=position\.lat"):
+        read_labelled(file)
+    own = write_lines(tmp_path / "own", [row | {"user_location": {"lat": 41.1, "lng": -8.6}}])
+    assert read_labelled(own).requests[0].request.position == (41.1, -8.6)
     named = Reading({"user_lat": "position.lat", "user_lon": "position.lon"})
     request = read_labelled(file, reading=named).requests[0].request
     assert (request.position, request.candidates[0]["lat"]) == ((41.1, -8.6), 41.2)

@@ -57,7 +57,7 @@ def rerank(
     from h2ce.cli.output import print_json, print_json_error, print_table
     from h2ce.client.catalogue import rank_all
     from h2ce.data.files.catalogue import read_catalogue
-    from h2ce.data.files.records import BadRecord
+    from h2ce.data.files.records import BadRecord, located
     from h2ce.data.files.requests import scan_requests
     from h2ce.terminal.progress import console
     from h2ce.terminal.tables import printable
@@ -103,7 +103,8 @@ def rerank(
                 )
             except InvalidRequestError as error:
                 failed = True
-                console.print(printable(f"h2ce: {where}: {error}"))
+                lines = () if isinstance(request, BadRecord) else request.rows
+                console.print(printable(f"h2ce: {located(error, where, lines)}"))
                 if as_json:
                     print_json_error(request.id, error)
                 continue

@@ -14,11 +14,15 @@ from numpy.typing import NDArray
 
 from h2ce.data.files.requests import Request
 from h2ce.data.judgements import Amounts
+from h2ce.fields.columns import words_in
 from h2ce.pipeline.formats.schema import DISTANCE_KEY
 
 _USUAL_EXPONENT = 1.0
 _STEEPEST, _HALVINGS = 3.0, 16
 _WIDEST_ERROR = 0.15
+_OF_AVAILABILITY = {"open", "closed", "available", "stock"}
+"""Other keys that the model does not read may tell what the user did, as `viewed` and `booked` do.
+Showings that were grouped by those would seem to have no bias."""
 
 
 class Page(NamedTuple):
@@ -43,9 +47,11 @@ def estimate_bias(pages: Sequence[Page], keys_of_model: Collection[str]) -> Posi
     """From results that one query showed at several ranks, whose relevance then cancels out."""
     log_ranks = np.log(np.concatenate([page.ranks for page in pages]))
     clicks = np.concatenate([page.clicks for page in pages])
-    exponent, error = _fit(
-        _numbered(r for page in pages for r in _results(page, keys_of_model)), log_ranks, clicks
-    )
+    logged = {key for page in pages for place in page.request.candidates for key in place}
+    states = (key for key in logged if _OF_AVAILABILITY.intersection(words_in(key)))
+    keys = sorted({"id", "name", *keys_of_model, *states} - {"lat", "lon"})
+    results = _numbered(result for page in pages for result in _results(page, keys))
+    exponent, error = _fit(results, log_ranks, clicks)
     if error <= _WIDEST_ERROR:
         return PositionBias(exponent, f"estimated to ±{2 * error:.2f} from results that moved")
     # Better results are shown first, so clicks fall off at least as steeply as looks do.
@@ -56,18 +62,15 @@ def estimate_bias(pages: Sequence[Page], keys_of_model: Collection[str]) -> Posi
     )
 
 
-def _results(page: Page, keys_of_model: Collection[str]) -> Iterator[Hashable]:
+def _results(page: Page, keys: Sequence[str]) -> Iterator[Hashable]:
     """Equal for a place that is as relevant each time: for one query, from about as far away, and
     with the same fields. One that moves down because it has closed says nothing of the bias.
     """
-    request, keys = page.request, sorted({"id", "name", *keys_of_model} - {"lat", "lon"})
+    request = page.request
     where = request.position and tuple(round(degrees, 3) for degrees in request.position)
     asked = " ".join(request.query.casefold().split()), where
     for place in request.candidates:
-        flags = [
-            each for each in place.items() if isinstance(each[1], bool) and each[0] != "clicked"
-        ]
-        yield asked, repr([*flags, *(_roughly(key, place.get(key)) for key in keys)])
+        yield asked, repr([_roughly(key, place.get(key)) for key in keys])
 
 
 def _roughly(key: str, value: object) -> object:

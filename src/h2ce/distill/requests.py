@@ -129,7 +129,7 @@ def _in_turns(groups: Iterable[Sequence[Found]]) -> list[Found]:
 
 
 def _tokenized(tokenizer: RequestTokenizer, found: Found) -> Tokenized:
-    with blamed_on(found[0]):
+    with blamed_on(found[0], found[1].rows):
         return tokenizer(found[1].encoded())
 
 

@@ -177,7 +177,7 @@ def _rankings(
     rankings, exact = [], top_k is not None
     with progress_bar("ranking" if exact else "with the cascade", len(requests)) as advance:
         for where, request, _ in requests:
-            with blamed_on(where):
+            with blamed_on(where, request.rows):
                 asked = request.query, request.candidates, request.position, top_k
                 rankings.append(reranker.rerank(*asked, exact=exact))
             advance("")

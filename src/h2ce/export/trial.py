@@ -48,7 +48,7 @@ class Drawn(NamedTuple):
         drawn = []
         for where, request in random.sample(usable, min(len(usable), _MOST_REQUESTS)):
             some = random.sample(request.candidates, min(len(request.candidates), _CANDIDATES))
-            with blamed_on(where):
+            with blamed_on(where, request.rows):
                 tokenizer(request.encoded())  # So that an error has the candidate's own number.
             drawn.append(
                 tokenizer(EncodedRequest.from_arguments(request.query, some, request.position))

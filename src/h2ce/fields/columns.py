@@ -3,7 +3,7 @@
 import re
 import shlex
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,16 +28,23 @@ _NAMES = {
     "categories": ("categories category", "categoria categorias categorie kategorie kategorien"),
     "kinds": (
         "",
-        "type types primary_type kind tags amenity shop tourism leisure office cuisine cuisines",
+        "type types typ primary_type kind tags amenity shop tourism leisure office cuisine "
+        "cuisines",
     ),
     "address": (
         "address",
         "full_address formatted_address street_address addr_full vicinity address_label "
         "address_freeform_address adresse adres direccion morada endereco indirizzo",
     ),
-    "street": ("", "street addr_street address_street address_road address1 address_line_1"),
-    "house_number": ("", "house_number housenumber addr_housenumber address_house_number"),
-    "city": ("", "city town locality addr_city address_city address_town address_village"),
+    "street": (
+        "",
+        "street strasse addr_street address_street address_road address1 address_line_1",
+    ),
+    "house_number": (
+        "",
+        "house_number housenumber hausnummer addr_housenumber address_house_number",
+    ),
+    "city": ("", "city town stadt locality addr_city address_city address_town address_village"),
     "lat": ("lat latitude", "y latitud latitudine breitengrad breedtegraad"),
     "lon": ("lon lng long longitude", "x longitud longitudine langengrad lengtegraad"),
     "lat_lon": ("lat_lon lat_lng lat_long latlon latlng latlong latitude_longitude", ""),
@@ -59,7 +66,7 @@ _NAMES = {
         "resenas avis avaliacoes recensioni recensies",
     ),
     "label": ("label", "grade relevance"),
-    "clicked": ("clicked", "click clicks is_clicked was_clicked"),
+    "clicked": ("clicked is_clicked was_clicked", "click clicks"),
     "shown_at": ("shown_at", ""),
     "weight": ("weight", ""),
     "query": ("query", ""),
@@ -90,7 +97,7 @@ REQUEST_FIELDS = "query_id", "session_id", "query", *JUDGING_FIELDS, "weight", *
 """In a table of requests. A catalogue has no use for them."""
 
 _DISTANCE = {"distance", "dist", "geodist", "distancia", "distanza", "entfernung", "afstand"}
-_FILLERS = {"in", "from", "to", "user", "me", "away", "geo"}
+_FILLERS = {"in", "from", "to", "user", "me", "away", "geo", "place"}
 _METRES_OF_SEARCH_ENGINES = re.compile(
     r"_geoDistance|_rankingInfo\.matchedGeoLocation\.distance|geo_distance_meters\.\w+"
 )
@@ -101,6 +108,7 @@ _WRAPPERS = re.compile(
     rf"^((tags|properties|place|poi|business|pin|metadata|geocodes_main|{_PLACE_WRAPPERS})_)+"
     r"|(_(0_5|1_5|out_of_5|stars|deg|degrees|decimal|wgs84|en))$"
 )
+_OF_THE_USER = re.compile(rf"^user_({_PLACE_WRAPPERS})_")
 _OUT_OF_TEN = re.compile(r"_(0_|1_|out_of_)10$")
 _QUALIFIERS = re.compile(
     r"^((restaurant|store|shop|hotel|venue|listing|branch|site|facility|company|establishment|"
@@ -114,6 +122,10 @@ _HINTS = {
     "lat": {"lat", "latitude"},
     "lon": {"lon", "lng", "longitude"},
     "lat_lon": {"coordinates", "coords", "location", "gps"},
+}
+_LIKELY_HEADINGS = {
+    "name": re.compile(r"name(?!.*id$)"),
+    "query": re.compile(r"(query|search|terms?|keywords?)(_text|_string)?$"),
 }
 
 
@@ -148,10 +160,15 @@ def flags_for(heading: str, readings: Sequence[str]) -> str:
     return " or ".join(f"--column {shlex.quote(f'{field}={heading}')}" for field in readings)
 
 
+def likely_heading(field: str, headings: Iterable[str]) -> str | None:
+    """For a message to suggest, where no column is read as the name, or as the query."""
+    return next((each for each in headings if _LIKELY_HEADINGS[field].search(key_of(each))), None)
+
+
 def words_in(heading: str) -> list[str]:
     """Whatever its case, accents and punctuation: "Review Count" and "reviewCount" are alike."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKD", heading))
-    return re.findall(r"[a-z0-9]+", spaced.encode("ascii", "ignore").decode().lower())
+    return re.findall(r"[a-z0-9]+", spaced.casefold().encode("ascii", "ignore").decode())
 
 
 @lru_cache(maxsize=4096)
@@ -199,4 +216,4 @@ def merit(heading: str) -> tuple[bool, ...]:
 
 
 def _named(name: str) -> Column | None:
-    return _COLUMNS.get(name) or _COLUMNS.get(_WRAPPERS.sub("", name))
+    return _COLUMNS.get(name) or _COLUMNS.get(_WRAPPERS.sub("", _OF_THE_USER.sub("user_", name)))

@@ -9,9 +9,10 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.places import PlaceReader
 from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import Row, note
+from h2ce.data.files.replies import flat_rows
 from h2ce.data.files.rows import PARQUET_SUFFIXES, as_rows, scan_records
 from h2ce.data.files.table import TABLE_SUFFIXES, read_table
-from h2ce.fields.columns import REQUEST_FIELDS, flags_for, key_of
+from h2ce.fields.columns import REQUEST_FIELDS, flags_for, likely_heading
 from h2ce.terminal.tables import printable
 
 _JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".geojson", ".geojsonl", ".geojsonseq"
@@ -30,7 +31,7 @@ def read_catalogue(
         raise InvalidRequestError(f"{path} holds no place")
     reader = PlaceReader(path, rows, reading, ignored_fields=REQUEST_FIELDS)
     if "name" not in reader.fields:
-        likely = next((each for each in reader.unread if "name" in key_of(each)), "HEADING")
+        likely = likely_heading("name", reader.unread) or "HEADING"
         shown = printable(", ".join(reader.unread))[:200]
         raise InvalidRequestError(
             f"{path} has no place with a `name`, only {shown!r}; pass {flags_for(likely, ['name'])}"
@@ -65,4 +66,4 @@ def _rows(path: Path, limit: int | None, reading: Reading) -> Iterable[Row]:
         raise InvalidRequestError(
             f"{path}: a catalogue must be .csv, .tsv, .json, .jsonl, .geojson or .parquet"
         )
-    return as_rows(path, scan_records(path, reading, limit), reading)
+    return as_rows(path, scan_records(path, reading, limit), reading, flat_rows)

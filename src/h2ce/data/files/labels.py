@@ -19,6 +19,9 @@ from h2ce.fields.columns import JUDGING_FIELDS, Column
 
 _OF_A_LOG = {"clicked", "shown_at"}
 _LOWEST_RANK = 10_000  # So that a time is not taken for one.
+_OTHER_COLUMNS = (
+    "; --column shown_at=HEADING reads another, and --column label=HEADING reads labels"
+)
 
 
 class LabelledRequest(NamedTuple):
@@ -44,9 +47,9 @@ def read_labelled(
     """A key that the model reads judges nothing. A log's `bias` is estimated, if not given."""
     found, keys_of_model = list(read_requests(path, reading)), reading.keys_of_model
     candidates = (own for each in found for _, own in _candidates(*each))
-    first: Mapping[str, Any] = next((own for own in candidates if own.keys() & JUDGING_FIELDS), {})
-    if first.get("label") is not None or not first.keys() & _OF_A_LOG:
-        if first.keys() - keys_of_model >= _OF_A_LOG:
+    given = {key for own in candidates for key in JUDGING_FIELDS if own.get(key) is not None}
+    if "label" in given or not given:
+        if "clicked" in given - keys_of_model:
             note(path, "its labels are read, and not its clicks; --column label= reads those")
         judged = (LabelledRequest(*each, labels_of(*each, keys_of_model)) for each in found)
         return LabelledFile(list(judged), None)
@@ -89,7 +92,7 @@ def _page(where: str, request: Request, top: int) -> Page:
     for own_place, candidate in _candidates(where, request):
         rank = _amount(given := candidate.get("shown_at"))
         if rank is None or rank % 1 or not top <= rank <= _LOWEST_RANK:
-            found = "; --column shown_at=HEADING reads another" if given is None else ""
+            found = _OTHER_COLUMNS if given is None else ""
             raise InvalidRequestError(
                 f"{own_place} needs a `shown_at` that is its rank on the page, from 1"
                 + (found or f", not {str(given)[:40]!r}")

@@ -1,13 +1,14 @@
 """Parquet, such as Overture's."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.records import Row
 
-_TEMPORAL_TYPE = re.compile(r"(timestamp|duration|date\d\d|time\d\d)\[")
+_TIME = re.compile(r"(timestamp|duration|date\d\d|time\d\d)\[")
 
 
 def parquet_records(path: Path, limit: int | None) -> Iterator[Row]:
@@ -17,18 +18,30 @@ def parquet_records(path: Path, limit: int | None) -> Iterator[Row]:
 
     try:
         file = parquet.ParquetFile(path)
-        # No field is a time, and Python cannot hold every one that Arrow can.
+        # Python cannot hold every time that Arrow can, so a column of them is read as text, as it
+        # is from any other file, and one with times inside it is left out.
+        times = {each.name for each in file.schema_arrow if _TIME.match(str(each.type))}
         wanted = [
             column.name
             for column in file.schema_arrow
             if column.name not in ("sources", "bbox")
-            and not _TEMPORAL_TYPE.search(str(column.type))
+            and (column.name in times or not _TIME.search(str(column.type)))
         ]
         batches = file.iter_batches(columns=wanted)
-        records = (record for batch in batches for record in batch.to_pylist())
+        records = (record for batch in batches for record in _times_as_text(batch, times))
         for number, record in enumerate(records, 1):
             yield f"{path}, row {number}", record
             if number == limit:
                 return
     except pyarrow.ArrowException as error:
         raise InvalidRequestError(f"{path} is not readable Parquet: {error}") from None
+
+
+def _times_as_text(batch: Any, times: Collection[str]) -> list[dict[str, Any]]:
+    for name in times:
+        column = batch[name]
+        if getattr(column.type, "tz", None):  # In UTC, which needs no table of time zones.
+            column = column.cast(f"timestamp[{column.type.unit}]")
+        batch = batch.set_column(batch.schema.names.index(name), name, column.cast("string"))
+    records: list[dict[str, Any]] = batch.to_pylist()
+    return records

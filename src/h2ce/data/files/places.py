@@ -182,8 +182,8 @@ def _matched(headings: Collection[str], ignored: Collection[str]) -> dict[str, C
     plain = {each.field for each in found.values() if not each.is_qualified}
     if "categories" in plain:
         sure.add("kinds")
-    if {"shown_at", "clicked"} <= plain:  # In a log, `relevance` is the search engine's.
-        sure.add("label")
+    if "clicked" in sure or {"shown_at", "clicked"} <= plain:
+        sure.add("label")  # In a log, `relevance` is the search engine's.
     kept = [
         heading
         for heading, each in found.items()

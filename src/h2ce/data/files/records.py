@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,15 +34,22 @@ def note(path: Path, words: str) -> None:
     console.print(printable(f"{path}: {words}"))
 
 
+def located(error: Exception, where: str | Path, rows: Sequence[str]) -> str:
+    """In a table, each of a request's candidates has one of the `rows`, and is named by that."""
+    if rows and (candidate := re.match(r"candidate (\d+): (.*)", str(error), re.DOTALL)):
+        return f"{rows[int(candidate[1])]}: {candidate[2]}"
+    return f"{where}: {error}"
+
+
 @contextmanager
-def blamed_on(where: str | Path) -> Iterator[None]:
+def blamed_on(where: str | Path, rows: Sequence[str] = ()) -> Iterator[None]:
     try:
         yield
     except AmbiguousError as error:
         way_out = f"pass {error.flags} to read it, or --column {error.readings[0]}= to leave it out"
         raise InvalidRequestError(printable(f"{where}: {error.doubt}; {way_out}")) from None
     except (InvalidRequestError, msgspec.ValidationError, UnicodeError) as error:
-        raise InvalidRequestError(f"{where}: {error}") from None
+        raise InvalidRequestError(located(error, where, rows)) from None
 
 
 def scan_json(path: Path, reading: Reading) -> Iterator[Scanned]:

@@ -1,14 +1,15 @@
 """Places out of what wraps them: GeoJSON, Overture, and the replies of APIs and search engines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.records import Row
-from h2ce.fields.columns import column_of
+from h2ce.fields.columns import REQUEST_FIELDS, column_of
 from h2ce.fields.position import flattened
 
-_LISTS = "features", "places", "results", "elements", "businesses", "candidates", "data"
+_LISTS_OF_PLACES = "places", "businesses", "candidates"
+_LISTS = "features", *_LISTS_OF_PLACES, "results", "elements", "data"
 _OF_REPLIES = "items", "venues", "value"
 _LISTS_OF_HITS = "hits", "docs", "points"
 _AROUND_ONE = "result", "response", "_source", "document", "payload", "attributes"
@@ -30,7 +31,12 @@ def flat_rows(where: str, record: dict[str, Any]) -> Iterator[Row]:
 def _unwrapped(where: str, record: dict[str, Any], is_hit: bool) -> Iterator[Row]:
     fields = {column.field for key in record if (column := column_of(key))}
     is_place = "name" in fields or record.get("type") == "Feature"
-    for key in _LISTS if is_place else (*_LISTS, *_OF_REPLIES, *_LISTS_OF_HITS, *_AROUND_ONE):
+    wrappers: Sequence[str] = _LISTS
+    if not is_place:
+        wrappers = (*_LISTS, *_OF_REPLIES, *_LISTS_OF_HITS, *_AROUND_ONE)
+    elif fields - {"id", "name", *REQUEST_FIELDS} and record.get("type") != "FeatureCollection":
+        wrappers = _LISTS_OF_PLACES  # A list may have a name, but a place's `features` are its own.
+    for key in wrappers:
         inner: Any = record.get(key)
         if _holds_records(inner) and (inner or not is_place):
             for number, each in enumerate(inner, 1):

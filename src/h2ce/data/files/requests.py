@@ -14,11 +14,19 @@ from h2ce.api.request import EncodedRequest, lat_lon
 from h2ce.data.files.places import PlaceReader
 from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import BadRecord, Row, Scanned, note
-from h2ce.data.files.rows import as_rows, scan_records
+from h2ce.data.files.rows import as_rows, one_row, scan_records
 from h2ce.data.files.spelling import Respeller
 from h2ce.data.files.table import read_table
-from h2ce.fields.columns import JUDGING_FIELDS, USER_FIELDS, column_of, flags_for, key_of
+from h2ce.fields.columns import (
+    JUDGING_FIELDS,
+    USER_FIELDS,
+    column_of,
+    flags_for,
+    key_of,
+    likely_heading,
+)
 from h2ce.fields.position import origin_in
+from h2ce.terminal.tables import printable
 
 _OWN_KEYS = "query", "candidates", "id", "position"
 _SHARED_BY_ROWS = "query_id", "query", *USER_FIELDS
@@ -60,7 +68,7 @@ def scan_requests(
     rest = scan_records(path, reading)
     records = chain(first := list(islice(rest, 1)), rest)
     if any(isinstance(record, dict) and _is_a_row(record, reading) for _, record in first):
-        return _grouped_rows(path, list(as_rows(path, records, reading)), reading)
+        return _grouped_rows(path, list(as_rows(path, records, reading, one_row)), reading)
     return _whole_requests(path, records, reading)
 
 
@@ -91,6 +99,11 @@ def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Re
     for field in _CHOSEN_OF_A_REQUEST:
         if (chosen := reading.columns.get(field)) in keys:
             keys[field] = respell.headings[chosen] = keys[chosen]
+    if "query" in keys and "candidates" not in keys:
+        raise InvalidRequestError(
+            "it has no `candidates`; name their key with --column candidates=KEY, or, if each "
+            "record is one result, pass --column clicked=KEY or --column label=KEY"
+        )
     request = msgspec.convert({key: keys[key] for key in _OWN_KEYS if key in keys}, Request)
     request.fields = keys
     request.position = lat_lon(request.position or origin_in(record, request.query))
@@ -109,8 +122,12 @@ def _grouped_rows(
     A `score` is the search engine's.
     """
     reader = PlaceReader(path, rows, reading, ignored_headings=["score"])
-    named = (each for each in reader.unread if key_of(each).endswith("name"))
-    if "name" not in reader.fields and (likely := next(named, None)):
+    _check_whose_position(path, reader)
+    if "query" not in reader.fields and (likely := likely_heading("query", reader.unread)):
+        raise InvalidRequestError(
+            printable(f"{path} has no `query`; pass {flags_for(likely, ['query'])}")
+        )
+    if "name" not in reader.fields and (likely := likely_heading("name", reader.unread)):
         note(path, f"no column is read as the name; if one is, pass {flags_for(likely, ['name'])}")
     ours = {heading for heading, column in reader.columns.items() if column.is_sure}
     ours |= reader.own.fields.keys()
@@ -142,6 +159,17 @@ def _grouped_rows(
     reader.note_unplaced()
     if "lat" in reader.fields and not reader.fields & {*USER_FIELDS, "distance_km"}:
         note(path, "coordinates give no distance without `user_lat` and `user_lon`")
+
+
+def _check_whose_position(path: Path, reader: PlaceReader) -> None:
+    """A request's `position` is the user's, but in a row it may be either's."""
+    points = {h: c.field for h, c in reader.columns.items() if c.field in ("lat", "lon")}
+    doubtful = {h: field for h, field in points.items() if key_of(h).startswith("position_")}
+    if 0 < len(doubtful) < len(points) and not reader.fields & {*USER_FIELDS, "distance_km"}:
+        flags = " ".join(flags_for(h, [f"user_{field}"]) for h, field in doubtful.items())
+        raise InvalidRequestError(
+            printable(f"{path} has two positions in a row; if this one is the user's, pass {flags}")
+        )
 
 
 def _by_our_keys_too(record: dict[str, Any]) -> dict[str, Any]:

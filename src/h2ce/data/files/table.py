@@ -9,7 +9,7 @@ from pathlib import Path
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.reading import Reading
 from h2ce.data.files.records import Row
-from h2ce.fields.columns import column_of, flags_for, key_of
+from h2ce.fields.columns import column_of, flags_for, likely_heading
 from h2ce.terminal.tables import printable
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
@@ -24,7 +24,7 @@ def read_table(path: Path, needed_field: str, reading: Reading) -> list[Row]:
     reading.check_found(path, written)
     header = list(map(reading.heading_for, written))
     if needed_field not in _fields(header):
-        likely = next((each for each in written if needed_field in key_of(each)), "HEADING")
+        likely = likely_heading(needed_field, written) or "HEADING"
         raise InvalidRequestError(
             f"{path} has no header with a `{needed_field}` column in its first {_LINES_TO_HEADER} "
             f"lines, only {printable(', '.join(written))[:200]!r}; "
