@@ -115,6 +115,20 @@ def test_under_mixed_overload_no_size_starves_and_no_work_is_wasted(sizes, timeo
     assert max(at - each.arrived for each, at in answered.items()) < 2 * MAX_QUEUED_SECONDS
 
 
+def test_a_lane_gets_back_what_its_calls_booked_and_did_not_use():
+    """With a cascade, a small request often scores a fraction of what it might have."""
+    queue, calls, work = new_queue(seconds=10**6), [], Counter()
+    admitted(queue, 100 * LARGE)
+    for _ in range(2000):
+        while len(queue.requests) < 20:
+            assert not queue.admit(Request(100, budget_while_unread(BUDGET, 100), tokenizing=1))
+        calls += iter(lambda: queue.start_call(0), None)
+        scored = (ended := calls.pop(0)).scored
+        finish_call(queue, ended)
+        work[ended.size] += ended.scored - scored
+    assert work[100] / work.total() == pytest.approx(0.45, abs=0.05)
+
+
 def test_a_lane_saves_up_no_turns_while_it_is_empty():
     large = Request(10 * LARGE, BUDGET)
     burst = [Request(USUAL, BUDGET, arrived=39) for _ in range(20)]

@@ -133,6 +133,7 @@ class Queue(Generic[Request]):
         self.requests: list[Request] = []
         self._calls: set[Request] = set()
         self._served: defaultdict[Lane, float] = defaultdict(float)
+        self._backlogged: set[Lane] = set()
         self._virtual_time, self._busy_since = 0.0, 0.0
         self.forget_pace()
 
@@ -152,11 +153,11 @@ class Queue(Generic[Request]):
         for request in self.requests:
             if request.in_flight < request.work:  # One in its last call holds no other back.
                 firsts.setdefault(request.lane, request)
+        self._catch_up(set(firsts))
         calls = [request.in_flight for request in self._calls]
         if not firsts or sum(calls) >= self._window or len(calls) >= MAX_CALLS:
             return None
-        # A lane earns nothing while it is empty.
-        start, lane = min((max(self._served[lane], self._virtual_time), lane) for lane in firsts)
+        start, lane = min((self._served[lane], lane) for lane in firsts)
         if (request := firsts[lane]).in_flight:
             return None
         request.in_flight = request.next_call
@@ -188,6 +189,17 @@ class Queue(Generic[Request]):
     def seconds_for_call(self, tokens: int) -> float:
         """At the recent pace, beside a full window."""
         return (tokens + self._window) / float(self.pace)
+
+    def _catch_up(self, backlogged: set[Lane]) -> None:
+        """A lane earns nothing while no request waits in it, and then starts behind none.
+
+        One that kept waiting may lag: that is what its calls booked and did not use.
+        """
+        lagging = [self._served[lane] for lane in backlogged & self._backlogged]
+        now = min([self._virtual_time, *lagging])
+        for lane in backlogged - self._backlogged:
+            self._served[lane] = max(self._served[lane], now)
+        self._backlogged = backlogged
 
     def _refusal(self, request: Request, timeout: float) -> Refusal | None:
         lanes: dict[Lane, list[int]] = {request.lane: []}
