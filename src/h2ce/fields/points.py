@@ -1,5 +1,6 @@
 """A point or a shape, as GeoJSON, WKT, WKB or two plain numbers."""
 
+import math
 import re
 import struct
 from collections.abc import Sequence
@@ -92,7 +93,7 @@ def _from_wkb(data: bytes) -> Sequence[float]:
 
 def _middle(corners: Sequence[Sequence[float]]) -> LatLon | None:
     """Of a shape's bounds, which for one across the date line are those that span it."""
-    if not corners:
+    if not corners or math.isnan(corners[0][0]):  # WKB writes an empty point as NaN.
         return None
     lons, lats = ([float(corner[axis]) for corner in corners] for axis in (0, 1))
     lon, eastward = (min(lons) + max(lons)) / 2, [each % 360 for each in lons]

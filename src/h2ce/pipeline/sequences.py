@@ -72,19 +72,22 @@ class Tokenized(NamedTuple):
     pair_sides: Sides
     """Each cut to half of what the query leaves, so a side reads the same beside any other."""
     pair_truncated: Bools
+    is_blank: bool = False
+    """No candidate has any text or number."""
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """The parts are of one request, and so share their query."""
         if len(parts) == 1:
             return parts[0]
-        sequences, truncated, queries, sides, pair_truncated = zip(*parts, strict=True)
+        sequences, truncated, queries, sides, pair_truncated, blank = zip(*parts, strict=True)
         return cls(
             Sequences.concatenate(sequences),
             np.concatenate(truncated),
             queries[0],
             Sides(*map(np.concatenate, zip(*sides, strict=True))),
             np.concatenate(pair_truncated),
+            all(blank),
         )
 
     def pairs(self, template: Template, members: Ints) -> Sequences:

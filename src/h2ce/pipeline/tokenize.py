@@ -34,9 +34,11 @@ class RequestTokenizer:
                 "and bucket words of two candidates; raise `max_tokens` or shorten them"
             )
 
-    def __call__(self, request: EncodedRequest, is_part: bool = False) -> Tokenized:
-        """A part of a request is spared the checks that only the whole can pass or fail."""
-        rendered = self._render(request, is_part)
+    def __call__(
+        self, request: EncodedRequest, first: int = 0, may_be_blank: bool = False
+    ) -> Tokenized:
+        """The last two arguments are the renderer's, for a request that is read in parts."""
+        rendered = self._render(request, first, may_be_blank)
         prompted = self._vocabulary.prompt + rendered.query
         texts = [(prompted, [(0, len(prompted))])]
         texts += [(each.text, each.cuttable) for each in rendered.candidates]
@@ -73,6 +75,7 @@ class RequestTokenizer:
             pair_query=short_query,
             pair_sides=pair_sides,
             pair_truncated=len(short_query) + pair_sides.lengths < full,
+            is_blank=rendered.is_blank,
         )
 
     def _encode(

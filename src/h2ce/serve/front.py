@@ -28,7 +28,6 @@ from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.copeland import Ranked
 from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Budget, Job
-from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.layout import Stage
 from h2ce.serve import backend
 from h2ce.serve.ensemble import Ensembles
@@ -81,7 +80,6 @@ class Front(backend.Model):
         self._models = {each.name: each for each in self.lineup}
         manifests = {each.name: each.repository.manifest for each in self.lineup}
         self._device = os.environ.get(DEVICE, manifests[self.lineup[0].name].target.device)
-        self._render = {name: Renderer(each.format) for name, each in manifests.items()}
         capacity = Capacity.in_environment(os.environ)
         self._queue = Queue[_Request](capacity, WINDOW_TOKENS[self._device])
         self._tokens_for_a_guess = {
@@ -205,11 +203,7 @@ class Front(backend.Model):
         request.budget = Budget(request.cost * budget.whole, request.cost * budget.piece)
 
     def _next_pass(self, request: _Request) -> Job:
-        job, part = request.job, request.part
-        if part and job.read is None and len(part.candidates) < job.unread:
-            # Only the whole shows every fault, and before any work.
-            self._render[request.model](request.text)
-        envelope = Envelope(job, part)
+        envelope = Envelope(request.job, request.part)
         return self._ensembles.advance(
             request.served, envelope, request.in_flight, request.caller.id
         )

@@ -72,8 +72,10 @@ class JobStep(_Step):
     def answer(self, inputs: Tensors) -> Tensors:
         job, text, slots = Envelope.decode(inputs[JOB])
         if text is not None:
-            is_part = job.read is not None or len(text.candidates) < job.unread
-            job.add(self._tokenize(text, is_part))
+            first = len(job.read.truncated) if job.read else 0
+            is_last = len(text.candidates) == job.unread
+            has_content = job.read is not None and not job.read.is_blank
+            job.add(self._tokenize(text, first, may_be_blank=has_content or not is_last))
         if self._before is not None and slots is not None:
             job.record(self._before.stage, inputs[LOGITS].take(slots))
         if self._own is None:

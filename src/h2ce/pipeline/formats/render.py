@@ -47,6 +47,8 @@ class RenderedRequest(NamedTuple):
     candidates: list[RenderedCandidate]
     numbers: Floats
     """[candidates, channels, 2]"""
+    is_blank: bool
+    """No candidate has any text or number."""
 
 
 class Renderer:
@@ -65,14 +67,17 @@ class Renderer:
         )
         self._decoder = msgspec.json.Decoder(record | str, strict=False)
 
-    def __call__(self, request: EncodedRequest, is_part: bool = False) -> RenderedRequest:
+    def __call__(
+        self, request: EncodedRequest, first: int = 0, may_be_blank: bool = False
+    ) -> RenderedRequest:
+        """A part of a request gives its `first` index, and may be blank if another part is not."""
         rules = self._format.query
         query, written = (
             split_position(request.query) if rules.strip_position else (request.query, None)
         )
         origin = Origin(request.position, written)
         candidates = []
-        for index, encoded in enumerate(request.candidates):
+        for index, encoded in enumerate(request.candidates, first):
             try:
                 candidates.append(self._render(encoded, origin))
             except (InvalidRequestError, msgspec.DecodeError, UnicodeError) as error:
@@ -80,13 +85,15 @@ class Renderer:
                 raise InvalidRequestError(f"candidate {index}: {cause}") from None
             except RecursionError:
                 raise InvalidRequestError(f"candidate {index}: JSON nests too deeply") from None
-        if not is_part and not any(candidate.cuttable for candidate in candidates):
+        has_text = any(candidate.cuttable for candidate in candidates)
+        if not (has_text or may_be_blank):
             self._check_keys(request.candidates)
         numbers = np.array([candidate.numbers for candidate in candidates], np.float32)
         return RenderedRequest(
             rules.prefix + query[: rules.max_chars],
             candidates,
             numbers.reshape(len(candidates), len(self._no_numbers), 2),
+            is_blank=not (has_text or numbers.any()),
         )
 
     def _check_keys(self, candidates: Sequence[bytes]) -> None:
