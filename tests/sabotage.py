@@ -3,6 +3,7 @@
 `python -m tests.sabotage FOLDER serve ...` is `h2ce serve ...` with such engines.
 """
 
+import pkgutil
 import sys
 import time
 from contextlib import contextmanager
@@ -14,12 +15,23 @@ from h2ce.serve import configs, watchdog
 PROJECT = Path(__file__).parents[1]
 CALLS_IN_A_CHECK = 5
 """Of one stage: its corners, and then two batches in turns."""
+CALLS_FOR_THE_WHOLE_PATH = 4
+"""In a check of two stages: each through the ensemble, and then alone."""
 _HOOK = """
 import sys
 sys.path.append({project!r})
 from tests.sabotage import Sabotage
 Sabotage({folder!r}).install()
 """
+_RAISING = {
+    "admission": ("h2ce.serve.front.guess_tokens", lambda _, text, plan: text.query),
+    "a call": ("h2ce.serve.front.Front._advance", lambda _, request: request.text.query),
+    "answering": ("h2ce.serve.front.Front._answer", lambda _, request, ranked: request.text.query),
+    "tokenize": (
+        "h2ce.pipeline.tokenize.RequestTokenizer.__call__",
+        lambda _, text, *rest: text.query,
+    ),
+}
 
 
 class Sabotage:
@@ -39,7 +51,10 @@ class Sabotage:
     def set(self, **settings):
         """`turns` engine calls may run in all; the next `failures` fail; and the front waits
         `patience` seconds for a call. With `lag`, a call gets the logits of the last of its shape.
-        With `sticky`, a failure breaks its process's CUDA context. None unsets.
+        With `sticky`, a failure breaks its process's CUDA context. `delay` is added to each call.
+        `hop` is added to the logits between an engine and the next step. None unsets.
+
+        The query "raise in PLACE" raises there, where PLACE is a key of `_RAISING`.
         """
         for name, value in settings.items():
             (draft := self.folder / "draft").write_text("" if value is None else str(value))
@@ -67,6 +82,27 @@ class Sabotage:
         Repository.engine = lambda own, stage, device: self._wrapped(
             stage, open_engine(own, stage, device)
         )
+        self._install_faults_of_code()
+
+    def _install_faults_of_code(self):
+        from h2ce.serve import steps
+
+        def raising(place, function, query_of):
+            def wrapped(*arguments, **options):
+                if query_of(*arguments) == f"raise in {place}":
+                    raise ZeroDivisionError(query_of(*arguments))
+                return function(*arguments, **options)
+
+            return wrapped
+
+        for place, (path, query_of) in _RAISING.items():
+            mock.patch(path, raising(place, pkgutil.resolve_name(path), query_of)).start()
+
+        def shifted(request, read=steps.inputs_of):
+            inputs = read(request)
+            return inputs | {k: inputs[k] + self._number("hop", 0) for k in {"LOGITS"} & {*inputs}}
+
+        steps.inputs_of = shifted
 
     def _wrapped(self, stage, engine):
         earlier = {}
@@ -85,6 +121,7 @@ class Sabotage:
                 torch.zeros(1).cuda()[torch.tensor([7]).cuda()].item()  # Out of range.
             if failures:
                 raise RuntimeError("the engine broke")
+            time.sleep(self._number("delay", 0))
             logits = engine(sequences)
             stale, earlier[len(logits)] = earlier.get(len(logits), logits), logits
             return stale if self._number("lag", 0) else logits

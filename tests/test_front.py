@@ -2,10 +2,12 @@
 
 import json
 import re
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,9 +22,11 @@ from h2ce import Client, InvalidRequestError, OverloadedError, ServerError
 from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_TOP_K
 from h2ce.serve.address import Address
 from h2ce.serve.supervisor import MAX_REGION_BYTES
+from h2ce.serve.watchdog import TICK_SECONDS
 from tests.places import invented_places
-from tests.sabotage import CALLS_IN_A_CHECK, Sabotage
+from tests.sabotage import CALLS_FOR_THE_WHOLE_PATH, CALLS_IN_A_CHECK, Sabotage
 from tests.support import (
+    PROJECT,
     assert_same_ranking,
     bare_infer,
     bare_inputs,
@@ -36,6 +40,7 @@ ENCODED = [json.dumps(place).encode() for place in LARGE]
 LONG = [f"{number} " * 200 for number in range(MAX_TOP_K)]
 PIECE = 3072
 DEPTH, ABANDONED = "h2ce_queue_depth", 'h2ce_abandoned_requests_total{stage="pointwise"}'
+PACE = "h2ce_pace_tokens_per_second"
 CALLS = 'nv_inference_request_success{model="ensemble",version="1"}'
 
 
@@ -49,14 +54,18 @@ def running(tiny_repository, tmp_path_factory):
         process, url = stack.enter_context(command)
         log = []
         ThreadPoolExecutor(1).submit(log.extend, process.stderr)
+        time.sleep(2 * TICK_SECONDS)  # The gauge is set at each tick.
+        pace = metrics_of(address)[PACE]
         yield SimpleNamespace(
             process=process,
             engines=engines,
+            url=url,
             log=log,
             api=f"http://127.0.0.1:{port}",
             infer=f"http://127.0.0.1:{address.http_port}/v2/models/rerank/infer",
             client=stack.enter_context(Client(url, retries=0)),
             bare=stack.enter_context(triton.InferenceServerClient(url)),
+            pace_at_start=pace,
             metrics=lambda: metrics_of(address),
         )
 
@@ -65,7 +74,7 @@ def running(tiny_repository, tmp_path_factory):
 def server(running):
     with ThreadPoolExecutor(200) as running.pool:
         yield running
-        running.engines.set(turns=None, failures=None)
+        running.engines.set(turns=None, failures=None, delay=None)
     settle(running)
 
 
@@ -227,7 +236,8 @@ def test_requests_that_fail_do_not_end_a_server_that_passes_its_check(server):
         with pytest.raises(ServerError, match="the pointwise step failed") as error:
             server.client.rerank("bar", SMALL, request_id=f"failed-{number}")
         assert type(error.value) is ServerError
-        wait_for_calls(server, first + 2 + 2 * CALLS_IN_A_CHECK)  # It was tried twice first.
+        check = 2 * CALLS_IN_A_CHECK + CALLS_FOR_THE_WHOLE_PATH
+        wait_for_calls(server, first + 2 + check)  # It was tried twice first.
     server.engines.set(failures=2)
     with pytest.raises(InferenceServerException, match="step failed"):
         bare_infer(server.bare, b"bar", ENCODED[:3], headers={"x-request-id": "a-header"})
@@ -249,6 +259,57 @@ def test_an_id_that_is_not_text_harms_nothing(server, field, header):
     answer = httpx.post(server.infer, content=body, headers={b"x-request-id": header})
     assert answer.status_code in (200, 400)
     assert len(server.client.rerank("bar", SMALL)) == 3
+
+
+@pytest.mark.parametrize("padding", [0, 100_000], ids=["small", "read in parts"])
+def test_an_empty_postgis_point_is_no_position(server, padding):
+    others = [{"name": "Vela", "notes": "x" * padding}] * 4
+    empty = {"name": "Sol", "geom": "0101000000000000000000F87F000000000000F87F"}
+    ranking, expected = (
+        server.client.rerank("bar", [*others, sol], (48.1, 11.5))
+        for sol in (empty, {"name": "Sol"})
+    )
+    assert_same_ranking(ranking, expected)
+
+
+@pytest.mark.parametrize("place", ["admission", "a call", "answering", "tokenize"])
+def test_whatever_a_request_raises_fails_it_alone_and_is_not_retried(server, place):
+    failed = server.metrics()["h2ce_failed_requests_total"]
+    with Client([server.url] * 2) as client, pytest.raises(ServerError, match="log says") as error:
+        client.rerank(f"raise in {place}", SMALL, request_id=f"{place}: is not healthy")
+    assert type(error.value) is ServerError
+    wait_until(lambda: re.search(f"'{place}: .*ZeroDivisionError", "".join(server.log)))
+    assert f"raise in {place}" not in "".join(server.log)
+    assert len(server.client.rerank("bar", LARGE)) == len(LARGE)
+    assert server.metrics()["h2ce_failed_requests_total"] == failed + 1
+
+
+def test_odd_requests_get_a_ranking_or_are_refused_as_invalid(server, monkeypatch):
+    """A short, seeded part of the soak's trial."""
+    monkeypatch.syspath_prepend(PROJECT / "benchmarks/soak")
+    counts = Counter(import_module("fuzz").outcomes(server.url, server.api, range(800)))
+    assert counts.keys() == {"ranked", "refused"}
+    assert min(counts.values()) > 200
+
+
+def test_small_requests_alone_teach_the_pace(server):
+    def work_until(is_reached):
+        wait_until(
+            lambda: server.client.rerank("bar", SMALL) and is_reached(server.metrics()[PACE])
+        )
+
+    server.engines.set(delay=0.3)
+    work_until(lambda pace: pace < server.pace_at_start / 4)
+    slow = server.metrics()[PACE]
+    server.engines.set(delay=None)
+    work_until(lambda pace: pace > 3 * slow)
+
+
+def test_an_id_that_is_no_string_gets_our_own_error(server):
+    with pytest.raises(InvalidRequestError, match="request_id must be a string, not int"):
+        server.client.rerank("bar", SMALL, request_id=42)
+    assert server.client.rerank("bar", SMALL, request_id="\ud83d\0")
+    assert bare_infer(server.bare, b"bar", ENCODED[:2], parameters={"x-request-id": "\0a"})
 
 
 def test_a_huge_message_is_refused_and_shared_memory_stays_bounded(server):

@@ -14,6 +14,7 @@ from h2ce import ModelError
 from h2ce.api.limits import MAX_QUEUED_SECONDS
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.flow import Budget
+from h2ce.serve.pace import Pace, Timing
 from h2ce.serve.pieces import TEXT_BYTES, WINDOW_TOKENS, budget_for, budget_while_unread, next_text
 from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, Refusal
 from h2ce.serve.watchdog import LEAST_PATIENCE_SECONDS, TICK_SECONDS, Watchdog
@@ -32,13 +33,13 @@ class Request(Entry):
 
 def new_queue(window=WINDOW, **capacity):
     queue = Queue(Capacity(**capacity), window)
-    queue.pace.add(PACE, 1)
+    queue.pace = Pace(Timing(0, 32 / PACE), Timing(PACE, 1 + 32 / PACE), window)
     return queue
 
 
 def admitted(queue, *sizes):
     requests = [Request(size, BUDGET) for size in sizes]
-    assert [queue.admit(each) for each in requests] == [None] * len(sizes)
+    assert [queue.admit(each, 0) for each in requests] == [None] * len(sizes)
     return requests
 
 
@@ -55,7 +56,7 @@ def simulate(queue, arrivals):
     order, free_at, outcomes = len(events), 0, {}
     while events:
         now, _, event, request = heapq.heappop(events)
-        if event == "arrives" and (refusal := queue.admit(request, request.timeout)):
+        if event == "arrives" and (refusal := queue.admit(request, now, request.timeout)):
             outcomes[request] = refusal, now
         elif event == "arrives" and request.timeout < math.inf:
             heapq.heappush(events, (now + request.timeout, order := order + 1, "expires", request))
@@ -121,7 +122,7 @@ def test_a_lane_gets_back_what_its_calls_booked_and_did_not_use():
     admitted(queue, 100 * LARGE)
     for _ in range(2000):
         while len(queue.requests) < 20:
-            assert not queue.admit(Request(100, budget_while_unread(BUDGET, 100), tokenizing=1))
+            assert not queue.admit(Request(100, budget_while_unread(BUDGET, 100), tokenizing=1), 0)
         calls += iter(lambda: queue.start_call(0), None)
         scored = (ended := calls.pop(0)).scored
         finish_call(queue, ended)
@@ -138,12 +139,11 @@ def test_a_lane_saves_up_no_turns_while_it_is_empty():
 
 def test_the_default_queue_is_bounded_by_the_time_that_it_would_take():
     def room(seconds_for_usual, **capacity):
-        queue = new_queue(**capacity)
-        for turn in range(200):
-            [request] = admitted(queue, USUAL)
-            finish_call(queue, queue.start_call(turn * 100), turn * 100 + seconds_for_usual)
-            assert request not in queue.requests
-        return [queue.admit(Request(USUAL, BUDGET)) for _ in range(99)].index(Refusal.FULL)
+        queue, now = new_queue(**capacity), 0
+        for _ in range(2000):
+            assert not queue.admit(Request(USUAL, BUDGET), now)
+            finish_call(queue, queue.start_call(now), now := now + seconds_for_usual)
+        return [queue.admit(Request(USUAL, BUDGET), now) for _ in range(99)].index(Refusal.FULL)
 
     assert [room(0.9), room(7), room(0.01)] == [34, 5, 64]
     assert [room(7, seconds=15), room(7, tokens=10 * USUAL), room(0.9, requests=3)] == [3, 10, 3]
@@ -151,20 +151,65 @@ def test_the_default_queue_is_bounded_by_the_time_that_it_would_take():
 
 def test_a_request_is_refused_if_it_would_wait_or_finish_too_late_but_never_when_alone():
     queue = new_queue()
-    assert queue.admit(Request(LARGE, BUDGET), timeout=1e-9) is None
-    assert queue.admit(Request(LARGE, BUDGET), timeout=9.5) is Refusal.LATE
-    assert queue.admit(Request(USUAL, BUDGET), timeout=1) is None  # No queue is in its way.
+    assert queue.admit(Request(LARGE, BUDGET), 0, timeout=1e-9) is None
+    assert queue.admit(Request(LARGE, BUDGET), 0, timeout=9.5) is Refusal.LATE
+    assert queue.admit(Request(USUAL, BUDGET), 0, timeout=1) is None  # No queue is in its way.
     admitted(queue := new_queue(), *[USUAL] * 6)
-    assert [queue.admit(Request(USUAL, BUDGET), t) for t in (11, 13)] == [Refusal.LATE, None]
-    assert [queue.admit(Request(LARGE, BUDGET), t) for t in (9, 10)] == [Refusal.LATE, None]
+    assert [queue.admit(Request(USUAL, BUDGET), 0, t) for t in (11, 13)] == [Refusal.LATE, None]
+    assert [queue.admit(Request(LARGE, BUDGET), 0, t) for t in (9, 10)] == [Refusal.LATE, None]
 
 
-def test_small_calls_on_an_idle_server_do_not_pass_for_a_slow_pace():
-    queue = new_queue()
-    for second in range(100):
-        admitted(queue, 20)
-        finish_call(queue, queue.start_call(second), second + 0.5)
-    assert float(queue.pace) == pytest.approx(PACE, rel=0.01)
+def work_for(queue, size, seconds, now, slowdown=1, fixed=32):
+    """One request after another. Each call takes as long as `fixed` more tokens would."""
+    end = now + seconds
+    while now < end:
+        assert not queue.admit(Request(size, BUDGET), now)
+        finish_call(queue, queue.start_call(now), now := now + slowdown * (size + fixed) / PACE)
+    return now
+
+
+def test_small_calls_on_a_gpu_do_not_pass_for_a_slow_pace():
+    queue, fixed = new_queue(), PACE // 2
+    queue.pace = Pace(Timing(40, (40 + fixed) / PACE), Timing(PACE, 1.5), WINDOW)
+    work_for(queue, 20, seconds=100, now=0, fixed=fixed)
+    assert queue.pace.seconds(USUAL) == pytest.approx(1.5, rel=0.01)
+
+
+@pytest.mark.parametrize("size", [20, SMALL, USUAL])
+def test_requests_of_any_size_show_a_slowdown_and_its_end_within_seconds(size):
+    now = work_for(queue := new_queue(), size, seconds=8, now=0, slowdown=10)
+    assert queue.pace.tokens_in_a_second == pytest.approx(PACE / 10, rel=0.2)
+    work_for(queue, size, seconds=5, now=work_for(queue, size, 20, now, slowdown=10))
+    assert queue.pace.tokens_in_a_second == pytest.approx(PACE, rel=0.2)
+
+
+def test_a_slowdown_that_ended_while_the_server_was_idle_refuses_no_one():
+    def refusals(rest):
+        now = work_for(queue := new_queue(), USUAL, seconds=28, now=0, slowdown=10) + rest
+        return [queue.admit(Request(SMALL, BUDGET), now, timeout=1) for _ in range(6)]
+
+    assert Refusal.LATE in refusals(rest=0)
+    assert refusals(rest=3) == [None] * 6
+
+
+def test_a_start_that_was_slow_is_not_returned_to():
+    now = work_for(queue := new_queue(), SMALL, seconds=10, now=0, slowdown=1 / 3)
+    queue.admit(Request(SMALL, BUDGET), now + 1000)
+    assert queue.pace.tokens_in_a_second == pytest.approx(3 * PACE, rel=0.05)
+
+
+@given(*[st.floats(1e-4, 100)] * 2, st.integers(1, 50_000))
+def test_any_two_timings_give_a_pace_that_repeats_the_larger(small, large, tokens):
+    pace = Pace(Timing(30, small), Timing(tokens, large), WINDOW)
+    assert pace.seconds(tokens) == pytest.approx(large)
+    assert -1e-9 <= pace.seconds(0) <= 0.901 * large
+
+
+def test_a_request_that_fails_frees_its_place_and_its_part_of_the_window():
+    failed, later = admitted(queue := new_queue(), USUAL, USUAL)
+    queue.give_up(queue.start_call(0), 0)
+    queue.give_up(failed, 0)
+    assert (queue.requests, queue.start_call(0)) == ([later], later)
 
 
 def test_text_that_is_slow_to_tokenize_keeps_out_of_the_small_requests_way():
@@ -178,7 +223,7 @@ def test_a_call_is_booked_at_all_that_it_may_score_whatever_its_guess():
     assert budget == BUDGET._replace(whole=6000)
     queue = new_queue()
     for _ in range(9):
-        queue.admit(Request(1, budget, tokenizing=1))
+        queue.admit(Request(1, budget, tokenizing=1), 0)
     assert [each.in_flight for each in iter(lambda: queue.start_call(0), None)] == [6001]
 
 
@@ -193,8 +238,8 @@ def test_a_request_leaves_its_lane_only_if_its_guess_was_far_too_low():
 
 def test_one_size_cannot_keep_all_the_places():
     admitted(queue := new_queue(requests=10), *[SMALL] * 5, USUAL)
-    assert queue.admit(Request(SMALL, BUDGET)) is Refusal.FULL
-    assert queue.admit(Request(USUAL, BUDGET)) is None
+    assert queue.admit(Request(SMALL, BUDGET), 0) is Refusal.FULL
+    assert queue.admit(Request(USUAL, BUDGET), 0) is None
 
 
 def test_an_abandoned_request_frees_its_place_at_once_and_the_window_when_its_call_ends():
@@ -278,5 +323,5 @@ def test_models_share_the_engines_equally_however_many_lanes_each_fills():
 
 def test_one_model_cannot_fill_the_queue_for_another():
     admitted(queue := new_queue(requests=4), *[SMALL] * 4)
-    assert queue.admit(Request(SMALL, BUDGET)) is Refusal.FULL
-    assert queue.admit(Request(SMALL, BUDGET, model="other")) is None
+    assert queue.admit(Request(SMALL, BUDGET), 0) is Refusal.FULL
+    assert queue.admit(Request(SMALL, BUDGET, model="other"), 0) is None

@@ -32,10 +32,15 @@ def test_it_is_seen_even_within_the_tolerance(tiny_repository, rows, answers_for
         reference.check_in_turns(stale, rows, "fp16", "it")
 
 
-def test_it_stops_the_server_from_starting(tiny_repository, tmp_path):
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [({"lag": 1}, "an earlier call's scores"), ({"hop": 0.01}, "off by 0.01 in the ensemble")],
+    ids=["stale scores", "a bad hop to the next step"],
+)
+def test_it_stops_the_server_from_starting(tiny_repository, tmp_path, fault, cause):
     with (
-        Sabotage(tmp_path).set(lag=1).applied(),
-        pytest.raises(ServerError, match="an earlier call's scores"),
+        Sabotage(tmp_path).set(**fault).applied(),
+        pytest.raises(ServerError, match=cause),
         served(tiny_repository),
     ):
         pass

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -14,10 +15,15 @@ from rig import ANSWERED, USUAL, Served, require, served, timed
 
 from h2ce import AsyncClient
 from h2ce.serve.address import Address
-from h2ce.serve.supervisor import SHARED_MEMORY
+from h2ce.serve.scratch import SHARED_MEMORY
 
-FAULTS: dict[str, Callable[[Served], None]] = {
+IN_GOOD_ORDER: dict[str, Callable[[Served], None]] = {
     "SIGTERM": lambda server: server.command.send_signal(signal.SIGTERM),
+    "SIGTERM to every process": lambda server: _signal_all(server, signal.SIGTERM),
+    "SIGHUP twice, with the log's reader gone": lambda server: _close_terminal(server),
+}
+FAULTS = IN_GOOD_ORDER | {
+    "SIGINT to every process": lambda server: _signal_all(server, signal.SIGINT),
     "Triton killed": lambda server: server.processes[0].kill(),
     "stage 1 killed": lambda server: _step(server, "pointwise").kill(),
     "tokenize killed": lambda server: _step(server, "tokenize").kill(),
@@ -33,8 +39,9 @@ async def faults(repository: Path) -> str:
     """The servers take turns, so each fault also needs the one that was last restarted."""
     addresses, reports = [Address.on_free_ports() for _ in range(2)], []
     outcomes, shared_before = Counter[str](), set(SHARED_MEMORY.iterdir())
+    start = partial(served, repository, is_log_read=False)
     with ExitStack() as stack:
-        servers = [stack.enter_context(served(repository, each)) for each in addresses]
+        servers = [stack.enter_context(start(address=each)) for each in addresses]
         async with AsyncClient([server.url for server in servers]) as client:
 
             async def call_for_ever() -> None:
@@ -46,16 +53,16 @@ async def faults(repository: Path) -> str:
                 callers = [asyncio.create_task(call_for_ever()) for _ in range(CALLERS)]
                 await asyncio.sleep(2)
                 server = servers[turn % 2]
-                processes, start = server.processes, time.monotonic()
+                processes, began = server.processes, time.monotonic()
                 fault(server)
                 status = await asyncio.to_thread(server.command.wait)
                 await asyncio.to_thread(_wait_for_end, processes)
-                reports.append(f"{name}: status {status}, gone in {time.monotonic() - start:.1f} s")
-                require((status == 0) == (name == "SIGTERM"), reports[-1])
+                reports.append(f"{name}: status {status}, gone in {time.monotonic() - began:.1f} s")
+                require((status == 0) == (name in IN_GOOD_ORDER), reports[-1])
                 await asyncio.sleep(2)
                 for caller in callers:
                     caller.cancel()
-                servers[turn % 2] = stack.enter_context(served(repository, addresses[turn % 2]))
+                servers[turn % 2] = stack.enter_context(start(address=addresses[turn % 2]))
     require(list(outcomes) == [ANSWERED], f"requests were lost: {outcomes}")
     left = set(SHARED_MEMORY.iterdir()) - shared_before
     require(not left, f"left in shared memory: {left}")
@@ -78,7 +85,7 @@ async def pauses(repository: Path) -> str:
             for done in range(PAUSES):
                 await asyncio.sleep(random.uniform(0.5, 1.5))
                 if server.command.poll() is not None:
-                    require(False, f"after {done} pauses: {list(server.command.stderr or ())}")
+                    require(False, f"after {done} pauses: {server.log}")
                 for process in processes:
                     process.suspend()
                 await asyncio.sleep(PAUSE_SECONDS)
@@ -88,6 +95,19 @@ async def pauses(repository: Path) -> str:
                 caller.cancel()
     require(list(outcomes) == [ANSWERED], f"requests were lost: {outcomes}")
     return f"{PAUSES} of {PAUSE_SECONDS} s; {outcomes[ANSWERED]} requests, and none lost"
+
+
+def _signal_all(server: Served, number: signal.Signals) -> None:
+    for process in [*server.processes, server.command]:
+        process.send_signal(number)
+
+
+def _close_terminal(server: Served) -> None:
+    assert server.command.stderr is not None
+    server.command.stderr.close()
+    for _ in range(2):
+        server.command.send_signal(signal.SIGHUP)
+        time.sleep(0.01)
 
 
 def _step(server: Served, name: str) -> psutil.Process:

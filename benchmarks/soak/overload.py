@@ -3,28 +3,34 @@
 import asyncio
 import math
 import resource
+import socket
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import httpx
 import numpy as np
+import psutil
 from rig import ANSWERED, USUAL, Call, bare_call, largest_change, require, served, timed
 
 from h2ce import AsyncClient
 from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
 from h2ce.bench.load import closed_loop, open_loop
 from h2ce.bench.workload import invented_requests
-from h2ce.serve.supervisor import MIN_SHARED_MEMORY
+from h2ce.serve.scratch import MIN_SHARED_MEMORY
 
 BURST, DEADLINE_SECONDS, SECONDS_TO_RECOVER = 200, 10, 10
 OVERLOAD, OVERLOADED_SECONDS = 3, 45
 SIZES, MIXED_OVERLOADS, MIXED_TIMEOUT_SECONDS = (3, 100, 300), (2, 10), 20
 [LARGEST] = invented_requests(count=1, candidates=max(SIZES))
+OPEN_FILES, IDLE_CONNECTIONS = 1024, 1100
+SMALL, SMALL_BURST, SLOW_SECONDS, SECONDS_TO_SETTLE = 8, 6, 28, 2
 SPARE_MEMORY = 512 * 2**20
 ARGUMENTS = USUAL.query, USUAL.candidates, USUAL.position
 
@@ -134,6 +140,68 @@ async def _mixed_load(
     report = f"{load} times, timeout {timeout}: {sum(shares):.0%} in all; {'; '.join(parts)}"
     require(sum(shares) >= 0.9 and min(shares) > 0.3 / len(shares), report)
     return report
+
+
+async def connections(repository: Path) -> str:
+    """More idle connections than the server may open files, on each port that callers use."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    body = {"query": USUAL.query, "candidates": USUAL.candidates[:3]}
+    with served(repository, wrapper=["prlimit", f"--nofile={OPEN_FILES}"]) as server:
+        async with httpx.AsyncClient(trust_env=False) as http:
+            for url in [server.api, server.url] * 3:
+                with ExitStack() as idle:
+                    port = int(url.rpartition(":")[2])
+                    for _ in range(IDLE_CONNECTIONS):
+                        idle.enter_context(socket.create_connection(("127.0.0.1", port)))
+                    await asyncio.sleep(1)
+                    answer = await http.post(f"{server.api}/rerank", json=body)
+                    require(answer.is_success, answer.text)
+                async with AsyncClient(server.url) as newcomer:
+                    require(await newcomer.rerank("bar", ["Sol"]), "no answer afterwards")
+        lines = len(server.log)
+    return f"6 bursts of {IDLE_CONNECTIONS:,}: every request was answered; {lines} lines of log"
+
+
+async def slowdown(repository: Path) -> str:
+    """Bursts of small requests that all fit their timeouts, after a start and a slow spell."""
+    with served(repository) as server:
+        async with AsyncClient(server.url, retries=0) as client:
+            at_start, reports = server.pace(), []
+            seconds = min([(await timed(_send(client, SMALL))).seconds for _ in range(3)])
+
+            async def bursts(when: str) -> None:
+                ask = partial(client.rerank, LARGEST.query, LARGEST.candidates[:SMALL])
+                outcomes = Counter[str]()
+                for _ in range(8):
+                    calls = (
+                        timed(ask(timeout=3 * SMALL_BURST * seconds)) for _ in range(SMALL_BURST)
+                    )
+                    outcomes.update(each.outcome for each in await asyncio.gather(*calls))
+                    await asyncio.sleep(0.5)
+                reports.append(f"{when}: {dict(outcomes)}, at a pace of {server.pace():.0f}")
+                require(list(outcomes) == [ANSWERED], reports[-1])
+
+            await bursts("after the start")
+            await closed_loop(lambda _: _send(client, 100), callers=2, count=16)
+            reports.append(f"pace at the start {at_start:.0f}, and under load {server.pace():.0f}")
+            require(0.67 < at_start / server.pace() < 1.5, reports[-1])
+            throttling = asyncio.create_task(_throttle(server.processes))
+            while not throttling.done():
+                await _send(client, SMALL)
+            reports.append(f"pace on a tenth of the processor {server.pace():.0f}")
+            await asyncio.sleep(SECONDS_TO_SETTLE)
+            await bursts(f"{SECONDS_TO_SETTLE} s after that")
+    return "\n  ".join(reports)
+
+
+async def _throttle(processes: list[psutil.Process]) -> None:
+    for _ in range(10 * SLOW_SECONDS):
+        for process in processes:
+            process.suspend()
+        await asyncio.sleep(0.09)
+        for process in processes:
+            process.resume()
+        await asyncio.sleep(0.01)
 
 
 async def limits(repository: Path) -> str:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import httpx
 import numpy as np
 import psutil
 import tritonclient.grpc.aio as triton
@@ -17,7 +19,7 @@ from h2ce import H2ceError, Ranking
 from h2ce.bench.workload import invented_requests
 from h2ce.client.calls import triton_inputs, typed_errors
 from h2ce.serve.address import Address
-from h2ce.serve.supervisor import SHARED_MEMORY
+from h2ce.serve.scratch import SHARED_MEMORY
 
 [USUAL] = invented_requests(count=1)
 ANSWERED = "answered"
@@ -26,12 +28,23 @@ ANSWERED = "answered"
 @dataclass(frozen=True)
 class Served:
     command: subprocess.Popen[str]
-    url: str
+    address: Address
+    api: str
+    log: list[str]
+    """What it has logged since it was ready."""
 
     @property
     def processes(self) -> list[psutil.Process]:
         """Triton, and then its steps."""
         return list(psutil.Process(self.command.pid).children(recursive=True))
+
+    @property
+    def url(self) -> str:
+        return self.address.grpc_url
+
+    def pace(self) -> float:
+        page = httpx.get(f"http://127.0.0.1:{self.address.metrics_port}/metrics", trust_env=False)
+        return float(page.text.partition("\nh2ce_pace_tokens_per_second ")[2].split()[0])
 
     def memory_mb(self) -> tuple[int, int]:
         """In all its processes, and of that in shared memory."""
@@ -42,16 +55,28 @@ class Served:
 
 
 @contextmanager
-def served(repository: Path, address: Address | None = None) -> Iterator[Served]:
-    address = address or Address.on_free_ports()
+def served(
+    *repositories: Path,
+    address: Address | None = None,
+    wrapper: Sequence[str] = (),
+    is_log_read: bool = True,
+) -> Iterator[Served]:
+    address, api_port = address or Address.on_free_ports(), Address.on_free_ports().http_port
     ports = [f"--{service}-port={port}" for service, (_, port) in address.listeners.items()]
-    command = [sys.executable, "-m", "h2ce", "serve", str(repository), *ports]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    command = [*wrapper, sys.executable, "-m", "h2ce", "serve", *map(str, repositories), *ports]
+    with subprocess.Popen(
+        [*command, f"--rest-port={api_port}"], stderr=subprocess.PIPE, text=True
+    ) as process:
         try:
-            require(any(line.startswith("Ready") for line in process.stderr or ()), "no server")
-            yield Served(process, address.grpc_url)
+            assert process.stderr is not None
+            require(any(line.startswith("Ready") for line in process.stderr), "no server")
+            log: list[str] = []
+            if is_log_read:
+                threading.Thread(target=log.extend, args=[process.stderr], daemon=True).start()
+            yield Served(process, address, f"http://127.0.0.1:{api_port}", log)
         finally:
             process.terminate()
+            process.wait()
 
 
 class Call(NamedTuple):

@@ -9,12 +9,11 @@ from pathlib import Path
 
 from endurance import mixed, repeated
 from faults import faults, pauses
-from overload import burst, limits, mixed_sizes, sustained
+from fuzz import fuzz
+from overload import burst, connections, limits, mixed_sizes, slowdown, sustained
 
-TRIALS = {
-    each.__name__: each
-    for each in (burst, sustained, mixed_sizes, limits, faults, pauses, repeated, mixed)
-}
+UNDER_LOAD = burst, sustained, mixed_sizes, slowdown, connections, limits
+TRIALS = {each.__name__: each for each in (*UNDER_LOAD, faults, pauses, fuzz, repeated, mixed)}
 
 
 def main(repository: str, *names: str) -> None:

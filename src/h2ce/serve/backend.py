@@ -22,8 +22,11 @@ from h2ce.pipeline.arrays import Tensors
 from h2ce.serve.heartbeat import Heartbeat
 from h2ce.serve.lineup import lineup_in_triton
 from h2ce.serve.messages import INVALID
+from h2ce.terminal.tables import printable
 
 _LONGEST_ID = 128
+_LONGEST_ERROR = 600
+"""In characters. gRPC puts an error in a header, and replaces one of over 8 KB with its own."""
 
 
 class Model:
@@ -51,23 +54,27 @@ class Caller:
         with self._lock:
             return self._sender is None or bool(self._sender.is_cancelled())
 
-    def answer(self, outcome: Tensors | H2ceError) -> None:
+    def answer(self, outcome: Tensors | H2ceError) -> bool:
+        """Return whether this answer is the first, and so the one that goes."""
         if not isinstance(outcome, H2ceError):
             outcome = {name: outcome[name] for name in self._outputs}
+        reply = response(outcome)
         with self._lock:
             sender, self._sender = self._sender, None
         if sender is not None:
             try:
-                sender.send(response(outcome), flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+                sender.send(reply, flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
             except triton.TritonModelException as error:
                 log_error(f"the answer could not be sent: {error}", self.id)
+        return sender is not None
 
 
 def _id_of(request: Any) -> str:
     """Triton's own field, or else the header, which it passes on as a parameter."""
     try:
         parameters = {key.lower(): value for key, value in json.loads(request.parameters()).items()}
-        return str(request.request_id() or parameters.get("x-request-id", ""))[:_LONGEST_ID]
+        given = request.request_id() or parameters.get("x-request-id", "")
+        return printable(str(given)[:_LONGEST_ID])
     except ValueError:  # It is not UTF-8.
         return ""
 
@@ -85,8 +92,10 @@ def response(outcome: Tensors | H2ceError) -> Any:
         UnavailableError: "UNAVAILABLE",
     }
     code = next((name for kind, name in codes.items() if isinstance(outcome, kind)), "INTERNAL")
-    cause = triton.TritonError(str(outcome), getattr(triton.TritonError, code))
-    return triton.InferenceResponse(error=cause)
+    message = printable(str(outcome)[:_LONGEST_ERROR])
+    return triton.InferenceResponse(
+        error=triton.TritonError(message, getattr(triton.TritonError, code))
+    )
 
 
 def call(model: str, inputs: Tensors, output: str, request_id: str) -> NDArray[Any]:

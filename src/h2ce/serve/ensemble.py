@@ -2,28 +2,28 @@
 
 import threading
 import time
-import timeit
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from h2ce.api.contract import GIVEN_UP, PASSING, STOPPING
 from h2ce.api.errors import H2ceError, ServerError, UnavailableError
-from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.arrays import Floats, Tensors, as_tensors
-from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, pack
-from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 from h2ce.serve import backend
 from h2ce.serve.lineup import Served
 from h2ce.serve.messages import ENSEMBLE, RESULT, STEP_LOST, Envelope
+from h2ce.serve.pace import Pace
 from h2ce.serve.queue import Queue
+from h2ce.serve.selftest import SelfTest
 from h2ce.serve.watchdog import Watchdog
 
-_CHECKS_TO_FAIL, _TIMINGS, _TIMED_TOKENS = 3, 3, 2048
+_CHECKS_TO_FAIL = 3
+_TIMED_SHARE_OF_WINDOW = 0.25
+"""Enough to fill the engines, and little enough to keep a large model's start short."""
 _SECONDS_BETWEEN_GPU_CHECKS = 30
 """A GPU can break while it is idle, and a native backend can then answer without an error."""
 
@@ -73,41 +73,30 @@ class Ensembles:
         self._checking.acquire()
 
     def _check(self) -> None:
-        """A native backend can be checked only so, from outside."""
-        empty = EncodedRequest.from_arguments("check", [])
-        for model in self._models:
-            if not self.is_checked:  # A quick model's pace would make a slow one seem to hang.
-                self._queue.forget_pace()
-            layout = model.repository.manifest.layout
-            self.advance(model, Envelope(Job(layout, Plan(), 0), empty), tokens=0)
-            for stage in layout.stages:
-                engine = partial(self._score, model, stage)
-                model.repository.check(stage, engine, is_thorough=not self.is_checked)
-        if len(self._models) > 1 and not self.is_checked:
-            self._weigh_models()
+        tests = {
+            each.name: SelfTest(
+                each.repository, partial(self.advance, each), partial(self._score, each)
+            )
+            for each in self._models
+        }
+        for test in tests.values():
+            test.check(is_thorough=not self.is_checked)
+        if not self.is_checked:
+            self._measure(tests)
 
-    def _weigh_models(self) -> None:
-        """Now, while each runs alone. Later their calls overlap, and so do their times."""
-        rates = {model.name: self._tokens_in_a_second(model) for model in self._models}
-        self.costs = {name: min(rates.values()) / rate for name, rate in rates.items()}
-        self._queue.forget_pace()
-        self._queue.pace.add(_TIMED_TOKENS, _TIMED_TOKENS / min(rates.values()))
-
-    def _tokens_in_a_second(self, model: Served) -> float:
-        self._queue.forget_pace()
-        probe = probe_sequences(model.repository.manifest.layout, Stage.POINTWISE)
-        short = probe.take(probe.lengths.argsort()[:-1])  # All but the one that fills a row.
-        batch = Sequences.concatenate([short] * (_TIMED_TOKENS // len(short.token_ids)))
-        score = partial(self._score, model, Stage.POINTWISE, batch)
-        return len(batch.token_ids) / min(timeit.repeat(score, number=1, repeat=_TIMINGS))
+    def _measure(self, tests: dict[str, SelfTest]) -> None:
+        """Now, while each model runs alone. Later their calls overlap, and so do their times."""
+        tokens = round(_TIMED_SHARE_OF_WINDOW * self._queue.window)
+        timings = {name: test.timings(tokens) for name, test in tests.items()}
+        times = {name: large.seconds / large.tokens for name, (_, large) in timings.items()}
+        slowest = max(times, key=times.__getitem__)
+        self.costs = {name: each / times[slowest] for name, each in times.items()}
+        self._queue.pace = Pace(*timings[slowest], self._queue.window)
 
     def _score(self, model: Served, stage: Stage, sequences: Sequences) -> Floats:
-        layout = model.repository.manifest.layout
-        rows, slots = pack(sequences, layout.row_shape(stage))
-        tokens, start = len(sequences.token_ids), self.watchdog.awake_seconds()
+        rows, slots = pack(sequences, model.repository.manifest.layout.row_shape(stage))
+        tokens = len(sequences.token_ids)
         logits: Floats = self._call(model.prefix + stage, as_tensors(rows), LOGITS, tokens, "")
-        if not self.is_checked:  # So the first requests are admitted by a pace that was measured.
-            self._queue.pace.add(layout.cost(stage) * tokens, self.watchdog.awake_seconds() - start)
         return logits.take(slots)
 
     def _call(self, model: str, inputs: Tensors, output: str, tokens: int, request_id: str) -> Any:

@@ -3,6 +3,8 @@
 `execute` only admits. A pool of threads calls the ensemble, a bounded piece of a request at a time,
 and one more thread watches deadlines, callers and calls. The lock guards the queue, and is never
 held while Triton is asked anything. Whoever takes a request out of the queue answers it.
+
+The front never parses a caller's candidates, and whatever one request raises fails it alone.
 """
 
 import gc
@@ -11,7 +13,6 @@ import os
 import socket
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,7 +25,7 @@ import msgspec
 from h2ce.api.contract import EXPIRED, OVERLOADED, STOPPING, chosen_model
 from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.api.request import EncodedRequest
-from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.arrays import Tensors, as_tensors
 from h2ce.pipeline.copeland import Ranked
 from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Budget, Job
@@ -32,6 +33,7 @@ from h2ce.pipeline.layout import Stage
 from h2ce.serve import backend
 from h2ce.serve.ensemble import Ensembles
 from h2ce.serve.lineup import Served
+from h2ce.serve.log import without_message
 from h2ce.serve.messages import (
     DEVICE,
     DRAIN,
@@ -39,7 +41,8 @@ from h2ce.serve.messages import (
     Envelope,
     Status,
 )
-from h2ce.serve.metrics import metrics_by_model
+from h2ce.serve.metrics import server_metrics
+from h2ce.serve.pace import RecentRatio
 from h2ce.serve.pieces import (
     WINDOW_TOKENS,
     budget_for,
@@ -48,7 +51,7 @@ from h2ce.serve.pieces import (
     next_text,
     tokenizing_cost,
 )
-from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, RecentRatio, Refusal
+from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, Refusal
 from h2ce.serve.watchdog import TICK_SECONDS
 
 _REFUSALS = {
@@ -87,7 +90,7 @@ class Front(backend.Model):
         }
         self._ensembles = Ensembles(self.lineup, self._queue, self._break_down)
         self._clock = self._ensembles.watchdog.awake_seconds
-        self._metrics = metrics_by_model(list(manifests))
+        self._metrics, self._pace = server_metrics(list(manifests))
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(MAX_CALLS)
         self._is_stopping, self._is_finalized, self._is_urgent = False, False, threading.Event()
         self._fault: str | None = None
@@ -103,8 +106,12 @@ class Front(backend.Model):
     def execute(self, requests: list[Any]) -> None:
         with self.heartbeat.during_call():
             self._ensembles.is_loaded.set()
-            for request in requests:
-                self._guarded(self._admit, request)
+            for incoming in requests:
+                caller = backend.Caller(incoming)
+                try:
+                    self._admit(caller, backend.inputs_of(incoming))
+                except Exception as error:
+                    self._fail(self.lineup[0].name, caller, error)
 
     def finalize(self) -> None:
         """Any thread or object that still used Triton's memory afterwards would crash us."""
@@ -114,17 +121,12 @@ class Front(backend.Model):
             self._abandon(request)
         self._pool.shutdown()
         self._ensembles.stop_checking()
-        del self._metrics
+        del self._metrics, self._pace
         gc.collect()  # Tracebacks hold failed calls, in cycles.
 
-    def _admit(self, incoming: Any) -> None:
-        caller = backend.Caller(incoming)
-        try:
-            text = EncodedRequest.from_tensors(backend.inputs_of(incoming))
-            name = chosen_model(text.model, list(self._models))
-        except InvalidRequestError as error:
-            self._fail(self.lineup[0].name, caller, error)
-            return
+    def _admit(self, caller: backend.Caller, inputs: Tensors) -> None:
+        text = EncodedRequest.from_tensors(inputs)
+        name = chosen_model(text.model, list(self._models))
         served, cost = self._models[name], self._ensembles.costs[name]
         layout = served.repository.manifest.layout
         plan, deadline = text.plan(layout.cascade), Deadline.after(caller.timeout)
@@ -147,8 +149,10 @@ class Front(backend.Model):
         )
         self._prepare(request, job)
         with self._lock:
-            is_closed = self._is_stopping or self._fault
-            refusal = Refusal.STOPPING if is_closed else self._queue.admit(request, caller.timeout)
+            if self._is_stopping or self._fault:
+                refusal: Refusal | None = Refusal.STOPPING
+            else:
+                refusal = self._queue.admit(request, self._clock(), caller.timeout)
         self._dispatch()
         if refusal:
             self._metrics[name].refused[refusal].add()
@@ -159,17 +163,24 @@ class Front(backend.Model):
     def _dispatch(self) -> None:
         with self._lock:
             while self._ensembles.is_checked and (request := self._queue.start_call(self._clock())):
-                self._pool.submit(self._guarded, self._advance, request)
+                self._pool.submit(self._take_turn, request)
+
+    def _take_turn(self, request: _Request) -> None:
+        try:
+            self._advance(request)
+        except Exception as error:
+            with self._lock:
+                self._queue.give_up(request, self._clock())
+            self._dispatch()
+            self._fail(request.model, request.caller, error)
 
     def _advance(self, request: _Request) -> None:
         """Make one call of the ensemble."""
-        before = job = request.job
+        before = request.job
         request.waited += (waited := time.monotonic() - request.waiting_since)
-        failure = None
-        try:
-            job = self._next_pass(request)
-        except H2ceError as error:
-            failure = error
+        job = self._ensembles.advance(
+            request.served, Envelope(before, request.part), request.in_flight, request.caller.id
+        )
         with self._lock:
             self._queue.end_call(request, round(request.cost * job.work_done), self._clock())
             if job.is_read and not before.is_read:
@@ -178,12 +189,10 @@ class Front(backend.Model):
                     min(job.expected_size / request.guess, _WORST_GUESS), per=1
                 )
             self._prepare(request, job)
-            is_over = (failure or job.ranked) and self._queue.remove(request)
+            is_over = job.ranked and self._queue.remove(request)
         self._dispatch()
         if is_over and job.ranked:
             self._answer(request, job.ranked)
-        elif is_over and failure:
-            self._fail(request.model, request.caller, failure)
         metrics = self._metrics[request.model]
         metrics.waited[before.stage].add(waited)
         for stage, tokens in job.scored.items():
@@ -202,12 +211,6 @@ class Front(backend.Model):
         job.budget = budget
         request.budget = Budget(request.cost * budget.whole, request.cost * budget.piece)
 
-    def _next_pass(self, request: _Request) -> Job:
-        envelope = Envelope(request.job, request.part)
-        return self._ensembles.advance(
-            request.served, envelope, request.in_flight, request.caller.id
-        )
-
     def _answer(self, request: _Request, ranked: Ranked) -> None:
         request.caller.answer(as_tensors(ranked))
         metrics = self._metrics[request.model]
@@ -217,13 +220,17 @@ class Front(backend.Model):
         metrics.latency.observe(time.monotonic() - request.caller.arrived)
         metrics.queued.observe(request.waited)
 
-    def _fail(self, model: str, caller: backend.Caller, error: H2ceError) -> None:
+    def _fail(self, model: str, caller: backend.Caller, error: Exception) -> None:
+        if not isinstance(error, H2ceError):
+            backend.log_error(without_message(error), caller.id)
+            error = H2ceError("the front failed on this request; the server's log says why")
+        if not caller.answer(error):
+            return
         if isinstance(error, InvalidRequestError):
             self._metrics[model].refused["invalid"].add()
         else:
             self._metrics[model].failed.add()
             backend.log_error(str(error), caller.id)
-        caller.answer(error)
 
     def _watch(self) -> None:
         """Give up each request whose timeout has passed, or whose caller has gone."""
@@ -232,6 +239,7 @@ class Front(backend.Model):
             requests, now = list(self._queue.requests), time.monotonic()
             for name, metrics in self._metrics.items():
                 metrics.depth.set(sum(each.model == name for each in requests))
+            self._pace.set(self._queue.pace.tokens_in_a_second)
             for request in requests:
                 if request.caller.deadline <= now or request.caller.has_left():
                     self._abandon(request)
@@ -259,19 +267,19 @@ class Front(backend.Model):
                 with self._lock:
                     self._is_stopping |= order == DRAIN
                     held = len(self._queue.requests)
-                status = Status(self._ensembles.is_checked, self._fault, held)
+                status = Status(self._ensembles.is_checked, self._is_stopping, self._fault, held)
                 link.send(msgspec.json.encode(status))
 
     def _start(self, duty: Callable[[], None]) -> threading.Thread:
         (thread := threading.Thread(target=self._guarded, args=[duty], daemon=True)).start()
         return thread
 
-    def _guarded(self, duty: Callable[..., None], *arguments: object) -> None:
-        """A fault of our own could leave a request unanswered for ever, so it ends the server."""
+    def _guarded(self, duty: Callable[[], None]) -> None:
+        """The server is not whole without any one of these threads."""
         try:
-            duty(*arguments)
+            duty()
         except Exception as error:
-            backend.log_error("".join(traceback.format_tb(error.__traceback__)))
+            backend.log_error(without_message(error))
             self._break_down(f"its front failed with {type(error).__name__}")
 
     def _break_down(self, fault: str) -> None:

@@ -1,17 +1,23 @@
-"""Triton's output, without its noise."""
+"""What a server logs: Triton's output without its noise, and faults without callers' data."""
 
 import re
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable
 
 from h2ce.api.target import DeviceKind
 
 _HARMLESS = {
-    "cpu": re.compile(r"(?i)^Signal \(15\)|pinned (system )?memory|CUDA|DCGM"),
-    "cuda": re.compile(r"^Signal \(15\)"),
+    "cpu": re.compile(r"(?i)^Signal \(2\)|pinned (system )?memory|CUDA|DCGM"),
+    "cuda": re.compile(r"^Signal \(2\)"),
 }
 _OURS = re.compile(r" backend\.py:|ModelError: ")
+
+
+def without_message(error: BaseException) -> str:
+    """Its type and where it was raised. The message could quote a query or a position."""
+    return f"{type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"
 
 
 class Log:

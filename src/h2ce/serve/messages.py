@@ -24,6 +24,7 @@ STEP_LOST = "the process of one of its steps died or froze, perhaps for lack of 
 
 class Status(msgspec.Struct):
     is_checked: bool
+    is_draining: bool
     fault: str | None
     requests: int
 

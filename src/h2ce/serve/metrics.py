@@ -72,7 +72,9 @@ class Metrics:
         self.queued = one("HISTOGRAM", "queue_seconds", "The part of that spent in the queue")
 
 
-def metrics_by_model(names: Sequence[str]) -> dict[str, Metrics]:
-    """They have a `model` label where there are several."""
+def server_metrics(names: Sequence[str]) -> tuple[dict[str, Metrics], Metric]:
+    """Each model's, with a `model` label where there are several, and the server's pace."""
     families = Families()
-    return {name: Metrics(families, **({"model": name} if names[1:] else {})) for name in names}
+    labels = {name: {"model": name} if names[1:] else {} for name in names}
+    pace = families.metric("GAUGE", "pace_tokens_per_second", "The speed that admission assumes")
+    return {name: Metrics(families, **labels[name]) for name in names}, pace

@@ -17,13 +17,15 @@ from typing import Generic, Self, TypeVar
 from h2ce.api.errors import ModelError
 from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_QUEUED_SECONDS
 from h2ce.pipeline.flow import Budget
+from h2ce.serve.pace import Pace, Timing
 
 MAX_CALLS = 24
 """Each takes one of the Python backend's 32 threads, which must also send the answers."""
 _CALL_TOKENS = 32  # What a call costs when it scores nothing.
 _FIRST_LANE_TOKENS = 1024
 _SHARE_OF_TIMEOUT_TO_WAIT, _SHARE_OF_TIMEOUT_TO_FINISH = 0.5, 0.9
-_PACE_MEMORY_SECONDS = 30
+_UNMEASURED = Timing(0, 0), Timing(1, 0.01)
+"""The pace of a large model on two cores."""
 
 
 Lane = tuple[str, int]
@@ -63,22 +65,6 @@ class Capacity:
 _VARIABLES = {key: f"H2CE_MAX_QUEUED_{key.upper()}" for key in vars(Capacity())}
 
 
-@dataclass
-class RecentRatio:
-    """Of two sums, which forget all but about the last `memory` of the second."""
-
-    memory: float
-    amount: float
-    per: float
-
-    def add(self, amount: float, per: float) -> None:
-        kept = math.exp(-per / self.memory)
-        self.amount, self.per = self.amount * kept + amount, self.per * kept + per
-
-    def __float__(self) -> float:
-        return self.amount / self.per
-
-
 @dataclass(eq=False)
 class Entry:
     """A request, with all that it costs, in tokens of the slowest model's stage 1."""
@@ -103,6 +89,10 @@ class Entry:
         return self.size - self.scored + _CALL_TOKENS
 
     @property
+    def calls_left(self) -> int:
+        return math.ceil(self.work / (self.budget.for_job(self.size) + _CALL_TOKENS)) or 1
+
+    @property
     def next_call(self) -> int:
         if self.tokenizing:
             return self.tokenizing + int(self.budget.whole)
@@ -123,25 +113,26 @@ def _shares(lanes: Collection[Lane]) -> dict[Lane, float]:
     return {lane: 1 / (len(of_model) * of_model[lane[0]]) for lane in lanes}
 
 
+def _work(requests: Collection[Entry]) -> int:
+    return sum(each.work for each in requests)
+
+
 Request = TypeVar("Request", bound=Entry)
 
 
 class Queue(Generic[Request]):
     def __init__(self, capacity: Capacity, window: int) -> None:
         """A call starts while fewer than `window` tokens are in flight, and so past recall."""
-        self._capacity, self._window = capacity, window
+        self._capacity, self.window = capacity, window
         self.requests: list[Request] = []
         self._calls: set[Request] = set()
         self._served: defaultdict[Lane, float] = defaultdict(float)
         self._backlogged: set[Lane] = set()
-        self._virtual_time, self._busy_since = 0.0, 0.0
-        self.forget_pace()
+        self._virtual_time = 0.0
+        self.pace, self._timed_until = Pace(*_UNMEASURED, window), 0.0
 
-    def forget_pace(self) -> None:
-        """It is in tokens a second. Until it is measured, it is a large model's on two cores."""
-        self.pace = RecentRatio(_PACE_MEMORY_SECONDS, amount=0.01, per=0.0001)
-
-    def admit(self, request: Request, timeout: float = math.inf) -> Refusal | None:
+    def admit(self, request: Request, now: float, timeout: float = math.inf) -> Refusal | None:
+        self._note_rest(now)
         request.first_lane = _lane_of(request.size + request.tokenizing)
         if (refusal := self._refusal(request, timeout)) is None:
             self.requests.append(request)
@@ -155,7 +146,7 @@ class Queue(Generic[Request]):
                 firsts.setdefault(request.lane, request)
         self._catch_up(set(firsts))
         calls = [request.in_flight for request in self._calls]
-        if not firsts or sum(calls) >= self._window or len(calls) >= MAX_CALLS:
+        if not firsts or sum(calls) >= self.window or len(calls) >= MAX_CALLS:
             return None
         start, lane = min((self._served[lane], lane) for lane in firsts)
         if (request := firsts[lane]).in_flight:
@@ -163,7 +154,7 @@ class Queue(Generic[Request]):
         request.in_flight = request.next_call
         request.stride = 1 / (_shares(firsts)[lane] * len(firsts))
         self._virtual_time, self._served[lane] = start, start + request.in_flight * request.stride
-        self._busy_since = self._busy_since if calls else now
+        self._note_rest(now)
         self._calls.add(request)
         return request
 
@@ -174,11 +165,14 @@ class Queue(Generic[Request]):
         self._served[request.lane] += (
             cost + request.tokenizing - request.in_flight
         ) * request.stride
-        # Small calls leave the engines half idle, and say nothing of how fast a queue would move.
-        others = (each.in_flight - each.tokenizing for each in self._calls)
-        if cost >= _FIRST_LANE_TOKENS or max(others, default=0) >= 2 * _FIRST_LANE_TOKENS:
-            self.pace.add(cost, now - self._busy_since)
-        request.scored, request.in_flight, self._busy_since = scored, 0, now
+        self.pace.record_call(scored - request.scored, now - self._timed_until)
+        request.scored, request.in_flight, self._timed_until = scored, 0, now
+
+    def give_up(self, request: Request, now: float) -> None:
+        """Remove a request that failed, and end its call if that is still open."""
+        if request in self._calls:
+            self.end_call(request, request.scored, now)
+        self.remove(request)
 
     def remove(self, request: Request) -> bool:
         """Return whether it was here. Its call, if it has one, fills the window until it ends."""
@@ -188,7 +182,12 @@ class Queue(Generic[Request]):
 
     def seconds_for_call(self, tokens: int) -> float:
         """At the recent pace, beside a full window."""
-        return (tokens + self._window) / float(self.pace)
+        return self.pace.seconds(tokens + self.window)
+
+    def _note_rest(self, now: float) -> None:
+        if not self._calls:
+            self.pace.record_rest(now - self._timed_until)
+            self._timed_until = now
 
     def _catch_up(self, backlogged: set[Lane]) -> None:
         """A lane earns nothing while no request waits in it, and then starts behind none.
@@ -202,29 +201,36 @@ class Queue(Generic[Request]):
         self._backlogged = backlogged
 
     def _refusal(self, request: Request, timeout: float) -> Refusal | None:
-        lanes: dict[Lane, list[int]] = {request.lane: []}
+        lanes: dict[Lane, list[Request]] = {request.lane: []}
         for each in self.requests:
-            lanes.setdefault(each.lane, []).append(each.work)
+            lanes.setdefault(each.lane, []).append(each)
         shares, own, capacity = _shares(lanes), lanes.pop(request.lane), self._capacity
         others = list(lanes.values())
-        of_model = [works for (model, _), works in lanes.items() if model == request.model]
+        of_model = [held for (model, _), held in lanes.items() if model == request.model]
 
-        def is_full(measure: Callable[[list[int]], int], limit: int | None) -> bool:
+        def is_full(measure: Callable[[list[Request]], int], limit: int | None) -> bool:
             """In all, or for the lane's equal share."""
             held = measure(own) + sum(map(measure, of_model))
             return max(held, measure(own) * (len(of_model) + 1)) >= (limit or math.inf)
 
-        def seconds(tokens: int) -> float:
-            """Until the lane has been served so much. A lane with a queue will stay busy."""
-            beside = (
-                min(tokens * shares[lane] / shares[request.lane], math.inf if rest else first)
+        def seconds_for(one: Request, optional_work: int = 0) -> float:
+            return self.pace.seconds(one.size - one.scored - optional_work, one.calls_left)
+
+        def beside_others(seconds: float) -> float:
+            """Until the lane has been served for so long. A lane with a queue will stay busy."""
+            return seconds + sum(
+                min(
+                    seconds * shares[lane] / shares[request.lane],
+                    math.inf if rest else seconds_for(first),
+                )
                 for lane, (first, *rest) in lanes.items()
             )
-            return (tokens + sum(beside)) / float(self.pace)
 
-        wait, finish = seconds(sum(own)), seconds(sum(own) + request.work - request.optional_work)
+        ahead = sum(map(seconds_for, own))
+        wait = beside_others(ahead)
+        finish = beside_others(ahead + seconds_for(request, request.optional_work))
         longest = capacity.seconds or (math.inf if capacity.tokens else MAX_QUEUED_SECONDS)
-        if wait > longest or is_full(len, capacity.requests) or is_full(sum, capacity.tokens):
+        if wait > longest or is_full(len, capacity.requests) or is_full(_work, capacity.tokens):
             return Refusal.FULL
         # Otherwise, under lasting overload, the engines would work on requests that then expire.
         is_contended = own or any(len(lane) > 1 for lane in others)

@@ -3,7 +3,6 @@
 Each is loaded and warm when `initialize` returns, and Triton opens no port before that.
 """
 
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from h2ce.pipeline.flow import FIRST_STEP, flow
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, Rows, pack, unpack
 from h2ce.serve.backend import Model, inputs_of, log_error, response
+from h2ce.serve.log import without_message
 from h2ce.serve.messages import INVALID, JOB, Envelope
 
 
@@ -51,10 +51,10 @@ class _Step(Model, ABC):
             return H2ceError(f"the {self.name} step failed; the server's log says why")
 
     def _log(self, error: Exception, requests: list[Any]) -> None:
-        """The first step's message is left out, since it could quote a query or a position."""
-        cause = type(error).__name__ if self.name == FIRST_STEP else repr(error)
-        trace = "".join(traceback.format_tb(error.__traceback__))
-        log_error(f"{self.name}: {cause}\n{trace}", *(each.request_id() for each in requests))
+        cause = without_message(error)
+        if self.name != FIRST_STEP:  # The later steps see only ids and numbers.
+            cause = f"{error!r}\n{cause}"
+        log_error(f"{self.name}: {cause}", *(each.request_id() for each in requests))
 
 
 class JobStep(_Step):

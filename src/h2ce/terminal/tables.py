@@ -3,11 +3,6 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
 _PIPED_WIDTH = 160
 _MAX_CELL = 32
 _UNPRINTABLE = re.compile(
@@ -17,6 +12,11 @@ _UNPRINTABLE = re.compile(
 
 def print_rows(rows: Sequence[Mapping[str, str]], left: Collection[str]) -> None:
     """Columns are aligned right unless named in `left`, and an empty one is left out."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
