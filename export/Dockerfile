@@ -1,5 +1,6 @@
 # Builds TensorRT plans and serves them. It holds no torch and no model. From the project's root:
 #   docker build -f export/Dockerfile -t h2ce .
+# Release 26.09 is built on CUDA 13.4. docs/gpu.md has the driver that this needs.
 ARG TRITON=26.09
 FROM nvcr.io/nvidia/tritonserver:${TRITON}-py3 AS installed
 
@@ -21,6 +22,7 @@ USER 1000
 
 FROM installed
 USER 1000
-# The HTTP rerank API takes 8080, if it is given --rest-port 8080, and a key in H2CE_API_KEY.
+# With a key in H2CE_API_KEY, no port ranks without it. The HTTP rerank API needs one, and takes
+# 8080 if it is given --rest-port 8080.
 EXPOSE 8000 8001 8002 8080
 CMD ["serve", "/models", "--host", "0.0.0.0"]

@@ -1,41 +1,7 @@
-# Fill in the image and the GPU's name. The claim `h2ce-models` must hold the ONNX export as onnx/,
-# be writable by user 1000, and be readable from several nodes. The secret `h2ce` must hold the
-# HTTP API's key, as `api-key`. docs/gpu.md has the steps.
-# For a new image or model, change -v1 throughout: the old pods then serve until the new are ready.
-#
-# A pod holds its GPU even while it waits for the plans. So the build outranks the pods, and takes a
-# GPU from one of them if none is free.
-apiVersion: scheduling.k8s.io/v1
-kind: PriorityClass
-metadata:
-  name: h2ce-build
-value: 1000
----
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: h2ce-build-v1
-spec:
-  backoffLimit: 1
-  template:
-    spec:
-      restartPolicy: Never
-      priorityClassName: h2ce-build
-      automountServiceAccountToken: false
-      nodeSelector:
-        nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3 # The same as the Deployment's.
-      containers:
-        - name: build
-          image: registry.example.com/h2ce:0.1.0
-          args: [build, /data/onnx, /data/plans-v1, --timing-cache, /data/h2ce.timing]
-          resources:
-            limits: { nvidia.com/gpu: 1, memory: 16Gi }
-          volumeMounts:
-            - { name: models, mountPath: /data }
-      volumes:
-        - name: models
-          persistentVolumeClaim: { claimName: h2ce-models }
----
+# Serves the plans that kubernetes-build.yaml has built. Apply this only once that Job is complete,
+# since a pod holds a GPU from its start, and the build may need that one.
+# Fill in the image and the GPU's name. The secret `h2ce` must hold the key, as `api-key`.
+# For a new image or model, change -v1 in both files: the old pods serve until the new are ready.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -54,17 +20,12 @@ spec:
         nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3
       terminationGracePeriodSeconds: 100 # preStop's 45, the drain's 30, and up to 20 to exit.
       automountServiceAccountToken: false
-      initContainers:
-        - name: wait-for-plans # They appear all at once, by a rename.
-          image: registry.example.com/h2ce:0.1.0
-          command: [sh, -c, "trap exit TERM; until [ -e /data/plans-v1/h2ce.json ]; do sleep 2; done"]
-          volumeMounts:
-            - { name: models, mountPath: /data, readOnly: true }
       containers:
         - name: h2ce
-          image: registry.example.com/h2ce:0.1.0
-          # A gRPC client keeps its connection, and so its pod. Closing connections gracefully
-          # after 20 seconds moves clients to new pods, and off those that are leaving.
+          image: registry.example.com/h2ce:0.3.0
+          # A client keeps its connection, and so its pod. Closing connections gracefully after
+          # 20 seconds moves clients to new pods, and off those that are leaving. The HTTP API
+          # does so by itself, and the last option does it for gRPC.
           args:
             - serve
             - /data/plans-v1

@@ -8,10 +8,12 @@ import time
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import numpy as np
+import psutil
 import pytest
 import torch
 import tritonclient.grpc as triton
@@ -78,12 +80,15 @@ def served(repository, **options):
         yield client
 
 
+def port_options(address):
+    return [f"--{service}-port={port}" for service, (_, port) in address.listeners.items()]
+
+
 @contextmanager
 def serve_command(repository, options=(), program=PROGRAM, address=None):
     """Yield the process of a ready `h2ce serve`, and its gRPC address."""
     address = address or Address.on_free_ports()
-    ports = [f"--{service}-port={port}" for service, (_, port) in address.listeners.items()]
-    command = [*program, "serve", repository, *ports, *options]
+    command = [*program, "serve", repository, *port_options(address), *options]
     with subprocess.Popen(command, cwd=repository, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any(line.startswith("Ready") for line in process.stderr)
@@ -122,6 +127,24 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < end
         time.sleep(0.02)
+
+
+def traces_of(serve):
+    """Its processes, and their files in shared memory."""
+    children = psutil.Process(serve.pid).children(recursive=True)
+    paths = [each.path for child in children for each in child.memory_maps() + child.open_files()]
+    return children, {Path(path) for path in paths if path.startswith("/dev/shm/")}
+
+
+def assert_all_gone(children, shared):
+    assert not psutil.wait_procs(children, timeout=10)[1]
+    assert shared
+    assert not any(path.exists() for path in shared)
+
+
+def status_of(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url).status_code
 
 
 def metrics_of(address):

@@ -7,9 +7,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import psutil
 import pytest
 
 from h2ce import AsyncClient, Client, ServerError, UnavailableError
@@ -18,30 +16,19 @@ from tests.places import invented_places
 from tests.sabotage import Sabotage
 from tests.support import (
     PROGRAM,
+    assert_all_gone,
     assert_same_ranking,
     contents,
     metrics_of,
     serve_command,
     served,
+    traces_of,
     wait_until,
     write_lines,
 )
 
 PLACES = invented_places(14)
 RANKED = "h2ce_candidates_total"
-
-
-def traces_of(serve):
-    """Its processes, and their files in shared memory."""
-    children = psutil.Process(serve.pid).children(recursive=True)
-    paths = [each.path for child in children for each in child.memory_maps() + child.open_files()]
-    return children, {Path(path) for path in paths if path.startswith("/dev/shm/")}
-
-
-def assert_all_gone(children, shared):
-    assert not psutil.wait_procs(children, timeout=10)[1]
-    assert shared
-    assert not any(path.exists() for path in shared)
 
 
 def test_stopping_finishes_the_requests_in_flight(tiny_repository, tiny_reranker, tmp_path):
@@ -83,7 +70,7 @@ def test_a_second_ctrl_c_stops_at_once_and_says_what_was_lost(tiny_repository, t
         wait_until(lambda: len(engines.calls()) > first)
         serve.send_signal(signal.SIGINT)
         assert serve.stderr.readline().startswith("Finishing")
-        time.sleep(0.2)
+        time.sleep(0.5)
         serve.send_signal(signal.SIGINT)
         assert serve.stderr.read() == "h2ce: stopped early; requests left unfinished: 1\n"
         assert isinstance(held.exception(), UnavailableError)

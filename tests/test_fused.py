@@ -163,7 +163,9 @@ def test_an_old_gpu_or_a_missing_compiler_is_named(monkeypatch):
         check_gpu(DEVICE, "fp16")
 
 
-@pytest.mark.parametrize(("capability", "kilobytes"), [(86, 99), (89, 99), (90, 227)])
+@pytest.mark.parametrize(
+    ("capability", "kilobytes"), [(86, 99), (89, 99), (90, 227), (100, 227), (120, 99)]
+)
 def test_the_kernels_compile_for_each_generation_within_its_shared_memory(capability, kilobytes):
     command = [sys.executable, "-m", kernel_rig.__name__, str(capability)]
     most = subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "0"})

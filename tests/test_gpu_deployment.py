@@ -23,6 +23,7 @@ from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import TWO_STAGES
 from h2ce.serve.address import Address
+from h2ce.serve.rest.connections import MAX_AGE_SECONDS
 from h2ce.serve.runtime import prepare_runtime
 from tests.places import invented_places
 from tests.support import (
@@ -38,7 +39,8 @@ from tests.support import (
 from tests.tiny_models import save_tiny
 
 COMMITTED = PROJECT / "model_repository"
-MANIFESTS = list(yaml.safe_load_all((PROJECT / "export/kubernetes.yaml").read_text()))
+KUBERNETES_FILES = sorted(PROJECT.glob("export/kubernetes*.yaml"))
+MANIFESTS = [each for path in KUBERNETES_FILES for each in yaml.safe_load_all(path.read_text())]
 
 
 def test_the_committed_repository_is_what_the_script_writes(tmp_path):
@@ -182,14 +184,14 @@ def manifest_of(kind):
     return next(each for each in MANIFESTS if each["kind"] == kind)
 
 
-def test_the_build_outranks_the_pods_that_wait_for_it():
+def test_the_build_evicts_no_one_and_no_pod_of_ours_can_hold_its_gpu():
     job, pod = (manifest_of(kind)["spec"]["template"]["spec"] for kind in ("Job", "Deployment"))
     priority = manifest_of("PriorityClass")
     assert job["priorityClassName"] == priority["metadata"]["name"]
-    assert priority["value"] > 0
-    assert "priorityClassName" not in pod
-    plans = job["containers"][0]["args"][2]
-    assert f"{plans}/h2ce.json" in pod["initContainers"][0]["command"][-1]
+    assert (priority["value"] > 0, priority["preemptionPolicy"]) == (True, "Never")
+    assert not pod.keys() & {"priorityClassName", "initContainers"}
+    assert "kind: Deployment" not in (PROJECT / "export/kubernetes-build.yaml").read_text()
+    assert job["containers"][0]["args"][2] == pod["containers"][0]["args"][1]
 
 
 def test_a_pod_passes_its_probes_wants_its_key_and_drains_within_its_grace(
@@ -211,6 +213,7 @@ def test_a_pod_passes_its_probes_wants_its_key_and_drains_within_its_grace(
     assert {"name": "rest", "containerPort": 8080} in server["ports"]
     [drain] = (int(each.split("=")[1]) for each in here if each.startswith("--drain"))
     pause = int(server["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pause > 2 * MAX_AGE_SECONDS
     assert pause + drain + 20 <= pod["terminationGracePeriodSeconds"]
 
 

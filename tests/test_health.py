@@ -1,15 +1,10 @@
 """Servers that are not yet checked, that hang, fail or freeze, and hosts that pause."""
 
-import os
-import re
 import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
-import httpx
 import psutil
 import pytest
 
@@ -17,14 +12,16 @@ from h2ce import Client, ServerError, UnavailableError
 from h2ce.serve.address import Address
 from tests.places import invented_places
 from tests.sabotage import CALLS_IN_A_CHECK, Sabotage
-from tests.support import assert_same_ranking, metrics_of, serve_command, wait_until
+from tests.support import (
+    assert_same_ranking,
+    metrics_of,
+    port_options,
+    serve_command,
+    status_of,
+    wait_until,
+)
 
 PLACES = invented_places(3)
-
-
-def status_of(url):
-    with suppress(httpx.TransportError):
-        return httpx.get(url).status_code
 
 
 def step_of(serve, name):
@@ -36,8 +33,13 @@ def test_nothing_is_ready_or_answered_until_it_is_checked(tiny_repository, tmp_p
     """Each engine is checked as it loads, and then again through Triton."""
     engines, address = Sabotage(tmp_path).set(turns=0), Address.on_free_ports()
     port = Address.on_free_ports().http_port
-    ports = [f"--{service}-port={port}" for service, (_, port) in address.listeners.items()]
-    command = [*engines.program, "serve", tiny_repository, *ports, f"--rest-port={port}"]
+    command = [
+        *engines.program,
+        "serve",
+        tiny_repository,
+        *port_options(address),
+        f"--rest-port={port}",
+    ]
     health = f"http://127.0.0.1:{port}/health"
     with (
         subprocess.Popen(command, stderr=subprocess.DEVNULL) as serve,
@@ -81,20 +83,16 @@ def test_a_step_that_hangs_or_keeps_failing_ends_the_server(
 
 def test_no_model_outlives_a_supervisor_that_is_killed_as_they_load(tiny_repository, tmp_path):
     engines, address = Sabotage(tmp_path).set(turns=0), Address.on_free_ports()
-    ports = [f"--{service}-port={port}" for service, (_, port) in address.listeners.items()]
-    command = [*engines.program, "serve", tiny_repository, *ports]
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}) as serve:
+    command = [*engines.program, "serve", tiny_repository, *port_options(address)]
+    with subprocess.Popen(command) as serve:
         wait_until(lambda: len(engines.calls()) == 2)
         started = psutil.Process(serve.pid).children(recursive=True)
-        [prefix] = re.findall(r"prefix-name=(\w+)", " ".join(started[0].cmdline()))
         serve.kill()
     engines.set(turns=None)
     alive = psutil.wait_procs(started, timeout=20)[1]
     alive = [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
     for process in alive:
         process.kill()
-    for region in Path("/dev/shm").glob(f"{prefix}*"):
-        region.unlink()
     assert not alive
 
 

@@ -8,18 +8,22 @@ import time
 import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
 
 import cohere
 import httpx
 import jsonschema
 import pytest
 
-from h2ce import InvalidRequestError
+from h2ce import AsyncClient, InvalidRequestError, ServerError
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.serve.address import Address, listening_socket
 from h2ce.serve.rest.connections import MOST_CONNECTIONS, PATIENCE_SECONDS
+from h2ce.serve.rest.dialects import TeiBody
 from h2ce.serve.rest.documents import as_candidates
+from h2ce.serve.rest.server import running_api
+from h2ce.serve.rest.settings import Settings
 from tests.places import invented_places
 from tests.sabotage import Sabotage
 from tests.support import SAME, h2ce, rest_command, serve_command, wait_until
@@ -227,11 +231,86 @@ def test_idle_and_slow_connections_keep_no_one_out_and_are_closed(api):
         slow = [connect(b"GET /"), connect(head + b"99999\r\n\r\n")]
         keyed = connect(head + b"%d\r\n\r\n%s" % (len(body), body))
         assert api.post("/rerank", content=body).status_code == 200
-        assert is_closed(idle[0])  # It made room.
+        wait_until(lambda: is_closed(idle[0]))  # It made room, and did not time out.
+        assert not is_closed(idle[-2])
         wait_until(all_are_closed, seconds=3 * PATIENCE_SECONDS)
         time.sleep(1)
         assert keyed.recv(2**16).startswith(b"HTTP/1.1 200")
         assert not is_closed(keyed)
+
+
+@pytest.mark.parametrize("cut", [10, 150, -5])
+def test_an_offer_to_upgrade_is_declined_however_the_request_is_cut_up(api, cut):
+    body = b'{"query": "bar", "texts": ["Sol"]}'
+    head = (
+        f"POST /rerank HTTP/1.1\r\nAuthorization: Bearer {KEY}\r\nUpgrade: h2c\r\n"
+        "Connection: Upgrade, HTTP2-Settings\r\nTransfer-Encoding: chunked\r\n\r\n"
+    )
+    sent = b"%s%x\r\n%s\r\n0\r\n\r\n" % (head.encode(), len(body), body) * 2
+    with socket.create_connection((api.base_url.host, api.base_url.port), 30) as connection:
+        for part in (sent[:cut], sent[cut:]):
+            connection.sendall(part)
+            time.sleep(0.05)
+        received = b""
+        while received.count(b"}]") < 2:
+            received += connection.recv(2**16) or pytest.fail(str(received))
+    assert received.count(b"HTTP/1.1 200") == 2
+
+
+@contextmanager
+def api_in_process(url):
+    settings = Settings("127.0.0.1", Address.on_free_ports().http_port)
+    with (
+        running_api(AsyncClient(url), settings, patience=0.5) as api,
+        closing(HTTPConnection(settings.host, settings.port, timeout=30)) as connection,
+    ):
+        api.open()
+        yield api, connection
+
+
+def ask(connection):
+    connection.request("POST", "/rerank", b'{"query": "quagga", "texts": ["Sol"]}')
+    (answer := connection.getresponse()).read()
+    return answer.status, answer.will_close
+
+
+def test_a_busy_connection_ages_out_with_no_request_lost(tiny_server, monkeypatch):
+    monkeypatch.setattr("h2ce.serve.rest.server.MAX_AGE_SECONDS", 2)
+    with api_in_process(tiny_server.grpc_url) as (_, connection):
+        assert ask(connection) == (200, False)
+        time.sleep(2)
+        assert [ask(connection), ask(connection)] == [(200, True), (200, False)]
+
+
+def test_a_drain_closes_idle_connections_and_keeps_no_new_one(tiny_server):
+    with api_in_process(tiny_server.grpc_url) as (api, connection):
+        ask(connection)
+        api.drain()
+        assert connection.sock.recv(1) == b""
+        connection.close()
+        assert ask(connection) == (200, True)
+
+
+def test_stopping_says_so_if_a_request_is_left_unanswered():
+    """Its Triton takes the connection, and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as silent, ExitStack() as caller:
+        stopping = ExitStack()
+        _, connection = stopping.enter_context(
+            api_in_process(f"127.0.0.1:{silent.getsockname()[1]}")
+        )
+        waiting = caller.enter_context(closing(HTTPConnection(connection.host, connection.port)))
+        waiting.request("POST", "/rerank", b'{"query": "bar", "texts": []}')
+        caller.enter_context(silent.accept()[0])
+        with pytest.raises(ServerError, match="left unfinished: 1"):
+            stopping.close()
+
+
+def test_a_fault_of_our_own_is_a_500_whose_log_holds_no_query(tiny_server, monkeypatch, capsys):
+    monkeypatch.setattr(TeiBody, "candidates_for", lambda body, _: {}[body.query])
+    with api_in_process(tiny_server.grpc_url) as (_, connection):
+        assert ask(connection) == (500, False)
+    assert "KeyError" in (log := capsys.readouterr().err)
+    assert "quagga" not in log
 
 
 def test_answers_are_not_held_back_by_nagles_algorithm():

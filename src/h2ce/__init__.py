@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from h2ce.api.errors import (
+    AuthenticationError,
     DeadlineExceededError,
     H2ceError,
     InvalidRequestError,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AsyncClient",
+    "AuthenticationError",
     "Client",
     "Cut",
     "DeadlineExceededError",

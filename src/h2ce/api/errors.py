@@ -13,6 +13,10 @@ class UnknownModelError(InvalidRequestError):
     """The server holds several models, and none of that name."""
 
 
+class AuthenticationError(H2ceError):
+    """The server asks for a key, and got none or another."""
+
+
 class ModelError(H2ceError):
     """A model, format, checkpoint or exported repository cannot be used."""
 

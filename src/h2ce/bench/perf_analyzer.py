@@ -9,6 +9,7 @@ from pathlib import Path
 
 from h2ce.api.contract import FRONT
 from h2ce.api.errors import H2ceError
+from h2ce.api.key import grpc_headers
 from h2ce.api.request import EncodedRequest
 
 
@@ -29,6 +30,8 @@ def run_perf_analyzer(
     with tempfile.TemporaryDirectory(prefix="h2ce-") as folder:
         (path := Path(folder, "input.json")).write_text(input_data(requests))
         command = [program, "-m", FRONT, "-i", "grpc", "-u", url, f"--input-data={path}"]
+        for header in grpc_headers().items():
+            command += "-H", ":".join(header)
         # Its default window is 5 seconds, too short to hold the whole workload on a CPU.
         window = f"--measurement-request-count={max(20, len(requests))}"
         return subprocess.call(

@@ -10,6 +10,7 @@ import numpy as np
 import tritonclient.grpc as triton
 
 from h2ce.api.contract import FRONT, INFO_MODEL, chosen_model, step_prefix
+from h2ce.api.key import grpc_headers
 from h2ce.api.request import EncodedRequest
 from h2ce.client.calls import models_in, triton_inputs, typed_errors
 from h2ce.pipeline.arrays import Tensors, from_tensors
@@ -110,4 +111,6 @@ class ServerView:
 
     def _ask(self, method: str, *arguments: object) -> Any:
         with typed_errors(self._url):
-            return getattr(self._triton, method)(*arguments, client_timeout=_SECONDS_TO_ANSWER)
+            return getattr(self._triton, method)(
+                *arguments, headers=grpc_headers(), client_timeout=_SECONDS_TO_ANSWER
+            )

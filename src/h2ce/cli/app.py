@@ -1,7 +1,6 @@
 """The entry point."""
 
 import io
-import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -17,7 +16,9 @@ from h2ce.cli.export import build, export
 from h2ce.cli.rerank import rerank
 from h2ce.cli.rest import rest
 from h2ce.cli.serve import configure, serve
+from h2ce.cli.signals import interrupt_on_signals
 from h2ce.cli.synthesize import synthesize
+from h2ce.cli.token import token
 from h2ce.cli.train import train
 
 _COMMANDS = (
@@ -27,6 +28,7 @@ _COMMANDS = (
     serve,
     configure,
     rest,
+    token,
     train,
     distill,
     synthesize,
@@ -91,13 +93,7 @@ def _hint() -> str:
 
 
 def main() -> None:
-    # SIGTERM unwinds as Ctrl-C does, so that drafts are deleted and the server is stopped.
-    # A shell starts background jobs with SIGINT ignored, which Python would otherwise keep.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
-    hang_up = getattr(signal, "SIGHUP", None)  # Windows has none, and nohup has it ignored.
-    if hang_up and signal.getsignal(hang_up) is signal.SIG_DFL:
-        signal.signal(hang_up, signal.default_int_handler)
+    interrupt_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A place's name may be beyond the terminal.
     try:

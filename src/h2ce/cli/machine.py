@@ -89,7 +89,7 @@ def _tensorrt() -> str:
 
 def _triton() -> str:
     from h2ce.serve.runtime import check_embedded
-    from h2ce.serve.supervisor import check_shared_memory
+    from h2ce.serve.scratch import check_shared_memory
 
     if full := os.environ.get("H2CE_TRITON"):
         if shutil.which(full) is None:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from h2ce.api.key import KEY_VARIABLE
 from h2ce.api.limits import MAX_TOP_K
 from h2ce.data.files.reading import Reading
-from h2ce.serve.rest.settings import KEY_VARIABLE
 
 Model = Annotated[str, Argument(help="A Hub id, perhaps with @REVISION, a folder, or 'starter'.")]
 Format = Annotated[
@@ -88,9 +88,21 @@ TlsCert = Annotated[
 TlsKey = Annotated[
     Path | None, Option(exists=True, dir_okay=False, help="The certificate's private key.")
 ]
+
+
+def _usable_key(key: str | None) -> str | None:
+    if key and not key.strip():
+        raise BadParameter("it holds nothing but white space")
+    return key
+
+
 ApiKey = Annotated[
     str | None,
-    Option(envvar=KEY_VARIABLE, help="The rerank API's bearer key. Needed beyond loopback."),
+    Option(
+        envvar=KEY_VARIABLE,
+        callback=_usable_key,
+        help="Callers need it on the rerank API, and on any port beyond loopback.",
+    ),
 ]
 MaxBodyBytes = Annotated[int, Option(min=1, help="The rerank API's limit on a request.")]
 

@@ -26,6 +26,7 @@ def rest(
 ) -> None:
     """Serve the HTTP rerank API alone, in front of Triton servers that run elsewhere."""
     from h2ce.client.grpc import AsyncClient, Tls
+    from h2ce.serve.process import prepare_to_serve
     from h2ce.serve.rest.server import running_api
     from h2ce.serve.rest.settings import Settings
     from h2ce.terminal.progress import console
@@ -33,9 +34,12 @@ def rest(
     certificate = options.certificate(tls_cert, tls_key)
     settings = Settings(host, port, api_key, max_body_bytes, top_k, exact, certificate)
     # Callers get a 429 at once, and have retries of their own.
-    client = AsyncClient(url, timeout, retries=0, tls=Tls(tls_ca) if tls_ca else tls)
-    with suppress(KeyboardInterrupt), running_api(client, settings, patience=timeout) as serving:
-        serving.set()
+    client = AsyncClient(
+        url, timeout, retries=0, tls=Tls(tls_ca) if tls_ca else tls, api_key=api_key
+    )
+    prepare_to_serve()
+    with suppress(KeyboardInterrupt), running_api(client, settings, patience=timeout) as api:
+        api.open()
         console.print(f"Ready: the rerank API on {host}:{port}, in front of {url}.")
         threading.Event().wait()
     console.print("Stopped.")

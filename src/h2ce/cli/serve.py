@@ -1,7 +1,6 @@
 from contextlib import ExitStack, suppress
 from itertools import takewhile
 from pathlib import Path
-from threading import Event
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
@@ -86,8 +85,9 @@ def serve(
     from h2ce.client.grpc import AsyncClient
     from h2ce.serve.address import Address
     from h2ce.serve.lineup import named_folders
+    from h2ce.serve.process import prepare_to_serve
     from h2ce.serve.queue import Capacity
-    from h2ce.serve.rest.settings import Settings, is_loopback
+    from h2ce.serve.rest.settings import Settings
     from h2ce.serve.supervisor import running_server
     from h2ce.terminal.progress import console
 
@@ -99,37 +99,39 @@ def serve(
         raise BadParameter("with TLS, run the rerank API by itself, as `h2ce rest`")
     if rest_host and not rest_port:
         raise BadParameter("--rest-host goes with --rest-port")
-    address = Address(host, grpc_port, http_port, metrics_port, tls)
+    address = Address(host, grpc_port, http_port, metrics_port, tls, api_key)
     capacity = Capacity(max_queued_requests, max_queued_tokens, max_queued_seconds)
     grpc, http, metrics = (f"{host}:{port}" for host, port in address.listeners.values())
-    ready, unfinished = f"Ready: gRPC on {grpc}, HTTP on {http}, metrics on {metrics}", 0
+    ready = f"Ready: gRPC on {grpc}, HTTP on {http}, metrics on {metrics}"
 
+    prepare_to_serve()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        serving = Event()
+        api = None
         if rest_port:  # Before Triton, so that it is live while the models load.
             from h2ce.serve.rest.server import running_api
 
             settings = Settings(
                 rest_host or host, rest_port, api_key, max_body_bytes, rest_top_k, rest_exact
             )
-            client = AsyncClient(grpc, rest_timeout, retries=0)
-            serving = stack.enter_context(running_api(client, settings, patience=2))
+            client = AsyncClient(grpc, rest_timeout, retries=0, api_key=api_key)
+            api = stack.enter_context(running_api(client, settings, patience=2))
             ready += f", the rerank API on {settings.host}:{rest_port}"
-        if api_key and not is_loopback(host):
-            console.print(f"The key guards the rerank API alone. Triton is open on {host}.")
         console.print(f"Starting Triton on {', '.join(named)} ...")
         server = stack.enter_context(
             running_server(folders, address, device, triton, arguments[len(named) :], capacity)
         )
         with suppress(KeyboardInterrupt):
-            serving.set()
+            if api:
+                api.open()
             console.print(f"{ready}.")
             server.watch()
-        serving.clear()
-        console.print("Finishing the requests in flight. A second signal stops at once.")
-        unfinished = server.drain(drain_seconds)
-    if unfinished:
-        raise ServerError(f"stopped early; requests left unfinished: {unfinished}")
+        try:
+            if api:
+                api.drain()
+            console.print("Finishing the requests in flight. A second signal stops at once.")
+            server.drain(drain_seconds)
+        except KeyboardInterrupt:
+            raise ServerError("stopped early; requests may have been left unfinished") from None
     console.print("Stopped.")
 
 

@@ -22,6 +22,7 @@ from h2ce.api.contract import (
     UNKNOWN_MODEL,
 )
 from h2ce.api.errors import (
+    AuthenticationError,
     DeadlineExceededError,
     InvalidRequestError,
     OverloadedError,
@@ -29,6 +30,7 @@ from h2ce.api.errors import (
     UnavailableError,
     UnknownModelError,
 )
+from h2ce.api.key import GRPC_TOKEN_HEADER, KEY_VARIABLE
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import Candidate, EncodedRequest
 from h2ce.api.result import Ranking
@@ -36,26 +38,34 @@ from h2ce.pipeline.arrays import Tensors
 
 _SECONDS_FOR_CONFIG = 2  # It does not queue, so only a server that hangs takes longer.
 
-Send = Callable[[Any, float | None], Any]
-"""Makes one call to a server, within so many seconds."""
+Send = Callable[[Any, float | None, dict[str, str]], Any]
+"""Makes one call to a server, within so many seconds, and with these headers."""
 
 
-def inference(request: EncodedRequest, request_id: str) -> Send:
+def inference(request: EncodedRequest, request_id: str | None) -> Send:
+    if not isinstance(request_id, str | None):
+        raise InvalidRequestError(f"request_id must be a string, not {type(request_id).__name__}")
+    encodable_id = (request_id or "").encode(errors="replace").decode()
     inputs = triton_inputs(request.to_tensors())
 
-    def send(server: Any, seconds: float | None) -> Any:
+    def send(server: Any, seconds: float | None, headers: dict[str, str]) -> Any:
         # gRPC enforces the first. Only the second reaches the queue, which admits by it.
         microseconds = seconds and math.ceil(seconds * 1e6)
         return server.infer(
-            FRONT, inputs, request_id=request_id, client_timeout=seconds, timeout=microseconds
+            FRONT,
+            inputs,
+            request_id=encodable_id,
+            client_timeout=seconds,
+            timeout=microseconds,
+            headers=headers,
         )
 
     return send
 
 
-def configuration(server: Any, seconds: float | None) -> Any:
+def configuration(server: Any, seconds: float | None, headers: dict[str, str]) -> Any:
     return server.get_model_config(
-        INFO_MODEL, client_timeout=min(seconds or math.inf, _SECONDS_FOR_CONFIG)
+        INFO_MODEL, headers=headers, client_timeout=min(seconds or math.inf, _SECONDS_FOR_CONFIG)
     )
 
 
@@ -98,6 +108,10 @@ def typed_errors(url: str) -> Iterator[None]:
             raise UnknownModelError(message) from None
         if status == "INVALID_ARGUMENT":
             raise InvalidRequestError(message) from None
+        if status == "UNAVAILABLE" and GRPC_TOKEN_HEADER in message:
+            raise AuthenticationError(
+                f"the server at {url} asks for a key, and got none or another; set {KEY_VARIABLE}"
+            ) from None
         if status == "DEADLINE_EXCEEDED" or message.endswith(EXPIRED):
             raise DeadlineExceededError(f"the server at {url} did not answer in time") from None
         if status == "UNAVAILABLE" and message.startswith(OVERLOADED):

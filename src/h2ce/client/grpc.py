@@ -16,6 +16,7 @@ from h2ce.api.errors import (
     InvalidRequestError,
     ServerError,
 )
+from h2ce.api.key import grpc_headers
 from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import (
@@ -71,12 +72,16 @@ class _Client:
         tls: Tls | bool = False,
         *,
         model: str | None = None,
+        api_key: str | None = None,
     ) -> None:
         """`timeout` covers a whole call. Several addresses, all of the same models, take turns.
 
-        `model` names one of a server's models. Without it, the first answers.
+        `model` names one of a server's models. Without it, the first answers. `api_key` is the
+        server's key, and by default the value of H2CE_API_KEY.
         """
-        self._urls, self._model = _checked_urls(url), model
+        if not isinstance(api_key, str | None):
+            raise InvalidRequestError(f"api_key must be a string, not {type(api_key).__name__}")
+        self._urls, self._model, self._headers = _checked_urls(url), model, grpc_headers(api_key)
         check_timeout(timeout)
         if retries < 0:
             raise InvalidRequestError(f"retries must be 0 or more, not {retries}")
@@ -129,9 +134,7 @@ class Client(_Client):
         request = EncodedRequest.from_arguments(
             query, candidates, position, top_k, half_matrix, exact, cut, model or self._model
         )
-        return ranking_in(
-            self._call(inference(request, request_id or ""), timeout), candidates, top_n
-        )
+        return ranking_in(self._call(inference(request, request_id), timeout), candidates, top_n)
 
     def model_info(self) -> ModelInfo:
         """The served model's name, format and cascade. It fails unless a server is ready."""
@@ -147,7 +150,7 @@ class Client(_Client):
         for attempt in self._rotation.attempts(timeout):
             time.sleep(attempt.pause)
             with failures.retried(attempt), typed_errors(self._urls[attempt.server]):
-                return send(self._servers[attempt.server], attempt.timeout)
+                return send(self._servers[attempt.server], attempt.timeout, self._headers)
         raise failures.error()
 
     def close(self) -> None:
@@ -187,7 +190,7 @@ class AsyncClient(_Client):
             query, candidates, position, top_k, half_matrix, exact, cut, model or self._model
         )
         return ranking_in(
-            await self._call(inference(request, request_id or ""), timeout), candidates, top_n
+            await self._call(inference(request, request_id), timeout), candidates, top_n
         )
 
     async def model_info(self) -> ModelInfo:
@@ -204,7 +207,7 @@ class AsyncClient(_Client):
         for attempt in self._rotation.attempts(timeout):
             await asyncio.sleep(attempt.pause)
             with failures.retried(attempt), typed_errors(self._urls[attempt.server]):
-                return await send(self._servers[attempt.server], attempt.timeout)
+                return await send(self._servers[attempt.server], attempt.timeout, self._headers)
         raise failures.error()
 
     async def close(self) -> None:

@@ -1,15 +1,21 @@
-"""Where a server listens."""
+"""Where a server listens, and whom it lets rank."""
 
+import ipaddress
 import socket
 import ssl
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from h2ce.api.errors import ServerError
+from h2ce.api.key import TOKEN_HEADER, token_for
 
 LOOPBACK = "127.0.0.1"
+_RESTRICTING = {"grpc": "--grpc-restricted-protocol", "http": "--http-restricted-api"}
+_KEYED_APIS = "inference,model-config"
+"""The second, so that a client with the wrong key also fails its check of the server's health."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,7 @@ class Address:
     metrics_port: int = 8002
     tls: tuple[Path, Path] | None = None
     """A certificate chain and its private key, for gRPC."""
+    api_key: str | None = field(default=None, repr=False)
 
     @classmethod
     def on_free_ports(cls) -> Self:
@@ -53,12 +60,31 @@ class Address:
             ]
         return options
 
+    def key_options(self, users_options: Sequence[str]) -> list[str]:
+        """Ask for the key's token on each port beyond loopback, or that the user's options move."""
+        return [
+            f"{option}={_KEYED_APIS}:{TOKEN_HEADER}={token_for(self.api_key)}"
+            for service, option in _RESTRICTING.items()
+            if self.api_key
+            and (
+                not is_loopback(self.listeners[service][0])
+                or any(each.startswith(f"--{service}-ad") for each in users_options)
+            )
+        ]
+
     def check(self) -> None:
         """Triton binds only once it has loaded the models, and another could pass for it."""
         with ExitStack() as held:
             for service, (host, port) in self.listeners.items():
                 held.enter_context(listening_socket(host, port, f"--{service}-port"))
         check_certificate(self.tls)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def listening_socket(host: str, port: int, option: str) -> socket.socket:

@@ -1,8 +1,8 @@
 """Become Triton, bound to the supervisor: `python -I -S launcher.py PARENT FILE_BYTES COMMAND...`.
 
 Code that runs between a fork and an exec can deadlock on a lock that another thread held, so this
-has a process of its own. Triton inherits Python's ignoring of SIGPIPE and SIGXFSZ, so once it has
-loaded, it stops in good order if the supervisor is killed.
+has a process of its own. Triton inherits its signal mask, and Python's ignoring of SIGPIPE and
+SIGXFSZ. If the supervisor is killed, so is Triton, which frees the ports for the next server.
 """
 
 import ctypes
@@ -22,7 +22,7 @@ def _signal_when_it_ends(parent: int, number: signal.Signals) -> bool:
 
 def _end_the_group_after(triton: int) -> None:
     """If Triton dies while its models load, their processes would wait for it for ever."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGTERM])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGINT])
     if _signal_when_it_ends(triton, signal.SIGUSR1):
         signal.sigwait([signal.SIGUSR1])
     os.killpg(triton, signal.SIGKILL)
@@ -31,9 +31,12 @@ def _end_the_group_after(triton: int) -> None:
 if __name__ == "__main__":
     supervisor, file_bytes, *command = sys.argv[1:]
     triton = os.getpid()  # It leads a group of its own, and keeps this id.
+    # A service manager may send these to every process at once. Triton would then fail the
+    # requests in flight, so it never sees them. The supervisor drains it, and then sends SIGINT.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGHUP])
     if not os.fork():
         _end_the_group_after(triton)
     if int(file_bytes):
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(file_bytes), int(file_bytes)))
-    if _signal_when_it_ends(int(supervisor), signal.SIGTERM):
+    if _signal_when_it_ends(int(supervisor), signal.SIGKILL):
         os.execv(command[0], command)

@@ -1,7 +1,6 @@
 """Make a Triton run this Python environment: a full one, or the one in `nvidia-pytriton`."""
 
 import os
-import shlex
 import sys
 import sysconfig
 from importlib.util import find_spec
@@ -22,9 +21,6 @@ class Runtime(NamedTuple):
 
 def prepare_runtime(scratch: Path, full_triton: Path | None) -> Runtime:
     """Lay out links in `scratch`, and return the command that runs Triton from there."""
-    # Triton starts each step through a shell, with its paths unquoted.
-    if shlex.quote(str(scratch)) != str(scratch):
-        raise ServerError(f"Triton cannot run from {scratch.parent}; set TMPDIR to a plainer path")
     # A step embeds libpython, which finds its packages from the first `python3` on PATH.
     environment = os.environ | _first_on("PATH", Path(sys.executable).parent)
     if full_triton is not None:

@@ -3,12 +3,10 @@
 import http.client
 import os
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -36,12 +34,10 @@ from h2ce.serve.messages import (
 )
 from h2ce.serve.queue import Capacity
 from h2ce.serve.runtime import prepare_runtime
+from h2ce.serve.scratch import scratch_folder
 from h2ce.serve.tuning import lay_out
 from h2ce.serve.watchdog import LEAST_PATIENCE_SECONDS, TICK_SECONDS
 
-SHARED_MEMORY = Path("/dev/shm")
-MIN_SHARED_MEMORY = 128 * 2**20
-"""The models pass their tensors through it. This holds the largest request, with a full queue."""
 MAX_REGION_BYTES = 96 * 2**20
 """Triton copies a message into a model's region before the model can refuse it, and a region
 never shrinks. Only a limit on the size of its files keeps it from growing."""
@@ -56,8 +52,10 @@ _PATIENCE_IN_TICKS = int(LEAST_PATIENCE_SECONDS / TICK_SECONDS) // 2
 class Server:
     """One whose models have loaded. `front` is a connection to its front."""
 
-    def __init__(self, process: subprocess.Popen[str], front: socket.socket) -> None:
-        self.pid, self._process, self._front = process.pid, process, front
+    def __init__(
+        self, process: subprocess.Popen[str], front: socket.socket, address: Address
+    ) -> None:
+        self.pid, self._process, self._front, self._address = process.pid, process, front, address
         self._processes = [triton := psutil.Process(process.pid), *triton.children()]
         self._ticks_frozen = 0
         front.settimeout(TICK_SECONDS)
@@ -67,19 +65,30 @@ class Server:
             self.status()
             time.sleep(TICK_SECONDS)
 
-    def drain(self, seconds: float) -> int:
-        """Refuse new requests and wait for those admitted. Return how many were not finished.
+    def drain(self, seconds: float) -> None:
+        """Refuse new requests, and wait for those admitted. It raises if any may have been lost.
 
-        On SIGTERM, Triton itself fails any request that is between two steps.
+        Told to stop, Triton itself fails any request that is between two steps.
         """
         until = time.monotonic() + seconds
         with suppress(KeyboardInterrupt):
-            while self.status(DRAIN).requests and time.monotonic() < until:
+            while self._unfinished() and time.monotonic() < until:
                 time.sleep(TICK_SECONDS)
             time.sleep(TICK_SECONDS)  # The last answer is sent just after it leaves the queue.
-        if unfinished := self.status(DRAIN).requests:
+        if unfinished := self._unfinished():
             _kill_group(self._process)  # Asked to stop, it would wait for the stage to end.
-        return unfinished
+            raise ServerError(f"stopped early; requests left unfinished: {unfinished}")
+        if not _has_loaded(self._address):
+            raise ServerError(
+                "Triton was told to stop too, and has failed any request that was in flight; "
+                "send SIGINT to `h2ce serve` alone, or else use SIGTERM"
+            )
+
+    def _unfinished(self) -> int:
+        # A signal may have come between a question and its answer, which then arrives here.
+        while not (status := self.status(DRAIN)).is_draining:
+            pass
+        return status.requests
 
     def status(self, order: bytes = REPORT) -> Status:
         """Or end the server, if it is not whole. Triton would stay ready, and fail every call."""
@@ -129,48 +138,36 @@ def running_server(
     if full_triton is None or kind == "cpu":  # The embedded Triton has the Python backend alone.
         triton_options = [f"--model-config-name={python_config_name(kind)}", *triton_options]
     address.check()
-    check_shared_memory()
-    for each in served:
-        each.repository.verify()
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="h2ce-")))
+        scratch = stack.enter_context(scratch_folder())
+        for each in served:
+            each.repository.verify()
         runtime = prepare_runtime(scratch, full_triton)
         lay_out(served, models := scratch / "models")
-        prefix = stack.enter_context(_shared_memory_prefix())
         listener = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        listener.bind(link := f"{SHARED_MEMORY}/{prefix}front")
+        listener.bind(link := str(scratch / "front"))
         listener.listen()
         listener.settimeout(LEAST_PATIENCE_SECONDS)
         ours = as_environment(served) | {DEVICE: kind, SUPERVISOR: link}
         process = _start(
-            [*runtime.command, *_options(models, address, prefix), *triton_options],
+            [
+                *runtime.command,
+                *_options(models, address, f"{scratch.name}_"),
+                *address.key_options(triton_options),
+                *triton_options,
+            ],
             runtime.environment | capacity.environment() | ours,
         )
         stack.callback(_stop, process)
         _wait_until_loaded(process, address, Log(process.stdout or (), kind))
-        server = Server(process, stack.enter_context(listener.accept()[0]))
-        Path(link).unlink()
-        while not server.status().is_checked:
-            time.sleep(TICK_SECONDS)
+        server = Server(process, stack.enter_context(listener.accept()[0]), address)
+        try:
+            while not server.status().is_checked:
+                time.sleep(TICK_SECONDS)
+        except KeyboardInterrupt:
+            server.drain(0)  # The ports are open, so requests may be waiting already.
+            raise
         yield server
-
-
-def check_shared_memory() -> None:
-    if (free := shutil.disk_usage(SHARED_MEMORY).free) < MIN_SHARED_MEMORY:
-        raise ServerError(
-            f"{SHARED_MEMORY} has {free // 2**20} MiB free, and the server needs "
-            f"{MIN_SHARED_MEMORY // 2**20}; with Docker, pass --shm-size=1g"
-        )
-
-
-@contextmanager
-def _shared_memory_prefix() -> Iterator[str]:
-    prefix = f"h2ce_{secrets.token_hex(8)}_"
-    try:
-        yield prefix
-    finally:
-        for region in SHARED_MEMORY.glob(f"{prefix}*"):
-            region.unlink(missing_ok=True)
 
 
 def _options(models: Path, address: Address, memory_prefix: str) -> list[str]:
@@ -242,7 +239,7 @@ def _start_up_fault(process: subprocess.Popen[str]) -> str | None:
 
 def _stop(process: subprocess.Popen[str]) -> None:
     try:
-        process.terminate()
+        process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             process.wait(_EXIT_SECONDS + 5)
     finally:

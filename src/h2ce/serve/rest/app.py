@@ -26,9 +26,11 @@ from h2ce.api.errors import (
     UnavailableError,
     UnknownModelError,
 )
+from h2ce.api.key import key_bytes
 from h2ce.api.model_info import ModelInfo
 from h2ce.client.grpc import AsyncClient
 from h2ce.fields.position import origin_in
+from h2ce.serve.log import without_message
 from h2ce.serve.rest.connections import HAS_KEY
 from h2ce.serve.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody
 from h2ce.serve.rest.documents import decode_object
@@ -85,6 +87,8 @@ class _Api:
             return Response(status_code=HTTPStatus.REQUEST_TIMEOUT)
         except (_RefusedError, H2ceError) as error:
             return _failure(request, dialect, error)
+        except Exception as error:
+            return _failure(request, dialect, H2ceError(without_message(error)))
 
     async def info(self, request: Request, model: str | None = None) -> Response:
         try:
@@ -146,7 +150,7 @@ class _Api:
         key = self._settings.api_key
         if key and not (
             scheme.lower() == "bearer"
-            and secrets.compare_digest(given.strip().encode("latin-1"), key.encode())
+            and secrets.compare_digest(given.strip().encode("latin-1"), key_bytes(key))
         ):
             raise _RefusedError(
                 HTTPStatus.UNAUTHORIZED, "send the key as `Authorization: Bearer KEY`"

@@ -1,17 +1,40 @@
-"""A connection must get on with its request. uvicorn alone would let it wait for ever."""
+"""How many connections the API holds, and for how long. uvicorn alone would set no bound."""
 
 import asyncio
 import math
+import resource
+import socket
 from typing import Any
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MOST_CONNECTIONS = 1000  # Each may hold a body in memory.
+ACCEPTED_AT_ONCE = 16
+_FILES_FOR_ALL_ELSE = 64
+_FILES_FOR_NEWCOMERS = 8 * ACCEPTED_AT_ONCE  # A few batches come in before the first makes room.
 PATIENCE_SECONDS = 8
+MAX_AGE_SECONDS = 20
+"""The next answer after it closes the connection, so that a balancer can choose a server anew."""
 KEEP_ALIVE_SECONDS = 75  # Longer than the idle time of the usual proxies and connection pools.
 _LEAST_BYTES_A_SECOND = 64 * 1024
 HAS_KEY = "h2ce.has_key"
 """In a request's scope: the caller may rank, and so may also keep its connection."""
+
+
+def _files_for_connections() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _FILES_FOR_ALL_ELSE
+
+
+class Listener(socket.socket):
+    """It leaves the process some files to open, even while TLS handshakes hold all the others."""
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        connection, address = super().accept()
+        if connection.fileno() >= _files_for_connections():  # The lowest free number is given out.
+            connection.close()
+            raise ConnectionAbortedError
+        return connection, address
 
 
 class Connection(HttpToolsProtocol):
@@ -20,10 +43,16 @@ class Connection(HttpToolsProtocol):
     _timer: asyncio.TimerHandle | None = None
     _is_kept = False
 
+    @property
+    def is_busy(self) -> bool:
+        is_working = self.cycle is not None and not self.cycle.response_complete
+        return is_working or self.transport.get_write_buffer_size() > 0
+
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._close_in(PATIENCE_SECONDS)
-        if len(self.connections) > MOST_CONNECTIONS:
+        most = min(MOST_CONNECTIONS, _files_for_connections() - _FILES_FOR_NEWCOMERS)
+        if len(self.connections) > most:
             # The one that was nearest to its end makes room. If all are busy, that is this one.
             every: set[Any] = self.connections
             min(every, key=lambda each: each._timer.when() if each._timer else math.inf)._close()
@@ -31,6 +60,35 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._close_in(None)
         super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        """Java and `curl --http2` offer to upgrade, and the parser then skips the request's body.
+
+        We decline, by parsing the request again without the offer.
+        """
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except HttpParserUpgrade as end_of_head:
+                data = self._head_without_offer() + data[end_of_head.args[0] :]
+                self.parser = HttpRequestParser(self)
+            except HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+                return
+
+    def _should_upgrade(self) -> bool:
+        """While this holds, uvicorn starts no work on the request."""
+        return self.parser.should_upgrade() and self._get_upgrade() is not None
+
+    def _head_without_offer(self) -> bytes:
+        if not self._should_upgrade():  # It was a CONNECT, which is being refused.
+            return b""
+        version = self.parser.get_http_version().encode()
+        lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
+        lines += (b"%s: %s" % header for header in self.headers if header[0] != b"upgrade")
+        return b"\r\n".join([*lines, b"", b""])
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -44,7 +102,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
-        if not (self.cycle.response_complete or self.flow.write_paused):
+        if not (self._should_upgrade() or self.cycle.response_complete or self.flow.write_paused):
             self._close_in(None)
 
     def on_response_complete(self) -> None:

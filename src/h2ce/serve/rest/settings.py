@@ -1,13 +1,12 @@
 """How the HTTP API listens, and whom it lets in."""
 
-import ipaddress
 from dataclasses import dataclass
 from pathlib import Path
 
 from h2ce.api.errors import ServerError
+from h2ce.api.key import KEY_VARIABLE
 from h2ce.api.limits import MAX_BODY_BYTES
-
-KEY_VARIABLE = "H2CE_API_KEY"
+from h2ce.serve.address import is_loopback
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,3 @@ class Settings:
             raise ServerError(
                 f"the HTTP API would be open to anyone on {self.host}; set {KEY_VARIABLE}"
             )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
