@@ -192,7 +192,7 @@ def test_metrics_count_candidates_tokens_cuts_and_refusals(
     tokens = load_model(tiny_checkpoint).tokenizer(EncodedRequest.from_arguments("bar", places))
     in_pairs = 6 * (6 + len(tokens.pair_query)) + 4 * tokens.pair_sides.lengths.sum()
     rises = (after - before).items()
-    assert {name: rise for name, rise in rises if re.match(r"h2ce(?!.*(seconds|depth))", name)} == {
+    assert {name: rise for name, rise in rises if re.match(r"h2ce(?!.*(second|depth))", name)} == {
         "h2ce_candidates_total": 3,
         "h2ce_truncated_candidates_total": 1,
         'h2ce_tokens_total{stage="pointwise"}': tokens.sequences.lengths.sum(),
