@@ -1,4 +1,5 @@
 import os
+import resource
 
 import pytest
 import torch
@@ -19,6 +20,10 @@ from tests.tiny_models import save_tiny
 
 # The kernels' compiler reads this as it loads, and then runs them in NumPy.
 os.environ.setdefault("TRITON_INTERPRET", str(int(not torch.cuda.is_available())))
+
+# Some tests open more connections than the usual soft limit on files allows.
+_, _MOST_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (min(_MOST_FILES, 8192), _MOST_FILES))
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

@@ -1,11 +1,14 @@
 """What a server lets out, and lets in."""
 
 import json
+import socket
+import ssl
 import subprocess
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
+import httpx
 import psutil
 import pytest
 import tritonclient.grpc as triton
@@ -13,7 +16,7 @@ from tritonclient.utils import InferenceServerException
 
 from h2ce import Client, InvalidRequestError, Reranker, Tls, UnavailableError
 from h2ce.serve.address import Address
-from tests.support import SAMPLE_REQUEST, h2ce, serve_command
+from tests.support import PROGRAM, SAMPLE_REQUEST, h2ce, serve_command
 from tests.tiny_models import save_tiny
 
 
@@ -72,11 +75,34 @@ def test_a_bad_request_over_http_is_a_400_that_names_its_cause(tiny_server):
     assert "candidate 0: `rating`" in json.load(refusal.value)["error"]
 
 
-def test_tls_admits_only_clients_that_trust_it(tiny_repository, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    cert, key = (tmp_path_factory.mktemp("tls") / name for name in ("cert.pem", "key.pem"))
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=h2ce -addext"
     files = "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key
     subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    return cert, key
+
+
+def test_unfinished_handshakes_make_room_and_an_idle_caller_delays_no_stop(certificate):
+    (cert, key), port = certificate, Address.on_free_ports().http_port
+    options = f"--url={Address.on_free_ports().grpc_url}", f"--port={port}"
+    command = "prlimit", "--nofile=1024", *PROGRAM, "rest", "--tls-cert", cert, "--tls-key", key
+    with ExitStack() as stack:
+        rest = stack.enter_context(subprocess.Popen([*command, *options], stderr=subprocess.PIPE))
+        stack.callback(rest.kill)
+        assert rest.stderr.readline().startswith(b"Ready")
+        for _ in range(1100):
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        trusting = ssl.create_default_context(cafile=cert)
+        api = stack.enter_context(httpx.Client(verify=trusting, trust_env=False))
+        assert api.get(f"https://127.0.0.1:{port}/health/live").status_code == 200
+        rest.terminate()
+        assert rest.communicate(timeout=20)[1] == b"Stopped.\n"
+
+
+def test_tls_admits_only_clients_that_trust_it(tiny_repository, certificate):
+    cert, key = certificate
     with serve_command(tiny_repository, ["--tls-cert", cert, "--tls-key", key]) as (_, url):
         with Client(url, tls=Tls(cert)) as client:
             assert len(client.rerank("bar", ["Sol"])) == 1

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
@@ -149,6 +150,15 @@ def test_more_connections_than_it_may_open_files_keep_no_one_out(server):
             idle.enter_context(socket.create_connection(("127.0.0.1", server.port)))
         assert httpx.post(server.api, json=BODY, headers=BEARER, timeout=60).status_code == 200
         assert len(os.listdir(f"/proc/{server.pid}/fd")) < 1000  # noqa: PTH208
+
+
+def test_a_burst_on_tritons_port_passes_without_flooding_the_log(server):
+    """The fixture counts the log's lines."""
+    with ExitStack() as idle:
+        for _ in range(1100):
+            idle.enter_context(socket.create_connection(("127.0.0.1", server.address.http_port)))
+        time.sleep(0.5)
+    assert httpx.get(f"{server.http}/health/ready", timeout=60).status_code == 200
 
 
 @pytest.mark.parametrize("program", ["java", "curl"])

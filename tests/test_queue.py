@@ -14,7 +14,7 @@ from h2ce import ModelError
 from h2ce.api.limits import MAX_QUEUED_SECONDS
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.flow import Budget
-from h2ce.serve.pace import Pace, Timing
+from h2ce.serve.pace import Pace, Speed, Timing
 from h2ce.serve.pieces import TEXT_BYTES, WINDOW_TOKENS, budget_for, budget_while_unread, next_text
 from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, Refusal
 from h2ce.serve.watchdog import LEAST_PATIENCE_SECONDS, TICK_SECONDS, Watchdog
@@ -33,7 +33,7 @@ class Request(Entry):
 
 def new_queue(window=WINDOW, **capacity):
     queue = Queue(Capacity(**capacity), window)
-    queue.pace = Pace(Timing(0, 32 / PACE), Timing(PACE, 1 + 32 / PACE), window)
+    queue.pace = Pace(PACE, window)
     return queue
 
 
@@ -163,24 +163,32 @@ def work_for(queue, size, seconds, now, slowdown=1, fixed=32):
     """One request after another. Each call takes as long as `fixed` more tokens would."""
     end = now + seconds
     while now < end:
-        assert not queue.admit(Request(size, BUDGET), now)
+        assert not queue.admit(Request(size, BUDGET, call_cost=fixed), now)
         finish_call(queue, queue.start_call(now), now := now + slowdown * (size + fixed) / PACE)
     return now
 
 
 def test_small_calls_on_a_gpu_do_not_pass_for_a_slow_pace():
-    queue, fixed = new_queue(), PACE // 2
-    queue.pace = Pace(Timing(40, (40 + fixed) / PACE), Timing(PACE, 1.5), WINDOW)
-    work_for(queue, 20, seconds=100, now=0, fixed=fixed)
-    assert queue.pace.seconds(USUAL) == pytest.approx(1.5, rel=0.01)
+    speed = Speed.of(Timing(40, 0.5 + 40 / PACE), Timing(PACE, 1.5))
+    assert speed == pytest.approx((PACE, 0.5))
+    work_for(queue := new_queue(), 20, seconds=100, now=0, fixed=PACE * speed.fixed_seconds)
+    assert float(queue.pace) == pytest.approx(PACE, rel=0.01)
+
+
+def test_calls_that_reach_no_engine_do_not_pass_for_a_quick_pace():
+    queue = new_queue()
+    for tick in range(3000):
+        queue.admit(Request(SMALL, BUDGET, call_cost=1000), tick / 1000)
+        queue.give_up(queue.start_call(tick / 1000), (tick + 1) / 1000)
+    assert float(queue.pace) == pytest.approx(PACE)
 
 
 @pytest.mark.parametrize("size", [20, SMALL, USUAL])
 def test_requests_of_any_size_show_a_slowdown_and_its_end_within_seconds(size):
     now = work_for(queue := new_queue(), size, seconds=8, now=0, slowdown=10)
-    assert queue.pace.tokens_in_a_second == pytest.approx(PACE / 10, rel=0.2)
+    assert float(queue.pace) == pytest.approx(PACE / 10, rel=0.2)
     work_for(queue, size, seconds=5, now=work_for(queue, size, 20, now, slowdown=10))
-    assert queue.pace.tokens_in_a_second == pytest.approx(PACE, rel=0.2)
+    assert float(queue.pace) == pytest.approx(PACE, rel=0.2)
 
 
 def test_a_slowdown_that_ended_while_the_server_was_idle_refuses_no_one():
@@ -195,14 +203,14 @@ def test_a_slowdown_that_ended_while_the_server_was_idle_refuses_no_one():
 def test_a_start_that_was_slow_is_not_returned_to():
     now = work_for(queue := new_queue(), SMALL, seconds=10, now=0, slowdown=1 / 3)
     queue.admit(Request(SMALL, BUDGET), now + 1000)
-    assert queue.pace.tokens_in_a_second == pytest.approx(3 * PACE, rel=0.05)
+    assert float(queue.pace) == pytest.approx(3 * PACE, rel=0.05)
 
 
 @given(*[st.floats(1e-4, 100)] * 2, st.integers(1, 50_000))
 def test_any_two_timings_give_a_pace_that_repeats_the_larger(small, large, tokens):
-    pace = Pace(Timing(30, small), Timing(tokens, large), WINDOW)
-    assert pace.seconds(tokens) == pytest.approx(large)
-    assert -1e-9 <= pace.seconds(0) <= 0.901 * large
+    rate, fixed = Speed.of(Timing(30, small), Timing(tokens, large))
+    assert fixed + tokens / rate == pytest.approx(large)
+    assert 0 <= fixed <= 0.901 * large
 
 
 def test_a_request_that_fails_frees_its_place_and_its_part_of_the_window():

@@ -275,18 +275,22 @@ def ask(connection):
 
 
 def test_a_busy_connection_ages_out_with_no_request_lost(tiny_server, monkeypatch):
-    monkeypatch.setattr("h2ce.serve.rest.server.MAX_AGE_SECONDS", 2)
+    monkeypatch.setattr("h2ce.serve.rest.server.MAX_AGE_SECONDS", 3)
     with api_in_process(tiny_server.grpc_url) as (_, connection):
         assert ask(connection) == (200, False)
-        time.sleep(2)
+        time.sleep(3)
         assert [ask(connection), ask(connection)] == [(200, True), (200, False)]
 
 
 def test_a_drain_closes_idle_connections_and_keeps_no_new_one(tiny_server):
     with api_in_process(tiny_server.grpc_url) as (api, connection):
-        ask(connection)
-        api.drain()
-        assert connection.sock.recv(1) == b""
+        with socket.create_connection((connection.host, connection.port), 30) as begun:
+            begun.sendall(b"GET /health/live HTTP/1.1\r\n")
+            ask(connection)
+            api.drain()
+            assert connection.sock.recv(1) == b""
+            begun.sendall(b"\r\n")
+            assert b"connection: close" in begun.recv(2**16)
         connection.close()
         assert ask(connection) == (200, True)
 

@@ -77,9 +77,8 @@ def close_the_terminal(server):
 
 def interrupt_a_pipeline(server):
     server.log.close()  # Ctrl-C ends `tee` too.
-    for _ in range(2):  # A wrapper passes on what we have had already.
-        server.serve.send_signal(signal.SIGINT)
-        time.sleep(0.01)
+    server.serve.send_signal(signal.SIGINT)
+    server.serve.send_signal(signal.SIGTERM)  # A wrapper passes on its own.
 
 
 def signal_every_process(server, number=signal.SIGTERM):
@@ -155,11 +154,11 @@ def test_a_log_that_no_one_reads_holds_nothing_up():
 
 def test_the_log_says_how_many_lines_it_dropped():
     script = """
-import sys
+import os, sys
 from h2ce.serve.process import prepare_to_serve
 prepare_to_serve()
 for number in range(50_000):
-    sys.stderr.write(f"line {number}\\n")
+    os.write(2, b"line %d\\n" % number)  # As a library in C does.
 print("written", flush=True)
 sys.stdin.read()
 """
@@ -167,7 +166,7 @@ sys.stdin.read()
     with subprocess.Popen([PROGRAM[0], "-c", script], text=True, **pipes) as process:
         assert process.stdout.readline() == "written\n"
         lines = process.communicate()[1].splitlines()
-    dropped = [int(each.split()[1].replace(",", "")) for each in lines if "dropped" in each]
+    dropped = [int(each.split()[-2]) for each in lines if "dropped" in each]
     assert dropped
     assert len(lines) - len(dropped) + sum(dropped) == 50_000
 

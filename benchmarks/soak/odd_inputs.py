@@ -58,6 +58,8 @@ class OddInputs:
         for name in ("TOP_K", "MAX_TOKENS_PER_CANDIDATE"):
             if self._chance(0.1):
                 tensors[name] = np.array([random.choice([-1, 0, 1, 2, 3, 2**31 - 1])], np.int32)
+        if self._chance(0.01):
+            del tensors[random.choice(["QUERY", "CANDIDATES"])]
         flags = ("EXACT", "HALF_MATRIX", "CUT_FROM_START")
         return tensors | {name: np.array([True]) for name in flags if self._chance(0.1)}
 

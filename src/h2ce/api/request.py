@@ -89,6 +89,8 @@ class EncodedRequest(NamedTuple):
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> Self:
+        if missing := {"QUERY", "CANDIDATES"} - tensors.keys():  # Triton counts them, and no more.
+            raise InvalidRequestError(f"the input {min(missing)} is missing")
         check_count(len(tensors["CANDIDATES"]))
         given = {name: array.item() for name, array in tensors.items() if array.shape == (1,)}
         return cls._checked(

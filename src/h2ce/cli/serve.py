@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from h2ce.api.errors import ServerError
+from h2ce.api.key import KEY_VARIABLE
 from h2ce.api.limits import (
     DEFAULT_TIMEOUT_SECONDS,
     MAX_BODY_BYTES,
@@ -83,7 +84,7 @@ def serve(
 ) -> None:
     """Serve repositories with Triton. Ctrl-C or SIGTERM finishes the requests in flight."""
     from h2ce.client.grpc import AsyncClient
-    from h2ce.serve.address import Address
+    from h2ce.serve.address import Address, is_loopback
     from h2ce.serve.lineup import named_folders
     from h2ce.serve.process import prepare_to_serve
     from h2ce.serve.queue import Capacity
@@ -116,6 +117,8 @@ def serve(
             client = AsyncClient(grpc, rest_timeout, retries=0, api_key=api_key)
             api = stack.enter_context(running_api(client, settings, patience=2))
             ready += f", the rerank API on {settings.host}:{rest_port}"
+        if not (api_key or is_loopback(host)):
+            console.print(f"{KEY_VARIABLE} is not set, so anyone who reaches {host} can rank.")
         console.print(f"Starting Triton on {', '.join(named)} ...")
         server = stack.enter_context(
             running_server(folders, address, device, triton, arguments[len(named) :], capacity)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from h2ce.api.contract import GIVEN_UP, PASSING, STOPPING
 from h2ce.api.errors import H2ceError, ServerError, UnavailableError
@@ -16,7 +16,7 @@ from h2ce.pipeline.sequences import Sequences
 from h2ce.serve import backend
 from h2ce.serve.lineup import Served
 from h2ce.serve.messages import ENSEMBLE, RESULT, STEP_LOST, Envelope
-from h2ce.serve.pace import Pace
+from h2ce.serve.pace import Pace, Speed
 from h2ce.serve.queue import Queue
 from h2ce.serve.selftest import SelfTest
 from h2ce.serve.watchdog import Watchdog
@@ -28,6 +28,13 @@ _SECONDS_BETWEEN_GPU_CHECKS = 30
 """A GPU can break while it is idle, and a native backend can then answer without an error."""
 
 
+class Costs(NamedTuple):
+    """A model's times, in tokens of the slowest model."""
+
+    token: float = 1
+    call: float = 0
+
+
 class Ensembles:
     def __init__(
         self,
@@ -36,8 +43,7 @@ class Ensembles:
         on_fault: Callable[[str], None],
     ) -> None:
         self._models, self._queue, self._on_fault = models, queue, on_fault
-        self.costs = {each.name: 1.0 for each in models}
-        """The time that each model takes over a token, as a share of the slowest one's."""
+        self.costs = {each.name: Costs() for each in models}
         self.watchdog, self.is_checked = Watchdog(), False
         self.is_loaded = threading.Event()
         """We know that only once Triton passes something on to us. Asking it crashes 2.51."""
@@ -87,11 +93,13 @@ class Ensembles:
     def _measure(self, tests: dict[str, SelfTest]) -> None:
         """Now, while each model runs alone. Later their calls overlap, and so do their times."""
         tokens = round(_TIMED_SHARE_OF_WINDOW * self._queue.window)
-        timings = {name: test.timings(tokens) for name, test in tests.items()}
-        times = {name: large.seconds / large.tokens for name, (_, large) in timings.items()}
-        slowest = max(times, key=times.__getitem__)
-        self.costs = {name: each / times[slowest] for name, each in times.items()}
-        self._queue.pace = Pace(*timings[slowest], self._queue.window)
+        speeds = {name: Speed.of(*test.timings(tokens)) for name, test in tests.items()}
+        slowest = min(each.tokens_in_a_second for each in speeds.values())
+        self.costs = {
+            name: Costs(slowest / each.tokens_in_a_second, slowest * each.fixed_seconds)
+            for name, each in speeds.items()
+        }
+        self._queue.pace = Pace(slowest, self._queue.window)
 
     def _score(self, model: Served, stage: Stage, sequences: Sequences) -> Floats:
         rows, slots = pack(sequences, model.repository.manifest.layout.row_shape(stage))

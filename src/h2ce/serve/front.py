@@ -127,7 +127,7 @@ class Front(backend.Model):
     def _admit(self, caller: backend.Caller, inputs: Tensors) -> None:
         text = EncodedRequest.from_tensors(inputs)
         name = chosen_model(text.model, list(self._models))
-        served, cost = self._models[name], self._ensembles.costs[name]
+        served, (cost, call_cost) = self._models[name], self._ensembles.costs[name]
         layout = served.repository.manifest.layout
         plan, deadline = text.plan(layout.cascade), Deadline.after(caller.timeout)
         job = Job(layout, plan, len(text.candidates), deadline=deadline)
@@ -139,6 +139,7 @@ class Front(backend.Model):
             model=name,
             served=served,
             cost=cost,
+            call_cost=call_cost,
             caller=caller,
             text=text._replace(model=None),
             job=job,
@@ -239,7 +240,7 @@ class Front(backend.Model):
             requests, now = list(self._queue.requests), time.monotonic()
             for name, metrics in self._metrics.items():
                 metrics.depth.set(sum(each.model == name for each in requests))
-            self._pace.set(self._queue.pace.tokens_in_a_second)
+            self._pace.set(float(self._queue.pace))
             for request in requests:
                 if request.caller.deadline <= now or request.caller.has_left():
                     self._abandon(request)

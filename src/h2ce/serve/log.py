@@ -5,6 +5,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable
+from itertools import groupby
 
 from h2ce.api.target import DeviceKind
 
@@ -34,7 +35,7 @@ class Log:
     def release(self) -> None:
         """Its warnings matter after a good start too."""
         self._write = sys.stderr.write
-        sys.stderr.writelines(line for line in self._held if re.match(r"[WE]\d{4} ", line))
+        self._write("".join(line for line in self._held if re.match(r"[WE]\d{4} ", line)))
 
     def cause(self) -> str:
         self._reader.join()
@@ -48,6 +49,7 @@ class Log:
         return ours[1] if ours else "".join(self._held[-20:]).strip()
 
     def _read(self, lines: Iterable[str], harmless: re.Pattern[str]) -> None:
-        for line in lines:
+        # Out of files, Triton repeats one warning, with no time in it, as fast as it can.
+        for line, _ in groupby(lines):
             if _OURS.search(line) or not harmless.search(line):
                 self._write(line)

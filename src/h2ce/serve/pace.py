@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 _MEMORY_SECONDS = 2
 _LEAST_SHARE_FOR_TOKENS = 0.1
@@ -33,37 +33,41 @@ class Timing(NamedTuple):
     seconds: float
 
 
-class Pace:
-    """A call takes the time of its tokens, and a fixed time besides.
+class Speed(NamedTuple):
+    """A model's, on an idle server. A call takes the time of its tokens, and a fixed time besides.
 
     On a GPU the fixed part is most of a small call's time. Knowing it lets a call of any size tell
-    how fast the server is now. Two timings of an idle server, one small and one large, give it.
+    how fast the server is now.
     """
 
-    def __init__(self, small: Timing, large: Timing, window: int) -> None:
-        """`window` is how many tokens the engines are given at once."""
-        slope = (large.seconds - small.seconds) / max(1, large.tokens - small.tokens)
-        for_tokens = max(slope * large.tokens, _LEAST_SHARE_FOR_TOKENS * large.seconds)
-        self._at_start = large.tokens / min(for_tokens, large.seconds)
-        self._fixed_tokens = self._at_start * large.seconds - large.tokens
-        # Calls overlap, so the memory must span several, or one is charged for another's time.
-        memory = max(_MEMORY_SECONDS, 2 * window / self._at_start)
-        self._recent = RecentRatio(memory, self._at_start * large.seconds, large.seconds)
+    tokens_in_a_second: float
+    fixed_seconds: float
 
-    @property
-    def tokens_in_a_second(self) -> float:
+    @classmethod
+    def of(cls, small: Timing, large: Timing) -> Self:
+        slope = (large.seconds - small.seconds) / max(1, large.tokens - small.tokens)
+        share = min(max(slope * large.tokens / large.seconds, _LEAST_SHARE_FOR_TOKENS), 1)
+        return cls(large.tokens / (share * large.seconds), (1 - share) * large.seconds)
+
+
+class Pace:
+    """The tokens that the server has lately got through in a second."""
+
+    def __init__(self, at_start: float, window: int) -> None:
+        """`window` is how many tokens the engines are given at once."""
+        # Calls overlap, so the memory must span several, or one is charged for another's time.
+        memory = max(_MEMORY_SECONDS, 2 * window / at_start)
+        self._at_start, self._recent = at_start, RecentRatio(memory, window, window / at_start)
+
+    def __float__(self) -> float:
         return float(self._recent)
 
-    def seconds(self, tokens: float, calls: int = 1) -> float:
-        return (tokens + calls * self._fixed_tokens) / self.tokens_in_a_second
-
-    def record_call(self, tokens: int, seconds: float) -> None:
-        self._recent.add(tokens + self._fixed_tokens, seconds)
+    def record_work(self, tokens: float, seconds: float) -> None:
+        self._recent.add(tokens, seconds)
 
     def record_rest(self, seconds: float) -> None:
         """An idle server cannot see a slowdown end, so it assumes that one does."""
-        recovered = max(self._at_start, self.tokens_in_a_second)
-        kept = math.exp(-seconds / self._recent.memory)
-        rate = kept * self.tokens_in_a_second + (1 - kept) * recovered
-        self._recent.per = max(kept * self._recent.per, self.seconds(1))
+        kept, before = math.exp(-seconds / _MEMORY_SECONDS), float(self)
+        self._recent.per = max(kept * self._recent.per, 1 / before)
+        rate = kept * before + (1 - kept) * max(self._at_start, before)
         self._recent.amount = rate * self._recent.per

@@ -1,55 +1,62 @@
 """What a process sets up for itself before it serves: its log and its open files."""
 
 import atexit
-import io
 import os
 import queue
 import resource
 import sys
 import threading
 from contextlib import suppress
+from itertools import chain
 
 _MOST_OPEN_FILES = 65_536
-_WRITES_HELD, _SECONDS_TO_FLUSH = 2000, 1
+_LINES_HELD, _SECONDS_TO_FLUSH = 2000, 1
 
 
 def prepare_to_serve() -> None:
-    sys.stderr = _LossyLog(sys.stderr.fileno() if sys.stderr else -1)
+    # It is None if the process was started with it closed.
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    _LossyLog(sys.stderr.fileno())
     # The usual soft limit of 1,024 is there for select(), which neither we nor Triton use.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
 
 
-class _LossyLog(io.TextIOBase):
-    """Writing to it never waits or fails. What its reader cannot take is lost instead."""
+class _LossyLog:
+    """Makes writes to a descriptor never wait or fail. What its reader cannot take is lost instead.
 
-    encoding = "utf-8"
+    It takes over the descriptor, and not just `sys.stderr`, because gRPC writes there from C.
+    """
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._lost_lines = descriptor, 0
-        self._held = queue.Queue[str](_WRITES_HELD)
-        threading.Thread(target=self._pass_on, daemon=True).start()
-        atexit.register(self._wait_briefly)
+        self._descriptor, self._original = descriptor, os.dup(descriptor)
+        self._lines = queue.SimpleQueue[bytes]()
+        read_end, write_end = os.pipe()
+        os.dup2(write_end, descriptor)
+        os.close(write_end)
+        threading.Thread(target=self._take, args=[read_end], daemon=True).start()
+        self._writer = threading.Thread(target=self._pass_on, daemon=True)
+        self._writer.start()
+        atexit.register(self._finish)
 
-    def write(self, text: str) -> int:
-        try:
-            self._held.put_nowait("" + text)  # Libraries expect a TypeError for bytes.
-        except queue.Full:
-            self._lost_lines += text.count("\n")
-        return len(text)
+    def _take(self, pipe: int) -> None:
+        dropped = 0
+        for line in chain(os.fdopen(pipe, "rb"), [b""]):  # The empty line ends the writer.
+            if line and self._lines.qsize() >= _LINES_HELD:
+                dropped += 1
+                continue
+            if dropped:
+                self._lines.put(b"h2ce: the log fell behind, and dropped %d lines\n" % dropped)
+            dropped = 0
+            self._lines.put(line)
 
     def _pass_on(self) -> None:
-        while True:
-            text = self._held.get()
-            if self._lost_lines and self._held.empty():
-                lost, self._lost_lines = self._lost_lines, 0
-                text += f"h2ce: {lost:,} lines were dropped, because the log was not being read\n"
-            unwritten = text.encode(errors="backslashreplace")
+        while unwritten := self._lines.get():
             with suppress(OSError):
                 while unwritten:
-                    unwritten = unwritten[os.write(self._descriptor, unwritten) :]
-            self._held.task_done()
+                    unwritten = unwritten[os.write(self._original, unwritten) :]
 
-    def _wait_briefly(self) -> None:
-        (waiting := threading.Thread(target=self._held.join, daemon=True)).start()
-        waiting.join(_SECONDS_TO_FLUSH)
+    def _finish(self) -> None:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self._descriptor)  # That closes the pipe.
+        self._writer.join(_SECONDS_TO_FLUSH)

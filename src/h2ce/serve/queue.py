@@ -17,15 +17,14 @@ from typing import Generic, Self, TypeVar
 from h2ce.api.errors import ModelError
 from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_QUEUED_SECONDS
 from h2ce.pipeline.flow import Budget
-from h2ce.serve.pace import Pace, Timing
+from h2ce.serve.pace import Pace
 
 MAX_CALLS = 24
 """Each takes one of the Python backend's 32 threads, which must also send the answers."""
 _CALL_TOKENS = 32  # What a call costs when it scores nothing.
 _FIRST_LANE_TOKENS = 1024
 _SHARE_OF_TIMEOUT_TO_WAIT, _SHARE_OF_TIMEOUT_TO_FINISH = 0.5, 0.9
-_UNMEASURED = Timing(0, 0), Timing(1, 0.01)
-"""The pace of a large model on two cores."""
+_UNMEASURED_PACE = 100  # That of a large model on two cores.
 
 
 Lane = tuple[str, int]
@@ -81,6 +80,8 @@ class Entry:
     optional_work: int = 0
     """The part of its size that it would go without, to be answered in time."""
     model: str = ""
+    call_cost: float = _CALL_TOKENS
+    """The fixed time of each of its calls, as so many tokens."""
     stride: float = 1
     """What a token of its call is charged to its lane: more, the smaller the lane's share."""
 
@@ -129,7 +130,7 @@ class Queue(Generic[Request]):
         self._served: defaultdict[Lane, float] = defaultdict(float)
         self._backlogged: set[Lane] = set()
         self._virtual_time = 0.0
-        self.pace, self._timed_until = Pace(*_UNMEASURED, window), 0.0
+        self.pace, self._timed_until = Pace(_UNMEASURED_PACE, window), 0.0
 
     def admit(self, request: Request, now: float, timeout: float = math.inf) -> Refusal | None:
         self._note_rest(now)
@@ -165,8 +166,13 @@ class Queue(Generic[Request]):
         self._served[request.lane] += (
             cost + request.tokenizing - request.in_flight
         ) * request.stride
-        self.pace.record_call(scored - request.scored, now - self._timed_until)
-        request.scored, request.in_flight, self._timed_until = scored, 0, now
+        # A call that reached no engine says nothing of their pace, and is far quicker.
+        if has_scored := scored > request.scored:
+            tokens = scored - request.scored + request.call_cost
+            self.pace.record_work(tokens, now - self._timed_until)
+        if has_scored or not self._calls:
+            self._timed_until = now
+        request.scored, request.in_flight = scored, 0
 
     def give_up(self, request: Request, now: float) -> None:
         """Remove a request that failed, and end its call if that is still open."""
@@ -182,7 +188,7 @@ class Queue(Generic[Request]):
 
     def seconds_for_call(self, tokens: int) -> float:
         """At the recent pace, beside a full window."""
-        return self.pace.seconds(tokens + self.window)
+        return (tokens + self.window) / float(self.pace)
 
     def _note_rest(self, now: float) -> None:
         if not self._calls:
@@ -214,7 +220,8 @@ class Queue(Generic[Request]):
             return max(held, measure(own) * (len(of_model) + 1)) >= (limit or math.inf)
 
         def seconds_for(one: Request, optional_work: int = 0) -> float:
-            return self.pace.seconds(one.size - one.scored - optional_work, one.calls_left)
+            tokens = one.size - one.scored - optional_work + one.calls_left * one.call_cost
+            return tokens / float(self.pace)
 
         def beside_others(seconds: float) -> float:
             """Until the lane has been served for so long. A lane with a queue will stay busy."""

@@ -78,7 +78,7 @@ class Server:
         if unfinished := self._unfinished():
             _kill_group(self._process)  # Asked to stop, it would wait for the stage to end.
             raise ServerError(f"stopped early; requests left unfinished: {unfinished}")
-        if not _has_loaded(self._address):
+        if _has_loaded(self._address) is False:
             raise ServerError(
                 "Triton was told to stop too, and has failed any request that was in flight; "
                 "send SIGINT to `h2ce serve` alone, or else use SIGTERM"
@@ -213,14 +213,17 @@ def _wait_until_loaded(process: subprocess.Popen[str], address: Address, log: Lo
     log.release()
 
 
-def _has_loaded(address: Address) -> bool:
-    """Not the front's readiness: if its check fails, a newer Triton never says that it is ready."""
+def _has_loaded(address: Address) -> bool | None:
+    """None if Triton is too busy to say.
+
+    Not the front's readiness: if its check fails, a newer Triton never says that it is ready.
+    """
     try:
         with closing(http.client.HTTPConnection(*address.listeners["http"], timeout=5)) as server:
             server.request("GET", f"/v2/models/{ENSEMBLE}/ready")
             return server.getresponse().status == http.client.OK
-    except OSError:
-        return False
+    except OSError as error:
+        return None if isinstance(error, TimeoutError) else False
 
 
 def _start_up_fault(process: subprocess.Popen[str]) -> str | None:

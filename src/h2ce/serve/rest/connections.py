@@ -4,6 +4,7 @@ import asyncio
 import math
 import resource
 import socket
+from contextlib import suppress
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
@@ -11,8 +12,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MOST_CONNECTIONS = 1000  # Each may hold a body in memory.
 ACCEPTED_AT_ONCE = 16
-_FILES_FOR_ALL_ELSE = 64
-_FILES_FOR_NEWCOMERS = 8 * ACCEPTED_AT_ONCE  # A few batches come in before the first makes room.
+_FILES_FOR_ALL_ELSE = 96
+_FILES_FOR_NEWCOMERS = 6 * ACCEPTED_AT_ONCE  # A few batches come in before the first makes room.
 PATIENCE_SECONDS = 8
 MAX_AGE_SECONDS = 20
 """The next answer after it closes the connection, so that a balancer can choose a server anew."""
@@ -26,22 +27,30 @@ def _files_for_connections() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _FILES_FOR_ALL_ELSE
 
 
+_NEWCOMERS: dict[int, socket.socket] = {}
+"""By descriptor, oldest first. A socket becomes a `Connection` only after any TLS handshake."""
+
+
 class Listener(socket.socket):
-    """It leaves the process some files to open, even while TLS handshakes hold all the others."""
+    """Where files run short, the oldest handshake makes room for a new one."""
 
     def accept(self) -> tuple[socket.socket, Any]:
-        connection, address = super().accept()
-        if connection.fileno() >= _files_for_connections():  # The lowest free number is given out.
-            connection.close()
-            raise ConnectionAbortedError
-        return connection, address
+        newcomer, address = super().accept()
+        descriptor = newcomer.fileno()  # It is the lowest that was free, so it counts the files.
+        _NEWCOMERS.pop(descriptor, None)
+        while descriptor >= _files_for_connections() and _NEWCOMERS:
+            with suppress(OSError):  # It has closed already.
+                _NEWCOMERS.pop(next(iter(_NEWCOMERS))).shutdown(socket.SHUT_RDWR)
+                break
+        _NEWCOMERS[descriptor] = newcomer
+        return newcomer, address
 
 
 class Connection(HttpToolsProtocol):
     """Its timer runs whenever it is the caller's turn: to send a request, or to read an answer."""
 
     _timer: asyncio.TimerHandle | None = None
-    _is_kept = False
+    _is_kept = _is_receiving = False
 
     @property
     def is_busy(self) -> bool:
@@ -49,6 +58,7 @@ class Connection(HttpToolsProtocol):
         return is_working or self.transport.get_write_buffer_size() > 0
 
     def connection_made(self, transport: Any) -> None:
+        _NEWCOMERS.pop(transport.get_extra_info("socket").fileno(), None)
         super().connection_made(transport)
         self._close_in(PATIENCE_SECONDS)
         most = min(MOST_CONNECTIONS, _files_for_connections() - _FILES_FOR_NEWCOMERS)
@@ -60,6 +70,12 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._close_in(None)
         super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        """uvicorn would cut off a request that has begun, and wait 30 s on an idle TLS caller."""
+        self.retire(within=0)
+        if not (self.is_busy or self._is_receiving):
+            self._close()
 
     def data_received(self, data: bytes) -> None:
         """Java and `curl --http2` offer to upgrade, and the parser then skips the request's body.
@@ -92,6 +108,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
+        self._is_receiving = True
         self._close_in(PATIENCE_SECONDS)
 
     def on_body(self, body: bytes) -> None:
@@ -102,6 +119,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
+        self._is_receiving = False
         if not (self._should_upgrade() or self.cycle.response_complete or self.flow.write_paused):
             self._close_in(None)
 
