@@ -72,7 +72,7 @@ def test_the_field_is_learned_and_read_from_a_catalogue(tiny_checkpoint, tmp_pat
     (catalogue := tmp_path / "x.csv").write_text("name,Open Now,phone\nShut,no,1\nAjar,yes,2\n")
     done = h2ce("rerank", "--places", catalogue, "--query=bar", "--model", out)
     assert done.stdout.index("Ajar") < done.stdout.index("Shut")
-    assert done.stderr.endswith("columns not read: phone\n")
+    assert done.stderr.count("columns not read: phone (")
 
 
 @pytest.mark.parametrize(

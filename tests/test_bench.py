@@ -149,8 +149,9 @@ def test_failed_requests_are_counted_and_never_timed_as_answers(tiny_server, tmp
         (["perf-analyzer", "--program", "absent"], "cannot find absent"),
     ],
 )
-def test_errors_are_plain(arguments, cause):
-    done = h2ce(*arguments, SAMPLE_REQUEST, "--url", Address.on_free_ports().grpc_url)
+def test_errors_are_plain(tiny_server, arguments, cause):
+    address = tiny_server if "--program" in arguments else Address.on_free_ports()
+    done = h2ce(*arguments, SAMPLE_REQUEST, "--url", address.grpc_url)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert cause in done.stderr
 

@@ -1,5 +1,6 @@
 """A catalogue as people save it gives the clean file's places, or a message with the cause."""
 
+import gzip
 import json
 import math
 import struct
@@ -131,7 +132,7 @@ def test_a_distance_is_read_in_its_own_unit(tmp_path, text, km):
         ("x.csv", "name,reviews\nSol,4.5", "is this column the rating"),
         ("x.csv", 'name,geometry\nSol,"48.1, 11.5"', "latitude comes first"),
         ("x.tsv", 'name\trating\n"Sol\t4\nThe "Pit"\t2', "a quotation mark is astray"),
-        ("x.json", '{"names": {"primary": "A"}, "rating": {"value": 4.5}}', "`rating.value` may"),
+        ("x.json", '{"names": {"primary": "A"}, "rating": {"food": 4.5}}', "`rating.food` may"),
         ("x.json", '{"name": "\\ud800"}', "line 1: .*surrogate"),
         ("x.csv", "name,guide_rating\nSol,4.5", "`guide_rating` may or may not hold the rating"),
         ("x.csv", 'name,coordinates\nSol,"[48, 11]"', "--column lat_lon=coordinates"),
@@ -140,14 +141,24 @@ def test_a_distance_is_read_in_its_own_unit(tmp_path, text, km):
         ("x.csv", "name,rating\nSol,4,5", "line 2 has 3 cells and the header 2"),
         ("x.csv", 'name,rating\n"Sol,4\nVela,3', "line 2: a quotation mark is astray"),
         ("x.csv", "name,rating\n\nSol,good", "line 3: `rating`: 'good' is not a number"),
-        ("x.csv", "name,rating\nSol,8.5", "line 2: a rating is from 0 to 5, not 8.5"),
+        (
+            "x.csv",
+            "name,rating\nSol,8.5",
+            "line 2: .* not 8.5; pass --column rating_out_of_10=rating",
+        ),
         ("x.csv", "name,lat,lon\nSol,-105,40", "line 2: `lat` must be from -90 to 90"),
-        ("x.csv", "Sol,cafe", "no header with a `name` column"),
+        ("x.csv", "Sol,cafe", "holds no place, or no header"),
         ("x.csv", "name\nCafé".encode("cp1252"), "not UTF-8"),
         ("x.csv", "name\n" + "Sol\n" * 4, "past the limit of 3 places"),
         ("x.jsonl", '{"name": "Sol"}\n{"name', "line 2: not valid JSON"),
         ("x.parquet", "name\nSol", "not readable Parquet"),
-        ("x.xlsx", "", "must be .csv"),
+        ("x.xlsx", "", "no readable workbook"),
+        ("x.csv.gz", "name\nSol", "not whole gzip"),
+        ("x.csv.gz", gzip.compress(b"name\nSol", mtime=0)[:-9], "not whole gzip"),
+        ("x.csv", "name,shop name2\nplaces/Xa1,Sol", "only ids or URLs.*name=shop name2"),
+        ("x.json", '{"name": "Sol", "lat": 48.1}', "`lat` and `lon` must be given together"),
+        ("x.csv", "name,lat,lon\nSol,41.1,(8.6)", "`lon`: '.8.6.' is not a number"),
+        ("x.pdf", "", "must be .csv"),
     ],
 )
 def test_a_file_in_doubt_is_refused_with_the_cause(tmp_path, name, content, cause):
@@ -160,7 +171,8 @@ def test_a_file_in_doubt_is_refused_with_the_cause(tmp_path, name, content, caus
 def test_a_number_reads_back_in_any_notation(thousandths, places, marks):
     text = f"{(km := round(thousandths / 1000, places)):,.{places}f}"
     cell = text.translate(str.maketrans(".,", marks))
-    assert number_in(cell, column_of("km"), Notation(marks[0])) == km
+    notation = Notation([{"km": f"0{marks[0]}5"}])
+    assert number_in(cell, column_of("km"), notation, "km") == km
 
 
 def test_a_catalogue_larger_than_a_request_ranks_as_one_request_would(tiny_client, monkeypatch):

@@ -127,4 +127,4 @@ def test_a_number_out_of_range_names_its_candidate_and_field(tiny_server):
             body = f'{{"query": "bar", "{key}": ["Sol", {{"name": "Vela", "rating": 1e999}}]}}'
             answer = httpx.post(f"{url}/rerank", content=body, trust_env=False)
             assert answer.status_code == 400
-            assert re.search(r"candidate 1: .*finite.*rating", answer.text)
+            assert re.search(r"candidate 1: `rating`.*finite", answer.text)

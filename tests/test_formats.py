@@ -1,7 +1,9 @@
 """From a request to text, numbers and token ids."""
 
 import json
+import shutil
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +17,7 @@ from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
 from tests import reference
-from tests.support import PROJECT
+from tests.support import PROJECT, with_config
 from tests.tiny_models import tiny_tokenizer
 
 FILMS = PROJECT / "client" / "films.toml"
@@ -91,7 +93,7 @@ def test_a_declared_format_renders_its_own_fields():
     ("old", "new", "cause"),
     [
         ("max_items", "max_item", "unknown field `max_item`"),
-        ("version = 1", "version = 2", "version 2"),
+        ("version = 1", "version = 3", "version 3"),
         ("under = 100,", "under = 99999,", "bounds must rise"),
         ('{ words = "famous" }', '{ under = 0, words = "famous" }', "the last has none"),
         ("max = 10", "max = -1", "`min` is above `max`"),
@@ -158,3 +160,15 @@ def test_the_words_for_a_missing_number_are_not_used_for_a_present_one(tmp_path)
         'missing = "no price"\ntransform = { function = "log1p" }'
     )
     assert [render(path, each).text for each in ({"price": 3}, {})] == ["", "no price"]
+
+
+def test_a_stored_format_keeps_the_fields_that_it_had(tiny_checkpoint, tmp_path):
+    released = load_format(PROJECT / "tests/cases/h2ce-0.2.0.toml")
+    extended = load_format(PROJECT / "client/places_with_hours.toml")
+    assert (extended.version, extended.fields[:-2]) == (1, released.fields)
+
+    stored = shutil.copytree(tiny_checkpoint, tmp_path / "stored")
+    with_config(stored, format=msgspec.to_builtins(released))
+    assert load_model(stored, "h2ce").config.format == released
+    assert load_model(stored, "h2ce", to_train=True).config.format == load_format("h2ce")
+    assert load_model(tiny_checkpoint, extended, to_train=True).config.format == extended

@@ -33,7 +33,7 @@ def vocabulary(request, tmp_path_factory):
     if name := {"Unigram": reference.MULTILINGUAL, "WordPiece": reference.BERT}.get(request.param):
         return Vocabulary(Path(hf_hub_download(name, "tokenizer.json")))
     tokenizer = ByteLevelBPETokenizer()
-    buckets = [each for field in load_format("h2ce").fields[3:] for each in field.buckets]
+    buckets = [each for field in load_format("h2ce").fields[-3:] for each in field.buckets]
     corpus = [a * 5 + b * 3 for a in BITS for b in BITS] + [each.words for each in buckets] * 9
     tokenizer.train_from_iterator(corpus, 900, special_tokens=["<s>", "</s>"], show_progress=False)
     tokenizer.post_processor = processors.RobertaProcessing(("</s>", 1), ("<s>", 0))

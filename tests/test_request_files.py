@@ -69,7 +69,7 @@ def test_a_distance_or_rating_is_never_dropped_in_silence(tmp_path, capsys):
         list(read_requests(path))
     path.write_text(CLEAN.replace("rating", "guide_rating"))
     list(read_requests(path))
-    assert "`guide_rating` is not taken as `rating`" in capsys.readouterr().err
+    assert "pass --column rating=guide_rating" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

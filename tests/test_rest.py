@@ -118,13 +118,15 @@ def test_each_dialects_options(api, expected):
 def test_text_and_the_fields_beside_it_both_count():
     documents = [{"text": "Sol", "lat": 1, "lon": 2}, {"text": '{"name": "Sol"}', "rating": 4}]
     first, second = as_candidates(documents, load_format("h2ce"))
-    assert (first["name"], first["lat"], second["name"], second["rating"]) == ("Sol", 1, "Sol", 4)
+    read = load_format("h2ce").reader()
+    assert read(first) == {"name": "Sol", "lat": 1, "lon": 2}
+    assert read(second) == {"name": "Sol", "rating": 4}
 
 
 def test_a_model_that_reads_text_alone_gets_json_as_text():
     documents = ['{"name": "Sol"}', {"title": "Alien", "year": 1979}]
     candidates = as_candidates(documents, load_format("text"), rank_fields=["title", "year"])
-    assert candidates == ['{"name": "Sol"}', "Alien\n1979"]
+    assert candidates == ['{"name": "Sol"}', {"text": "Alien\n1979"}]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def _load_repository(
     folder: str | Path, format: str | Path | None, device_name: str | None
 ) -> _Loaded:
     repository = Repository.open(Path(folder))
-    if format is not None and load_format(format) != repository.manifest.format:
+    if format is not None and not load_format(format).names(repository.manifest.format):
         raise ModelError(f"{folder} was exported with a format other than '{format}'")
     device = repository.device(device_name)
     repository.verify()

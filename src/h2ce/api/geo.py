@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from h2ce.api.errors import InvalidRequestError
 
 MEAN_EARTH_RADIUS_KM = 6371.0
 POSITION_MARK = "; Position:"
+_NEAR_KM = 50
 
 LatLon = tuple[float, float]
 
@@ -36,17 +38,10 @@ class Origin:
     def is_given(self) -> bool:
         return self.explicit is not None or bool(self.written)
 
-    def distance_km(
-        self, given: float | None, lat: float | None, lon: float | None
-    ) -> float | None:
-        if given is not None:
-            return None if -math.inf < given < 0 else given  # Search engines write -1 for unknown.
-        if lat is None and lon is None:
+    def distance_km(self, lat: float | None, lon: float | None) -> float | None:
+        if lat is None or lon is None or (point := self._point) is None:
             return None
-        if lat is None or lon is None:
-            raise InvalidRequestError("`lat` and `lon` must be given together")
-        place = checked_point(lat, lon)
-        return None if self._point is None else haversine_km(self._point, place)
+        return haversine_km(point, (lat, lon))
 
     def bearing(self, lat: float | None, lon: float | None) -> float | None:
         """Of the great circle to a place, in degrees clockwise from north."""
@@ -74,6 +69,20 @@ def checked_point(lat: float, lon: float) -> LatLon:
         if not -bound <= degrees <= bound:
             raise InvalidRequestError(f"`{name}` must be from -{bound} to {bound}, not {degrees}")
     return lat, lon
+
+
+def check_order(pair: LatLon, places: Iterable[LatLon]) -> None:
+    """GeoJSON puts the longitude first. Read our way, such a pair is far from every place."""
+    (lat, lon), votes = pair, 0
+    for place in places if abs(lon) <= 90 else ():
+        if (km := haversine_km(pair, place)) < _NEAR_KM:
+            return
+        votes += 1 if 10 * haversine_km((lon, lat), place) < km else -1
+    if votes > 0:
+        raise InvalidRequestError(
+            f"position: the candidates lie around latitude {lon:g} and longitude {lat:g}, so it "
+            "seems to be the wrong way round; give the latitude first, or name `lat` and `lon`"
+        )
 
 
 def haversine_km(a: LatLon, b: LatLon) -> float:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple, Self
@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.api.geo import checked_point
+from h2ce.api.geo import LatLon, check_order, checked_point
 from h2ce.api.limits import (
     MAX_CANDIDATES,
     MAX_REQUEST_BYTES,
@@ -19,7 +19,8 @@ from h2ce.api.limits import (
     MAX_TIMEOUT_SECONDS,
     MAX_TOP_K,
 )
-from h2ce.fields.position import position_cells, position_in
+from h2ce.fields.columns import POINT_FIELDS, column_of
+from h2ce.fields.position import NamedPoint, point_of
 from h2ce.pipeline.arrays import Tensors
 from h2ce.pipeline.cascade import Cascade, Plan
 
@@ -76,16 +77,19 @@ class EncodedRequest(NamedTuple):
         if not isinstance(candidates, Sequence) or isinstance(candidates, str | bytes):
             raise InvalidRequestError(f"candidates must be a list, not {type(candidates).__name__}")
         check_count(len(candidates))
-        return cls._checked(
+        request = cls._checked(
             query.encode(errors="surrogatepass"),
             [_encode_candidate(index, candidate) for index, candidate in enumerate(candidates)],
-            lat_lon(position),
+            point := lat_lon(position),
             _whole_number("top_k", top_k),
             bool(half_matrix),
             bool(exact),
             cut or Cut(),
             model,
         )
+        if point and not isinstance(point, NamedPoint):
+            check_order(point, _points_of(candidates))
+        return request
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> Self:
@@ -192,16 +196,27 @@ def lat_lon(position: PositionLike | None) -> tuple[float, float] | None:
         match position:
             case None | {"lat": None, "lon": None}:
                 return None
-            case Position(lat, lon) | {"lat": lat, "lon": lon} | [lat, lon]:
+            case NamedPoint(lat, lon) | Position(lat, lon) | {"lat": lat, "lon": lon}:
+                return NamedPoint(float(lat), float(lon))
+            case [lat, lon]:
                 return float(lat), float(lon)
             case np.ndarray():
                 return lat_lon(position.tolist())
     except (TypeError, ValueError, OverflowError):
         pass
-    with suppress(InvalidRequestError, KeyError):
-        found = position_in(position_cells({"position": position}), knows_origin=True)
-        return found["lat"], found["lon"]
+    with suppress(TypeError, ValueError):
+        if found := point_of({"position": position}):
+            return found
     raise InvalidRequestError("position must hold two numbers, `lat` and `lon`")
+
+
+def _points_of(candidates: Sequence[Candidate]) -> Iterator[LatLon]:
+    """Of those whose distance the user's position gives. Their faults are the server's to name."""
+    for candidate in candidates:
+        if isinstance(candidate, Mapping) and candidate.get("distance_km") is None:
+            with suppress(TypeError, ValueError, RecursionError):
+                if point := point_of({str(key): value for key, value in candidate.items()}):
+                    yield point
 
 
 def _as_builtin(value: object) -> object:
@@ -228,14 +243,16 @@ def _encode_candidate(index: int, candidate: Candidate) -> bytes:
             b"null" not in encoded and _PLAIN_TYPES.issuperset(map(type, candidate.values()))
         ):
             return encoded
-        return _encoder.encode({key: _faithful(value) for key, value in candidate.items()})
+        return _encoder.encode({key: _faithful(key, value) for key, value in candidate.items()})
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequestError(f"candidate {index}: {error}") from None
 
 
-def _faithful(value: object) -> object:
+def _faithful(key: object, value: object) -> object:
     """Only the server knows which keys it reads, so a bad value must reach it as a bad value."""
-    if isinstance(value, float | np.floating) and not math.isfinite(value):
+    if isinstance(value, float | np.floating) and math.isinf(value):
         return _OUT_OF_RANGE  # It would be written as null, and pass for a missing number.
-    # Bytes would be written in base 64, and pass for text.
-    return list(value[:1]) if isinstance(value, bytes) else value
+    if not isinstance(value, bytes):
+        return value
+    is_wkb = (column := column_of(str(key))) and column.field in POINT_FIELDS
+    return value.hex() if is_wkb else [True]  # In base 64, bytes would pass for text.

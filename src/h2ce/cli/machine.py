@@ -100,6 +100,10 @@ def _triton() -> str:
     return full or f"embedded, from nvidia-pytriton {version('nvidia-pytriton')}"
 
 
+def _workbooks() -> str:
+    return f"{import_module('python_calamine').__name__} {version('python-calamine')}"
+
+
 def _loading(*modules: str) -> Callable[[], str]:
     return lambda: ", ".join(f"{name} {import_module(name).__version__}" for name in modules)
 
@@ -117,5 +121,6 @@ _CHECKS: list[tuple[str, Callable[[], str], str]] = [
     ("HTTP rerank API", _loading("fastapi", "uvicorn"), "rest"),
     ("evaluate", _loading("ir_measures", "scipy"), "evaluate"),
     ("Parquet", _loading("pyarrow"), "parquet"),
+    ("Workbooks", _workbooks, "excel"),
     ("train", _loading("peft"), "train"),
 ]

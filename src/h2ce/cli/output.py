@@ -1,6 +1,7 @@
 """A ranking as a table for people, or as a line of JSON."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from h2ce.api.result import Ranking
@@ -11,8 +12,11 @@ from h2ce.terminal.tables import print_rows, printable
 _MAX_TITLE = 128
 
 
-def print_json(request: Request, ranking: Ranking) -> None:
+def print_json(request: Request, ranking: Ranking, rows_in_file: Sequence[int] = ()) -> None:
+    """A catalogue's results are numbered by their rows, since some rows may have been left out."""
     results = list(map(asdict, ranking))
+    for result in results if rows_in_file else ():
+        result["index"] = rows_in_file[result["index"]]
     print(
         json.dumps({"id": request.id, "results": results, "degraded": ranking.degraded}), flush=True
     )

@@ -16,6 +16,7 @@ from h2ce.api.limits import (
 )
 from h2ce.cli import options
 from h2ce.cli.source import Source
+from h2ce.data.files.reading import INSPECT
 
 if TYPE_CHECKING:
     from h2ce.data.files.requests import Request
@@ -23,11 +24,12 @@ if TYPE_CHECKING:
 
 def rerank(
     file: Annotated[
-        Path | None, Argument(exists=True, dir_okay=False, help="Requests: JSON, CSV or Parquet.")
+        Path | None,
+        Argument(exists=True, dir_okay=False, help="Requests: JSON, a table or Parquet."),
     ] = None,
     places: Annotated[
         Path | None,
-        Option(exists=True, dir_okay=False, help="Or a catalogue: CSV, JSON, GeoJSON or Parquet."),
+        Option(exists=True, dir_okay=False, help="Or a catalogue: a table, JSON or Parquet."),
     ] = None,
     query: Annotated[str | None, Option(help="What to look for among --places.")] = None,
     near: Annotated[str | None, Option(metavar="LAT,LON", help="Where the user is.")] = None,
@@ -56,7 +58,7 @@ def rerank(
     """Rerank each request in a file, or a catalogue for one query, on a server or in process."""
     from h2ce.cli.output import print_json, print_json_error, print_table
     from h2ce.client.catalogue import rank_all
-    from h2ce.data.files.catalogue import read_catalogue
+    from h2ce.data.files.catalogue import places_by_row
     from h2ce.data.files.records import BadRecord, located
     from h2ce.data.files.requests import scan_requests
     from h2ce.terminal.progress import console
@@ -75,11 +77,13 @@ def rerank(
         opened = cache(lambda: stack.enter_context(source.opened()))
         reading = replace(reading, format=lambda: opened().model_info().format)
         requests: list[tuple[str, Request | BadRecord]] = []
+        rows_in_file: list[int] = []
         if file:
             requests = list(scan_requests(file, reading))
         elif places and query is not None:
-            position = _position(near)
-            found = read_catalogue(places, MAX_CATALOGUE_PLACES, reading)
+            position = position_in(near)
+            by_row = places_by_row(places, MAX_CATALOGUE_PLACES, reading)
+            rows_in_file, found = list(by_row), list(by_row.values())
             requests = [(str(places), _catalogue_request(places, found, query, position))]
         if not requests:
             raise InvalidRequestError(f"{file} holds no request")
@@ -109,7 +113,7 @@ def rerank(
                     print_json_error(request.id, error)
                 continue
             if as_json:
-                print_json(request, ranking)
+                print_json(request, ranking, rows_in_file)
             else:
                 print_table(request, ranking, rows)
             ranked += [(request, ranking)] if html else []
@@ -121,7 +125,7 @@ def rerank(
         raise Exit(1)
 
 
-def _position(near: str | None) -> LatLon | None:
+def position_in(near: str | None) -> LatLon | None:
     if near is None:
         return None
     text = near.strip("()[] ")
@@ -146,7 +150,7 @@ def _catalogue_request(
     if position and not (located or measured):
         raise InvalidRequestError(
             f"--near needs coordinates, and no place in {path} has them; name their columns with "
-            "--column lat=HEADING --column lon=HEADING"
+            f"--column lat=HEADING --column lon=HEADING{INSPECT}"
         )
     if position and measured:
         console.print(f"{path}: where a place has a distance of its own, that wins over --near")

@@ -65,7 +65,7 @@ def _described(candidate: Any, origin: Origin) -> tuple[str, str, str, float | N
     try:
         values = (fields.get(key) for key in ("distance_km", "lat", "lon"))
         given, lat, lon = (None if value is None else float(value) for value in values)
-        km = origin.distance_km(given, lat, lon)
+        km = origin.distance_km(lat, lon) if given is None else given
         return name, category, rating, km, None if km is None else origin.bearing(lat, lon)
     except (TypeError, ValueError):
         return name, category, rating, None, None

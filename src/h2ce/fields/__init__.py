@@ -1,1 +1,1 @@
-"""Our fields as other systems name and write them. Files and requests are both read through it."""
+"""From a record, however its keys and values are written, to a place with our fields."""

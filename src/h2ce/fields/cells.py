@@ -1,21 +1,28 @@
-"""Numbers and lists as people and spreadsheets write them."""
+"""Numbers, text and lists as people and spreadsheets write them."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.fields.columns import KM_IN, Column
+from h2ce.fields.columns import KM_IN, Column, ColumnError, Rank, column_of
 
-_BLANKS = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "none", "null"}
-_BLANKS |= {"unknown", "unrated", "not rated", "no rating", "k.a.", "n.a.", "n/d", "\\n"}
-_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-_NUMBER = re.compile(r"\(?([-+]?[\d.,]*\d(?:e[-+]?\d+)?)\.?\)? ?(.*)")
+NO_TEXT = {"", "-", "–", "—", "n/a", "N/A", "#N/A", "null", "NULL", "NaN", "\\N"}
+"""Fewer than for a number, since "None" and "NA" can be names."""
+_NO_NUMBER = {each.lower() for each in NO_TEXT} | {"?", "na", "none", "k.a.", "n.a.", "n/d"}
+_NO_NUMBER |= {"unknown", "unrated", "not rated", "no rating"}
+YES, _NO = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
+_PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?")
+"""Three decimals may be a group of thousands."""
+_NUMBER = re.compile(r"([-+]?[\d.,]*\d(?:e[-+]?\d+)?)\.? ?(.*)")
 _DIGIT_GAPS = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b)")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
-_PAIR = re.compile(r"(?i)(?:point ?)?[(\[]?\s*([-+]?[\d.]+)[,;\s]+([-+]?[\d.]+)\s*[)\]]?")
+_ID_OR_URL = re.compile(
+    r"(\w+://|www\.)\S+|[a-z]+/(?=[\w-]*\d|[\w-]{16})[\w-]+|\d{5,}|Q\d{3,}|(?=(\D*\d){3})[\w:-]{20,}",
+    re.ASCII,
+)
 _FACTOR_OF_SUFFIX = {
     "distance_km": KM_IN,
     "rating": dict.fromkeys(["/5", "stars", "star", "★"], 1.0) | {"/10": 0.5},
@@ -23,122 +30,159 @@ _FACTOR_OF_SUFFIX = {
     "lat": {"°": 1.0, "n": 1.0, "°n": 1.0, "s": -1.0, "°s": -1.0},
     "lon": {"°": 1.0, "e": 1.0, "°e": 1.0, "w": -1.0, "°w": -1.0},
 }
-_LONGEST_NUMBER = 64
-OWN_NUMBER = Column("own_number", True)
-"""Any that a user's format adds."""
-NUMBER_FIELDS = {*_FACTOR_OF_SUFFIX, "label", "user_lat", "user_lon", OWN_NUMBER.field}
-_OF_ANY_SIZE = "distance_km", OWN_NUMBER.field
-_MAY_REACH_THOUSANDS = *_OF_ANY_SIZE, "review_count"
+_LONGEST_NUMBER = _LONGEST_ID = 200
+_SMALL_NUMBERS = "rating", "lat", "lon", "label", "user_lat", "user_lon"
 
 
-def is_blank(value: object) -> bool:
-    """For a number. "None" and "NA" can be names."""
-    if isinstance(value, str):
-        return value.strip().lower() in _BLANKS
-    return value is None or (isinstance(value, float) and math.isnan(value))
+class Notation:
+    """The decimal marks that a file's rows use. They are looked at only for a cell in doubt."""
 
+    def __init__(self, rows: Sequence[Mapping[str, Any]] = ()) -> None:
+        self._rows = rows
+        self._marks: dict[str | None, str | None] = {}
 
-def looks_numeric(value: object) -> bool:
-    """A number, with at most a unit, or a pair of them. "12 Main Street" is not."""
-    first = value[0] if isinstance(value, list) and value else value
-    if not isinstance(first, str):
-        return isinstance(first, int | float) and not isinstance(first, bool)
-    digits, suffix = _split(first)
-    is_unit = not suffix or any(suffix in known for known in _FACTOR_OF_SUFFIX.values())
-    return bool(digits and is_unit) or bool(_PAIR.fullmatch(first.strip()[:_LONGEST_NUMBER]))
-
-
-class Notation(NamedTuple):
-    """The decimal marks that a file uses, where its cells leave no doubt."""
-
-    of_any_size: str | None = None
-    of_others: str | None = None
-
-    @classmethod
-    def of(cls, cells: Iterable[tuple[Column, object]]) -> Self:
-        marks: tuple[set[str], set[str]] = set(), set()
-        for column, cell in cells:
-            is_written = isinstance(cell, str) and column.field in NUMBER_FIELDS
-            digits = _split(str(cell))[0] if is_written else ""
-            if column.field not in _MAY_REACH_THOUSANDS or not _THOUSANDS.fullmatch(digits):
-                marks[column.field not in _OF_ANY_SIZE].update(re.findall(r"[.,]", digits)[-1:])
-        return cls(*(found.pop() if len(found) == 1 else None for found in marks))
-
-    def marks_thousands(self, mark: str, in_metres: bool) -> bool:
+    def marks_thousands(self, heading: str, mark: str, column: Column, factor: float) -> bool:
         """Whether the mark in a number such as 1,250 does. Its own column is the best guide.
 
         Other columns may have been pasted from elsewhere, so they count only where they confirm
-        the likelier reading: a fraction for kilometres, and thousands for metres.
+        the likelier reading of a distance: a fraction for kilometres, and thousands for metres.
         """
-        if self.of_any_size:
-            return mark != self.of_any_size
-        if in_metres and self.of_others not in (None, mark):
+        if own := self._decimal_mark(heading):
+            return mark != own
+        of_others = self._decimal_mark(None) if column.field == "distance_km" else None
+        if factor < 1 and of_others not in (None, mark):
             return True
-        if not in_metres and mark == (self.of_others or "."):
+        if factor >= 1 and mark == (of_others or "."):
             return False
         raise InvalidRequestError(
             f"'{mark}' may be a decimal mark or a thousands mark, and no other cell tells which"
         )
 
+    def _decimal_mark(self, heading: str | None) -> str | None:
+        """Of one column, or of all those whose numbers never reach a thousand."""
+        if heading not in self._marks:
+            marks = set()
+            for key, cell in (item for row in self._rows for item in row.items()):
+                is_small = (column := column_of(key)) and column.field in _SMALL_NUMBERS
+                if isinstance(cell, str) and (key == heading if heading else is_small):
+                    digits = _split(cell)[0]
+                    if is_small or not _THOUSANDS.fullmatch(digits):
+                        marks.update(re.findall(r"[.,]", digits)[-1:])
+            self._marks[heading] = marks.pop() if len(marks) == 1 else None
+        return self._marks[heading]
 
-def number_in(cell: Any, column: Column, notation: Notation) -> float:
+
+def is_blank(value: object) -> bool:
+    """For a number."""
+    if isinstance(value, str):
+        return value.strip().lower() in _NO_NUMBER
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def yes_or_no(key: str, value: object) -> bool | None:
+    """None for no value."""
+    if (word := str(value).strip().lower()) not in (*YES, *_NO) and not is_blank(value):
+        raise ColumnError(key, f" must be true or false, not {str(value)[:40]!r}")
+    return None if is_blank(value) else word in YES
+
+
+def is_id_or_url(text: str) -> bool:
+    return " " not in text and bool(_ID_OR_URL.fullmatch(text[:_LONGEST_ID]))
+
+
+def looks_numeric(value: object) -> bool:
+    """A number, with at most a unit. "12 Main Street" is not."""
+    if not isinstance(value, str):
+        return isinstance(value, int | float) and not isinstance(value, bool)
+    digits, suffix = _split(value.strip("()"))
+    return bool(digits) and (not suffix or any(suffix in s for s in _FACTOR_OF_SUFFIX.values()))
+
+
+def number_in(cell: Any, column: Column, notation: Notation, heading: str = "") -> float:
     """In our units."""
-    digits, suffix = _split(cell) if isinstance(cell, str) else (cell, "")
-    factor = _FACTOR_OF_SUFFIX.get(column.field, {}).get(suffix) if suffix else column.factor
-    if factor and isinstance(digits, str):
-        digits = _plain_digits(digits, column, notation, factor)
+    digits, factor = cell, column.factor
+    if isinstance(cell, str) and not _PLAIN.fullmatch(cell):
+        # Accountants write a minus as brackets, and maps put a count of reviews in them.
+        digits, suffix = _split(cell.strip("()") if column.field == "review_count" else cell)
+        factor = _FACTOR_OF_SUFFIX.get(column.field, {}).get(suffix) if suffix else factor
+        digits = factor and _plain_digits(digits, column, notation, heading, factor)
     try:
-        number = math.nan if factor is None or isinstance(digits, bool) else float(digits) * factor
-    except (TypeError, ValueError, OverflowError):
+        number = math.nan if factor is None or isinstance(cell, bool) else float(digits) * factor
+    except (TypeError, ValueError):
         number = math.nan
+    except OverflowError:
+        number = math.inf
     if not math.isfinite(number):
-        raise InvalidRequestError(f"{str(cell)[:40]!r} is not a number")
-    if column.field == "review_count" and abs(number - round(number)) > 1e-6:
+        raise InvalidRequestError(
+            "a number must be finite" if math.isinf(number) else f"{shown(cell)} is not a number"
+        )
+    if column.field == "review_count" and abs(number - round(number)) < 1e-6:
+        return round(number)
+    if column.field == "review_count" and column.rank != Rank.OWN:
         raise InvalidRequestError(f"{number:g} is no count of reviews; is this column the rating?")
-    return round(number) if column.field == "review_count" else number
+    return number
 
 
-def items_in(cell: Any) -> list[str]:
-    """A list, or one written out as `a, b`, `a; b`, `a|b` or `['a', 'b']`."""
+def text_in(cell: Any) -> str:
+    """A name may be a number, and an address a list of lines."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, list) and all(isinstance(line, str) for line in cell):
+        return ", ".join(cell)
+    if looks_numeric(cell):
+        return str(cell)
+    raise InvalidRequestError(f"{shown(cell)} is not text")
+
+
+def items_in(cell: Any, separators: str = ",;|") -> list[str]:
+    """A list, or one written out as `a, b`, `a; b`, `a|b`, `['a', 'b']` or `{a,b}`."""
     if isinstance(cell, list):
         return [_item(each) for each in cell if each is not None]
-    text = str(cell).strip()
-    if text.lower() in ("n/a", "#n/a", "-"):
-        return []
-    is_literal = text.startswith("[") and text.endswith("]")
-    items = (item.strip() for item in re.split(r"[,;|]", text[1:-1] if is_literal else text))
-    return list(filter(None, (item.strip("'\"") if is_literal else item for item in items)))
+    text = text_in(cell).strip()
+    if text.isidentifier():
+        items = [text]
+    elif text[:1] + text[-1:] in ("[]", "{}"):
+        items = [item.strip().strip("'\"") for item in text[1:-1].split(",")]
+    else:
+        items = [item.strip() for item in re.split(f"[{separators}]", text)]
+    return [item for item in items if item not in NO_TEXT]
+
+
+def shown(cell: object) -> str:
+    return repr(cell[:40]) if isinstance(cell, str) else repr(cell)[:40]
 
 
 def _item(value: object) -> str:
-    """Some APIs give each category as an object."""
-    if not isinstance(value, dict):
-        return str(value)
-    if words := next(filter(None, map(value.get, ("title", "name", "label", "alias"))), None):
-        return str(words)
-    raise InvalidRequestError("a category must be text, or an object with a `name` or a `title`")
+    """Some APIs give each item as an object, and Parquet gives a map as pairs."""
+    if isinstance(value, dict):
+        words = next(filter(None, map(value.get, ("title", "name", "label", "alias"))), None)
+        if words is None:
+            raise InvalidRequestError("an item must be text, or have a `name` or a `title`")
+        return text_in(words)
+    if isinstance(value, int | float):
+        raise InvalidRequestError(f"an item must be text, not {shown(value)}")
+    return text_in(value[1] if isinstance(value, list | tuple) and len(value) == 2 else value)
 
 
 def _split(cell: str) -> tuple[str, str]:
     """The digits, and the unit after them."""
     if len(cell) > _LONGEST_NUMBER:
         return "", ""
-    if _PLAIN.fullmatch(cell):
-        return cell, ""
     plain = unicodedata.normalize("NFKC", cell).lower().replace("−", "-")
     text = _DIGIT_GAPS.sub("", " ".join(plain.split()).lstrip("'"))
     found = _NUMBER.fullmatch(text)
     return (found[1], found[2].replace(" ", "")) if found else ("", "")
 
 
-def _plain_digits(digits: str, column: Column, notation: Notation, factor: float) -> str:
+def _plain_digits(
+    digits: str, column: Column, notation: Notation, heading: str, factor: float
+) -> str:
     """With no thousands marks, and a point for any decimal mark."""
     if grouped := _THOUSANDS.fullmatch(digits):
         mark, is_repeated = grouped[1], bool(grouped[2])
         is_whole = is_repeated or (column.field == "review_count" and factor == 1)
-        if is_whole or (
-            column.field in _OF_ANY_SIZE and notation.marks_thousands(mark, factor < 1)
-        ):
+        is_in_doubt = column.field not in (*_SMALL_NUMBERS, "review_count")
+        if is_whole or (is_in_doubt and notation.marks_thousands(heading, mark, column, factor)):
             return digits.replace(mark, "")
     last_mark = max(map(digits.rfind, ".,"))
     if _THOUSANDS.fullmatch(whole := digits[: max(0, last_mark)]):

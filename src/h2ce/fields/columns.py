@@ -1,10 +1,13 @@
-"""Which of a file's columns, or of a document's keys, hold which of a place's fields."""
+"""What a column's heading, or a record's key, says that it holds."""
 
 import re
 import shlex
+import tomllib
 import unicodedata
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from h2ce.api.errors import InvalidRequestError
@@ -16,153 +19,95 @@ KM_IN = (
     | dict.fromkeys(["ft", "feet"], 0.0003048)
 )
 LONGEST_HEADING = 100
-
-# For each field: the names that can mean nothing else, then those that do so only in a catalogue.
-# In a request, the second kind may be the search engine's own, or those of a user's format.
-_NAMES = {
-    "id": ("id", "osm_id uid fsq_id object_id"),
-    "name": (
-        "name",
-        "title place poi business display_name display_name_text nombre nom nome naam",
-    ),
-    "categories": ("categories category", "categoria categorias categorie kategorie kategorien"),
-    "kinds": (
-        "",
-        "type types typ primary_type kind tags amenity shop tourism leisure office cuisine "
-        "cuisines",
-    ),
-    "address": (
-        "address",
-        "full_address formatted_address street_address addr_full vicinity address_label "
-        "address_freeform_address adresse adres direccion morada endereco indirizzo",
-    ),
-    "street": (
-        "",
-        "street strasse addr_street address_street address_road address1 address_line_1",
-    ),
-    "house_number": (
-        "",
-        "house_number housenumber hausnummer addr_housenumber address_house_number",
-    ),
-    "city": ("", "city town stadt locality addr_city address_city address_town address_village"),
-    "lat": ("lat latitude", "y latitud latitudine breitengrad breedtegraad"),
-    "lon": ("lon lng long longitude", "x longitud longitudine langengrad lengtegraad"),
-    "lat_lon": ("lat_lon lat_lng lat_long latlon latlng latlong latitude_longitude", ""),
-    "lon_lat": ("lon_lat lng_lat lonlat lnglat longitude_latitude", ""),
-    "point": (
-        "location loc position pos point geo geoloc geolocation geopoint gps coordinates "
-        "coordinate coords center centre centroid geometry geom wkt geojson geohash",
-        "",
-    ),
-    "distance_km": ("", ""),
-    "rating": (
-        "rating average_rating avg_rating star_rating user_rating",
-        "stars bewertung sterne valoracion avaliacao valutazione beoordeling",
-    ),
-    "review_count": (
-        "review_count reviews_count reviewcount num_reviews n_reviews number_of_reviews "
-        "total_reviews rating_count ratings_count user_rating_count user_ratings_total",
-        "reviews votes vote_count total_ratings number_of_ratings no_of_reviews bewertungen "
-        "resenas avis avaliacoes recensioni recensies",
-    ),
-    "label": ("label", "grade relevance"),
-    "clicked": ("clicked is_clicked was_clicked", "click clicks"),
-    "shown_at": ("shown_at", ""),
-    "weight": ("weight", ""),
-    "query": ("query", ""),
-    "query_id": ("", "query_id qid request_id"),
-    "session_id": ("", "session_id"),
-    "user_lat": ("", "user_lat user_latitude"),
-    "user_lon": ("", "user_lon user_lng user_long user_longitude"),
-    "user_location": ("", "user_location user_position user_coordinates"),
-}
 POINT_FIELDS = "lat_lon", "lon_lat", "point"
 """Each holds both coordinates. A `point` leaves their order to its value."""
 POSITION_FIELDS = "lat", "lon", *POINT_FIELDS, "distance_km"
-PLACE_FIELDS = {
-    "id",
-    "name",
-    "categories",
-    "address",
-    "rating",
-    "review_count",
-    "lat",
-    "lon",
-    "distance_km",
-}
-"""The keys of a candidate that every format may count on."""
+ADDRESS_PARTS = "street", "house_number", "city"
 USER_FIELDS = "user_lat", "user_lon", "user_location"
 JUDGING_FIELDS = "label", "clicked", "shown_at"
 REQUEST_FIELDS = "query_id", "session_id", "query", *JUDGING_FIELDS, "weight", *USER_FIELDS
-"""In a table of requests. A catalogue has no use for them."""
 
-_DISTANCE = {"distance", "dist", "geodist", "distancia", "distanza", "entfernung", "afstand"}
-_FILLERS = {"in", "from", "to", "user", "me", "away", "geo", "place"}
+_VOCABULARY = tomllib.loads(Path(__file__).with_name("headings.toml").read_text("utf-8"))
+_DISTANCE, _AROUND = ({*_VOCABULARY[key].split()} for key in ("distance", "around_a_distance"))
+_ANY = {key: "|".join(words.split()) for key, words in _VOCABULARY.items() if type(words) is str}
+_WHERE = "|".join(_VOCABULARY["fields"]["point"].split()) + "|" + _ANY["near_a_position"]
+_QUALIFIER = re.compile(f"((?P<where>{_WHERE})|{_ANY['qualifiers']})_")
+_FILLER = re.compile(f"_({_ANY['fillers']})$")
+_CONTAINERS = re.compile(rf"(?i)(({_ANY['containers']})\.)*")
+_OF_THE_USER = re.compile(f"^user_({_WHERE})_")
+_PATTERNS = {field: re.compile(pattern) for field, pattern in _VOCABULARY["patterns"].items()}
+_OUT_OF_TEN = re.compile(r"_(0_|1_|out_of_)10$")
 _METRES_OF_SEARCH_ENGINES = re.compile(
     r"_geoDistance|_rankingInfo\.matchedGeoLocation\.distance|geo_distance_meters\.\w+"
 )
-"""Meilisearch's, Algolia's and Typesense's."""
-_VECTOR_DISTANCE = "_distance"  # LanceDB's.
-_PLACE_WRAPPERS = "|".join(_NAMES["point"][0].split())
-_WRAPPERS = re.compile(
-    rf"^((tags|properties|place|poi|business|pin|metadata|geocodes_main|{_PLACE_WRAPPERS})_)+"
-    r"|(_(0_5|1_5|out_of_5|stars|deg|degrees|decimal|wgs84|en))$"
-)
-_OF_THE_USER = re.compile(rf"^user_({_PLACE_WRAPPERS})_")
-_OUT_OF_TEN = re.compile(r"_(0_|1_|out_of_)10$")
-_QUALIFIERS = re.compile(
-    r"^((restaurant|store|shop|hotel|venue|listing|branch|site|facility|company|establishment|"
-    r"outlet|merchant|attraction|aggregate|overall|average|avg|mean|total|google|yelp|tripadvisor|"
-    r"customer|guest|review|main|primary|official)_)+"
-)
-_HINTS = {
-    "distance_km": _DISTANCE | {"km", "miles"},
-    "rating": {"rating", "ratings", "stars", "star", "score", "note", "nota"},
-    "review_count": {"reviews", "review"},
-    "lat": {"lat", "latitude"},
-    "lon": {"lon", "lng", "longitude"},
-    "lat_lon": {"coordinates", "coords", "location", "gps"},
-}
-_LIKELY_HEADINGS = {
-    "name": re.compile(r"name(?!.*id$)"),
-    "query": re.compile(r"(query|search|terms?|keywords?)(_text|_string)?$"),
-}
+
+
+class Rank(IntEnum):
+    """Of two headings for one field, the lower is read. Equals must agree."""
+
+    OWN = 0
+    OWN_IN_ANY_CASE = 1
+    OTHER = 2
+    VAGUE = 3
+    LAST = 4
 
 
 class Column(NamedTuple):
     field: str
-    is_sure: bool
+    is_sure: bool = True
+    """Otherwise a value that does not fit the field shows that the column is something else."""
     factor: float | None = 1.0
     """From its unit to ours. None for a distance whose heading gives no unit."""
-    is_qualified: bool = False
-    """As `Store name` is. It gives way to a plainer heading."""
+    rank: Rank = Rank.OTHER
 
 
-class AmbiguousError(InvalidRequestError):
-    """A heading or key could be read in several ways, and calling it otherwise would say which."""
+class ColumnError(InvalidRequestError):
+    """A key's value cannot be read. Where the key would be clear as a `field`, it says so."""
 
-    def __init__(self, heading: str, doubt: str, readings: Sequence[str]) -> None:
-        self.doubt = f"`{heading[:LONGEST_HEADING]}` {doubt}"
-        self.readings, self.flags = readings, flags_for(heading, readings)
-        super().__init__(f"{self.doubt}; call it {' or '.join(readings)}, or leave it out")
+    def __init__(self, heading: str, fault: str, field: str | None = None) -> None:
+        self.heading, self.field = heading, field
+        fault = self.with_flags = f"`{heading[:LONGEST_HEADING]}`{fault}"
+        if field:
+            none = f"--column {_names(field)[0]}="
+            self.with_flags += f"; pass {flags_for(heading, field)} to read it, or {none} for none"
+            fault += f"; call it {' or '.join(_names(field))}, or leave it out"
+        super().__init__(fault)
 
 
 _COLUMNS = {
-    name: Column(field, names is sure)
-    for field, (sure, loose) in _NAMES.items()
-    for names in (sure, loose)
-    for name in names.split()
-}
+    word.rstrip("?"): Column(field, "?" not in word, rank=Rank(Rank.OTHER + ("??" in word)))
+    for field, words in _VOCABULARY["fields"].items()
+    for word in words.split()
+} | {"basic_category": Column("categories", rank=Rank.LAST)}  # Overture's, and the broadest.
 
 
-def flags_for(heading: str, readings: Sequence[str]) -> str:
+def flags_for(heading: str, field: str) -> str:
     """Quoted for a shell, since a heading is anyone's text."""
-    return " or ".join(f"--column {shlex.quote(f'{field}={heading}')}" for field in readings)
+    return " or ".join(f"--column {shlex.quote(f'{name}={heading}')}" for name in _names(field))
 
 
-def likely_heading(field: str, headings: Iterable[str]) -> str | None:
-    """For a message to suggest, where no column is read as the name, or as the query."""
-    return next((each for each in headings if _LIKELY_HEADINGS[field].search(key_of(each))), None)
+def _names(field: str) -> Sequence[str]:
+    """Each says what a heading may leave open: a distance's unit, or the order of a pair."""
+    if field == "distance_km":
+        return field, "distance_m", "distance_mi"
+    return {"pair": POINT_FIELDS[:2], "point": ["location"]}.get(field, [field])
+
+
+def hinted_field(heading: str) -> str | None:
+    """The field that a column may hold, though it is not read. It is for a message to suggest."""
+    hints: dict[str, str] = _VOCABULARY["hints"]
+    return next((field for field in hints if re.search(hints[field], key_of(heading))), None)
+
+
+def likely_flag(field: str, headings: Iterable[str], hint: str | None = None) -> str:
+    likely = (heading for heading in headings if hinted_field(heading) == (hint or field))
+    return flags_for(next(likely, "HEADING"), field)
+
+
+def is_displaced(heading: str, headings: Iterable[str]) -> bool:
+    """Whether another of a record's keys shows that this one means something else."""
+    pattern = _VOCABULARY["not_beside"].get(unwrapped(heading).lower())
+    return bool(pattern) and any(re.search(pattern, other) for other in headings)
 
 
 def words_in(heading: str) -> list[str]:
@@ -171,49 +116,61 @@ def words_in(heading: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", spaced.casefold().encode("ascii", "ignore").decode())
 
 
-@lru_cache(maxsize=4096)
 def key_of(heading: str) -> str:
-    return "_".join(words_in(heading))
+    return "_".join(words_in(heading[:LONGEST_HEADING]))
 
 
-@lru_cache(maxsize=4096)
+def unwrapped(heading: str) -> str:
+    """Without the objects that only hold a record's fields, such as GeoJSON's `properties`."""
+    return _CONTAINERS.sub("", heading, count=1)
+
+
 def column_of(heading: str) -> Column | None:
-    if _METRES_OF_SEARCH_ENGINES.fullmatch(heading):
-        return Column("distance_km", True, KM_IN["m"])
-    words = words_in(heading)
-    units = [KM_IN[word] for word in words if word in KM_IN]
-    others = {word for word in words if word not in KM_IN} - _FILLERS
-    if len(units) <= 1 and others <= _DISTANCE and (others or words in (["km"], ["miles"])):
-        distance = Column("distance_km", bool(others), units[0] if units else None)
-        return None if heading == _VECTOR_DISTANCE else distance
-    if len(words) == 2 and words[0] in ("location", "geometry") and words[1] in ("x", "y"):
-        return _COLUMNS[words[1]]._replace(is_sure=True)
-    name, is_of_ten = _OUT_OF_TEN.subn("", key_of(heading))
-    if (column := _named(name)) is None and (column := _named(_QUALIFIERS.sub("", name))):
-        if column.field in REQUEST_FIELDS:  # `total_clicks` and `avg_weight` are a place's.
-            return None
-        column = column._replace(is_sure=column.field in POSITION_FIELDS, is_qualified=True)
-    if column and is_of_ten:
+    return _column_of(heading) if len(heading) <= LONGEST_HEADING else None
+
+
+@lru_cache(maxsize=8192)
+def _column_of(heading: str) -> Column | None:
+    inner = unwrapped(heading)
+    name, is_of_ten = _OUT_OF_TEN.subn("", key_of(inner))
+    column = _distance(inner) or _named(_OF_THE_USER.sub("user_", name))
+    column = column or next((Column(f) for f in _PATTERNS if _PATTERNS[f].fullmatch(name)), None)
+    if column is None:
+        return Column("attribute", False) if heading.lower().startswith("attributes.") else None
+    is_reserved = inner.startswith("_") and column.field.rstrip("?") not in (*POSITION_FIELDS, "id")
+    if is_reserved or inner == "_distance":  # That is LanceDB's, between vectors.
+        return None
+    if is_of_ten:
         return column._replace(factor=0.5) if column.field == "rating" else None
+    if inner.strip().lower().replace(" ", "_") == column.field:
+        return column._replace(rank=Rank.OWN if heading == column.field else Rank.OWN_IN_ANY_CASE)
     return column
 
 
-@lru_cache(maxsize=4096)
-def hinted_field(heading: str) -> str | None:
-    """The number that a column may hold, though `column_of` cannot be sure."""
-    column, words = column_of(heading), set(words_in(heading))
-    if column and column.field in _HINTS:
-        return column.field
-    return next((field for field, hints in _HINTS.items() if hints & words), None)
-
-
-def merit(heading: str) -> tuple[bool, ...]:
-    """Of two columns for one field, the one with more is read."""
-    column = column_of(heading) or Column("", False)
-    is_exact, has_unit = key_of(heading) == column.field, column.factor is not None
-    is_whole = column.field not in POINT_FIELDS
-    return not column.is_qualified, is_whole, is_exact, column.is_sure, has_unit
+def _distance(heading: str) -> Column | None:
+    if _METRES_OF_SEARCH_ENGINES.fullmatch(heading):
+        return Column("distance_km", factor=KM_IN["m"])
+    words = words_in(heading)
+    units = [KM_IN[word] for word in words if word in KM_IN]
+    others = {word for word in words if word not in KM_IN} - _AROUND
+    if len(units) > 1 or not others <= _DISTANCE or not (others or words in (["km"], ["miles"])):
+        return None
+    rank = Rank.OTHER if units and others else Rank.VAGUE
+    return Column("distance_km", bool(others), units[0] if units else None, rank)
 
 
 def _named(name: str) -> Column | None:
-    return _COLUMNS.get(name) or _COLUMNS.get(_WRAPPERS.sub("", _OF_THE_USER.sub("user_", name)))
+    """By its main words: `Store name` is a name, and `City name` is a city."""
+    rest, is_of_a_position = name, False
+    while (column := _COLUMNS.get(rest)) is None and (qualifier := _QUALIFIER.match(rest)):
+        is_of_a_position |= bool(qualifier["where"])
+        rest = rest[qualifier.end() :]
+    if column and (rest == name or column.field in (*POSITION_FIELDS, *ADDRESS_PARTS, "address")):
+        return column._replace(is_sure=True) if is_of_a_position else column
+    if column and is_of_a_position:  # A `location.type` is no category.
+        column = column._replace(rank=Rank.VAGUE) if column.field == "name" else None
+    if column is None and (filler := _FILLER.search(name)):
+        column = _named(name[: filler.start()])
+    if column is None or column.field in REQUEST_FIELDS:  # `total_clicks` is a place's.
+        return None
+    return column._replace(is_sure=column.field in POSITION_FIELDS)

@@ -128,7 +128,8 @@ def load_model(
     if not (source.folder / CONFIG_FILE).exists():
         return _load_plain(source, wanted, to_train)
     loaded = _load_checkpoint(source)
-    if wanted is None or wanted == (own := loaded.config.format):
+    own = loaded.config.format
+    if wanted is None or wanted == own or (wanted.names(own) and not to_train):
         return loaded
     conflict = own.conflict_with(wanted) if to_train else "only `h2ce train` can add fields"
     if conflict:

@@ -44,6 +44,8 @@ class RequestTokenizer:
         texts += [(each.text, each.cuttable) for each in rendered.candidates]
         (query_ids, _), *encoded = self._encode(texts, cut := request.cut)
         full = len(query_ids) + np.fromiter((len(ids) for ids, _ in encoded), np.int32)
+        # Whatever the format itself left out counts as one more token.
+        full += np.fromiter((each.is_cut for each in rendered.candidates), bool)
         if most := cut.max_tokens_per_candidate:
             encoded = [_with_at_most(most, *each) for each in encoded]
         query = np.array(query_ids, np.int32)

@@ -1,69 +1,81 @@
-"""A catalogue of places: CSV, JSON, JSON Lines, GeoJSON or Parquet."""
+"""A catalogue of places: CSV, Excel, JSON, JSON Lines, GeoJSON or Parquet."""
 
-from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.files.places import PlaceReader
-from h2ce.data.files.reading import AS_IT_IS, Reading
-from h2ce.data.files.records import Row, note
-from h2ce.data.files.replies import flat_rows
-from h2ce.data.files.rows import PARQUET_SUFFIXES, as_rows, scan_records
-from h2ce.data.files.table import TABLE_SUFFIXES, read_table
-from h2ce.fields.columns import REQUEST_FIELDS, flags_for, likely_heading
+from h2ce.data.files.places import FilePlaces
+from h2ce.data.files.reading import AS_IT_IS, INSPECT, Reading
+from h2ce.data.files.records import Row, blamed_on, note
+from h2ce.data.files.rows import place_rows
+from h2ce.fields.cells import is_id_or_url, looks_numeric
+from h2ce.fields.columns import ColumnError, likely_flag
 from h2ce.terminal.tables import printable
 
-_JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".geojson", ".geojsonl", ".geojsonseq"
-_COLUMNS_SHOWN = 12
+_NOT_A_PLACE_ALONE = {"id", "boost", "closed", "rating", "review_count", "distance_km"}
 
 
 def read_catalogue(
-    path: Path, limit: int | None = None, reading: Reading = AS_IT_IS
+    path: Path, limit: int | None = None, reading: Reading = AS_IT_IS, keeps_closed: bool = False
 ) -> list[dict[str, Any]]:
-    """Places as candidates, in the file's order. It says which columns it did not read."""
+    """Places as candidates, in the file's order. It says what it did not read."""
+    return list(places_by_row(path, limit, reading, keeps_closed).values())
+
+
+def places_by_row(
+    path: Path, limit: int | None = None, reading: Reading = AS_IT_IS, keeps_closed: bool = False
+) -> dict[int, dict[str, Any]]:
+    """Rows count from 0. Empty records are left out, and so are places that are closed for good."""
     one_too_many = limit and limit + 1
-    rows = list(islice(_rows(path, one_too_many, reading), one_too_many))
+    rows = list(islice(place_rows(path, reading), one_too_many))
     if len(rows) == one_too_many:
         raise InvalidRequestError(f"{path} is past the limit of {limit:,} places")
-    if not rows:
-        raise InvalidRequestError(f"{path} holds no place")
-    reader = PlaceReader(path, rows, reading, ignored_fields=REQUEST_FIELDS)
-    if "name" not in reader.fields:
-        likely = likely_heading("name", reader.unread) or "HEADING"
-        shown = printable(", ".join(reader.unread))[:200]
-        raise InvalidRequestError(
-            f"{path} has no place with a `name`, only {shown!r}; pass {flags_for(likely, ['name'])}"
-        )
-    places = list(map(reader, rows))
-    for (where, _), place in zip(rows, places, strict=True):
-        _check(where, place)
-    reader.note_unplaced()
-    if unread := reader.unread:
-        more = " and others" if len(unread) > _COLUMNS_SHOWN else ""
-        note(path, f"columns not read: {', '.join(unread[:_COLUMNS_SHOWN])}{more}")
-    return places
+    file = FilePlaces(path, reading, () if keeps_closed else ["closed"])
+    places = file.read(rows)
+    _check_names(path, file, places, reading)
+    file.check_unread()
+    if file.reader.main_field == "name":
+        _check_ratings(file, rows, places, reading)
+    are_empty = [place.keys() <= _NOT_A_PLACE_ALONE for place in places]
+    are_closed = [place.pop("closed", False) for place in places]
+    file.count("empty records, left out", rows, are_empty)
+    file.count("places that are closed for good, left out", rows, are_closed)
+    kept = {n: place for n, place in enumerate(places) if not (are_empty[n] or are_closed[n])}
+    file.count_unplaced((rows[number] for number in kept), kept.values())
+    if unread := ", ".join(file.unread):
+        note(path, f"columns not read: {shorten(unread, 200, placeholder=' and others')}{INSPECT}")
+    return kept
 
 
-def _check(where: str, place: dict[str, Any]) -> None:
-    if not place.keys() & {"name", "categories", "address", "lat"}:
-        raise InvalidRequestError(f"{where} has no name, category, address or position")
-    if not 0 <= place.get("rating", 0) <= 5:
-        raise InvalidRequestError(
-            f"{where}: a rating is from 0 to 5, not {place['rating']:g}; for one out of 10, pass "
-            "--column rating_out_of_10=HEADING"
-        )
-    if place.get("review_count", 0) < 0:
-        raise InvalidRequestError(f"{where}: the review count is below 0")
+def _check_names(
+    path: Path, file: FilePlaces, places: list[dict[str, Any]], reading: Reading
+) -> None:
+    field = file.reader.main_field or "name"
+    names = filter(None, (place.get(field) or place.get("name") for place in places))
+    if any(field in reading.columns or not is_id_or_url(str(name)) for name in names):
+        return
+    if not file.used and all(looks_numeric(cells[0]) for cells in file.unread.values()):
+        raise InvalidRequestError(f"{path} holds no place, or no header above it")
+    fault = "has only ids or URLs as its" if field in file.used.values() else "has no place with a"
+    words = [heading for heading, cells in file.unread.items() if not is_id_or_url(str(cells[0]))]
+    flags = likely_flag(field, words, hint="name")
+    raise InvalidRequestError(printable(f"{path} {fault} `{field}`; pass {flags}{INSPECT}"))
 
 
-def _rows(path: Path, limit: int | None, reading: Reading) -> Iterable[Row]:
-    suffix = path.suffix.lower()
-    if suffix in TABLE_SUFFIXES:
-        return read_table(path, "name", reading)
-    if suffix not in (*_JSON_SUFFIXES, *PARQUET_SUFFIXES):
-        raise InvalidRequestError(
-            f"{path}: a catalogue must be .csv, .tsv, .json, .jsonl, .geojson or .parquet"
-        )
-    return as_rows(path, scan_records(path, reading, limit), reading, flat_rows)
+def _check_ratings(
+    file: FilePlaces, rows: list[Row], places: list[dict[str, Any]], reading: Reading
+) -> None:
+    headings, placeholders = [each for each in file.used if file.used[each] == "rating"], []
+    for row, place in zip(rows, places, strict=True):
+        if 0 <= (rating := place.get("rating", -1)) <= 5:
+            continue
+        heading = next((each for each in headings if looks_numeric(row[1].get(each))), "")
+        if "rating" in place:
+            with blamed_on(row[0]):
+                fault = f": a rating is from 0 to 5, not {rating:g}"
+                reading_out = "rating_out_of_10" if 5 < rating <= 10 else None
+                raise ColumnError(reading.columns.get(heading, heading), fault, reading_out)
+        placeholders += [row] if heading else []
+    file.count("ratings of -1, or of 0 from no votes, read as missing", placeholders, repeat(True))

@@ -13,8 +13,7 @@ from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import blamed_on, note
 from h2ce.data.files.requests import Request, read_requests
 from h2ce.data.judgements import Amounts, Judgements
-from h2ce.fields.booleans import yes_or_no
-from h2ce.fields.cells import Notation, is_blank, number_in
+from h2ce.fields.cells import Notation, is_blank, number_in, yes_or_no
 from h2ce.fields.columns import JUDGING_FIELDS, Column
 
 _OF_A_LOG = {"clicked", "shown_at"}
@@ -134,7 +133,7 @@ def _candidates(where: str, request: Request) -> Iterator[tuple[str, Mapping[str
 def _amount(value: Any) -> float | None:
     try:
         is_written = isinstance(value, str)
-        amount = number_in(value, Column("label", True), Notation()) if is_written else float(value)
+        amount = number_in(value, Column("label"), Notation()) if is_written else float(value)
     except (TypeError, ValueError, OverflowError):
         return None
     return amount if 0 <= amount < math.inf else None

@@ -11,8 +11,8 @@ from h2ce.data.files.records import Row
 _TIME = re.compile(r"(timestamp|duration|date\d\d|time\d\d)\[")
 
 
-def parquet_records(path: Path, limit: int | None) -> Iterator[Row]:
-    """Stops after `limit`, since Overture's own files hold millions."""
+def parquet_records(path: Path, flattens: bool) -> Iterator[Row]:
+    """In batches, since Overture's own files hold millions. Arrow flattens faster than we do."""
     import pyarrow
     from pyarrow import parquet
 
@@ -27,12 +27,12 @@ def parquet_records(path: Path, limit: int | None) -> Iterator[Row]:
             if column.name not in ("sources", "bbox")
             and (column.name in times or not _TIME.search(str(column.type)))
         ]
-        batches = file.iter_batches(columns=wanted)
-        records = (record for batch in batches for record in _times_as_text(batch, times))
+        flattens &= "coordinates:" not in str(file.schema_arrow)  # A GeoJSON shape stays whole.
+        batches = (pyarrow.table(each) for each in file.iter_batches(2048, columns=wanted))
+        tables = (each.flatten().flatten() if flattens else each for each in batches)
+        records = (record for table in tables for record in _times_as_text(table, times))
         for number, record in enumerate(records, 1):
             yield f"{path}, row {number}", record
-            if number == limit:
-                return
     except pyarrow.ArrowException as error:
         raise InvalidRequestError(f"{path} is not readable Parquet: {error}") from None
 

@@ -1,14 +1,22 @@
 """How a file is read: what its user says of its encoding and columns, and what the model reads."""
 
+import gzip
+import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.fields.columns import PLACE_FIELDS, POINT_FIELDS, column_of, hinted_field, key_of
-from h2ce.pipeline.formats.schema import Field, Format
+from h2ce.fields.columns import POINT_FIELDS, column_of, flags_for, hinted_field
+from h2ce.fields.place import GROUP_OF, PLACE_KINDS, PlaceReader
+from h2ce.pipeline.formats.schema import Format
+from h2ce.terminal.tables import printable
+
+INSPECT = " (`h2ce inspect FILE` shows how each column is read)"
+_LIST_CHOICE = "places"
+"""As the FIELD of a choice, it picks one of a file's lists or sheets."""
 
 
 @dataclass(frozen=True)
@@ -26,59 +34,74 @@ class Reading:
     def keys_of_model(self) -> frozenset[str]:
         return self.format().keys if self.format else frozenset()
 
-    def own_field(self, heading: str) -> Field | None:
-        """One that the model's format adds to ours. Its column means nothing else."""
-        key = key_of(heading) or heading
-        return None if key in (*PLACE_FIELDS, "query") else self._own_fields.get(key)
-
-    @cached_property
-    def _own_fields(self) -> dict[str, Field]:
-        fields = self.format().fields if self.format else ()
-        return {key_of(each.key) or each.key: each for each in fields}
+    def reader(self, more_fields: Collection[str] = ()) -> PlaceReader:
+        """It reads all of a place's fields, since a table of results shows them too."""
+        fields = *PLACE_KINDS, "id", "boost", *more_fields
+        return self.format().reader(fields) if self.format else PlaceReader(fields)
 
     def text_of(self, path: Path) -> str:
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
         try:
-            return path.read_text(self.encoding).removeprefix("\ufeff")
+            with opener(path, "rt", encoding=self.encoding) as file:
+                return str(file.read()).removeprefix("\ufeff")
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InvalidRequestError(f"{path} is not whole gzip: {error}") from None
         except UnicodeError:
             raise InvalidRequestError(
                 f"{path} is not {self.encoding.upper()} text; name its encoding, as in "
                 "--encoding cp1252 or --encoding utf-16"
             ) from None
 
-    def heading_for(self, heading: str) -> str:
+    @cached_property
+    def heading_for(self) -> Callable[[str], str]:
         """Its field if it was chosen, nothing if a choice displaces it, or else itself."""
-        for name, chosen in self.columns.items():
-            if chosen and _alike(chosen, heading):
-                return name
-        is_displaced = any(
-            self._fields_of(heading) & self._fields_of(name) for name in self.columns
-        )
-        return "" if is_displaced else heading
+        if not self.columns:
+            return str
+        reader = self.reader()
+
+        def fields_of(heading: str) -> set[str]:
+            column = reader.column(heading) or column_of(heading)
+            name = column.field.rstrip("?") if column else hinted_field(heading) or heading
+            return {"lat", "lon"} if name in POINT_FIELDS else {GROUP_OF.get(name, name)}
+
+        @cache
+        def heading_for(heading: str) -> str:
+            for name, chosen in self.columns.items():
+                if chosen and _alike(chosen, heading):
+                    return name
+            return "" if any(fields_of(heading) & fields_of(n) for n in self.columns) else heading
+
+        return heading_for
 
     def renamed(self, row: dict[str, Any]) -> dict[str, Any]:
         if not self.columns:
             return row
         return {name: cell for heading, cell in row.items() if (name := self.heading_for(heading))}
 
+    def one_of(self, where: str | Path, lists: Collection[str]) -> str:
+        """The list or sheet that holds the places. Where several might, the user must choose."""
+        if (chosen := self.columns.get(_LIST_CHOICE)) in lists or (len(lists) == 1 and not chosen):
+            return chosen or next(iter(lists))
+        flags = " or ".join(flags_for(name, _LIST_CHOICE) for name in [*lists][:5])
+        raise InvalidRequestError(printable(f"{where}: say where the places are, with {flags}"))
+
     def check_found(self, path: Path, headings: Iterable[str]) -> None:
         """`headings` are the file's own. A misspelt choice must not pass for an empty column."""
         found: Collection[str] = dict.fromkeys(headings if self.columns else ())
-        for chosen in filter(None, self.columns.values()):
-            if not any(_alike(chosen, heading) for heading in found):
+        for name, chosen in self.columns.items():
+            if chosen and name != _LIST_CHOICE and not any(_alike(chosen, each) for each in found):
                 shown = ", ".join(filter(None, found))[:300]
-                raise InvalidRequestError(f"{path} has no column `{chosen}`; it has {shown}")
-
-    def _fields_of(self, heading: str) -> set[str]:
-        if own := self.own_field(heading):
-            return {own.key}
-        column = column_of(heading)
-        name = column.field if column else hinted_field(heading) or heading
-        return (
-            {"lat", "lon"} if name in POINT_FIELDS else {"categories" if name == "kinds" else name}
-        )
+                raise InvalidRequestError(
+                    printable(f"{path} has no column `{chosen}`; it has {shown}{INSPECT}")
+                )
 
 
 AS_IT_IS = Reading()
+
+
+def suffix_of(path: Path) -> str:
+    """Of the file inside, if it is gzip."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _alike(chosen: str, heading: str) -> bool:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.files.reading import Reading
-from h2ce.fields.columns import AmbiguousError
+from h2ce.data.files.reading import INSPECT, Reading
+from h2ce.fields.columns import ColumnError
 from h2ce.terminal.progress import console
 from h2ce.terminal.tables import printable
 
@@ -45,11 +45,10 @@ def located(error: Exception, where: str | Path, rows: Sequence[str]) -> str:
 def blamed_on(where: str | Path, rows: Sequence[str] = ()) -> Iterator[None]:
     try:
         yield
-    except AmbiguousError as error:
-        way_out = f"pass {error.flags} to read it, or --column {error.readings[0]}= to leave it out"
-        raise InvalidRequestError(printable(f"{where}: {error.doubt}; {way_out}")) from None
+    except ColumnError as error:
+        raise InvalidRequestError(printable(f"{where}: {error.with_flags}{INSPECT}")) from None
     except (InvalidRequestError, msgspec.ValidationError, UnicodeError) as error:
-        raise InvalidRequestError(located(error, where, rows)) from None
+        raise InvalidRequestError(printable(located(error, where, rows))) from None
 
 
 def scan_json(path: Path, reading: Reading) -> Iterator[Scanned]:

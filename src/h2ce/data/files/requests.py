@@ -11,23 +11,18 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import split_position
 from h2ce.api.limits import MAX_CANDIDATES
 from h2ce.api.request import EncodedRequest, lat_lon
-from h2ce.data.files.places import PlaceReader
-from h2ce.data.files.reading import AS_IT_IS, Reading
+from h2ce.data.files.places import FilePlaces
+from h2ce.data.files.reading import AS_IT_IS, INSPECT, Reading, suffix_of
 from h2ce.data.files.records import BadRecord, Row, Scanned, note
-from h2ce.data.files.rows import as_rows, one_row, scan_records
-from h2ce.data.files.spelling import Respeller
-from h2ce.data.files.table import read_table
-from h2ce.fields.columns import (
-    JUDGING_FIELDS,
-    USER_FIELDS,
-    column_of,
-    flags_for,
-    key_of,
-    likely_heading,
-)
+from h2ce.data.files.rows import as_rows, scan_records
+from h2ce.data.files.table import TABLE_SUFFIXES, read_table
+from h2ce.fields import columns
+from h2ce.fields.columns import JUDGING_FIELDS, USER_FIELDS, column_of, flags_for, key_of
+from h2ce.fields.nesting import flattened
 from h2ce.fields.position import origin_in
 from h2ce.terminal.tables import printable
 
+_OF_THE_ENGINE = ["score"]
 _OWN_KEYS = "query", "candidates", "id", "position"
 _SHARED_BY_ROWS = "query_id", "query", *USER_FIELDS
 _CHOSEN_OF_A_REQUEST = "query", "candidates", "position", "weight"
@@ -63,12 +58,12 @@ def scan_requests(
     path: Path, reading: Reading = AS_IT_IS
 ) -> Iterator[tuple[str, Request | BadRecord]]:
     """As `read_requests`, but those after a bad one still follow."""
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if suffix_of(path) in TABLE_SUFFIXES:
         return _grouped_rows(path, read_table(path, "query", reading), reading)
     rest = scan_records(path, reading)
     records = chain(first := list(islice(rest, 1)), rest)
     if any(isinstance(record, dict) and _is_a_row(record, reading) for _, record in first):
-        return _grouped_rows(path, list(as_rows(path, records, reading, one_row)), reading)
+        return _grouped_rows(path, list(as_rows(path, records, reading)), reading)
     return _whole_requests(path, records, reading)
 
 
@@ -82,23 +77,36 @@ def _is_a_row(record: dict[str, Any], reading: Reading) -> bool:
 def _whole_requests(
     path: Path, records: Iterable[Scanned], reading: Reading
 ) -> Iterator[tuple[str, Request | BadRecord]]:
-    respell = Respeller(path, reading)
+    file, lacks_position = FilePlaces(path, reading, [*JUDGING_FIELDS, "weight"]), False
+    headings: dict[str, Any] = {}
     for where, record in records:
         if isinstance(record, BadRecord):
             yield where, record
             continue
         try:
-            yield where, _request(record, reading, respell)
+            request, rows = _request(record, reading, headings)
+            knows_origin = bool(request.position or split_position(request.query)[1])
+            places = file.read([(f"candidate {i}", row) for i, row in rows.items()], knows_origin)
+            for (index, row), place in zip(rows.items(), places, strict=True):
+                request.candidates[index] = file.candidate(row, place)
+                lacks_position |= "lat" in place and not (knows_origin or "distance_km" in place)
+            yield where, request
         except (InvalidRequestError, msgspec.ValidationError, UnicodeError) as error:
             yield where, BadRecord(str(error), record.get("id"))
-    reading.check_found(path, respell.headings)
+    reading.check_found(path, headings)
+    file.check_unread(refuses=False, but=_OF_THE_ENGINE)
+    if lacks_position:
+        note(path, "coordinates give no distance without a `position`")
 
 
-def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Request:
+def _request(
+    record: dict[str, Any], reading: Reading, headings: dict[str, Any]
+) -> tuple[Request, dict[int, dict[str, Any]]]:
+    """And, by their index, the candidates that are objects. `headings` gains their keys."""
     keys = _by_our_keys_too(record)
     for field in _CHOSEN_OF_A_REQUEST:
         if (chosen := reading.columns.get(field)) in keys:
-            keys[field] = respell.headings[chosen] = keys[chosen]
+            keys[field] = headings[chosen] = keys[chosen]
     if "query" in keys and "candidates" not in keys:
         raise InvalidRequestError(
             "it has no `candidates`; name their key with --column candidates=KEY, or, if each "
@@ -107,69 +115,62 @@ def _request(record: dict[str, Any], reading: Reading, respell: Respeller) -> Re
     request = msgspec.convert({key: keys[key] for key in _OWN_KEYS if key in keys}, Request)
     request.fields = keys
     request.position = lat_lon(request.position or origin_in(record, request.query))
-    if len(request.candidates) <= MAX_CANDIDATES:  # More will be refused, the sooner the better.
-        respell(
-            request.candidates, bool(request.position) or bool(split_position(request.query)[1])
-        )
-    return request
+    is_too_many = len(request.candidates) > MAX_CANDIDATES  # They will be refused, unread.
+    candidates = enumerate(() if is_too_many else request.candidates)
+    rows = {index: flattened(each) for index, each in candidates if isinstance(each, dict)}
+    headings |= {heading: None for row in rows.values() for heading in row}
+    return request, {index: reading.renamed(row) for index, row in rows.items()}
 
 
 def _grouped_rows(
     path: Path, rows: list[Row], reading: Reading
 ) -> Iterator[tuple[str, Request | BadRecord]]:
-    """Columns that may be none of our fields also pass as they are, for `evaluate --by`.
-
-    A `score` is the search engine's.
-    """
-    reader = PlaceReader(path, rows, reading, ignored_headings=["score"])
-    _check_whose_position(path, reader)
-    if "query" not in reader.fields and (likely := likely_heading("query", reader.unread)):
-        raise InvalidRequestError(
-            printable(f"{path} has no `query`; pass {flags_for(likely, ['query'])}")
-        )
-    if "name" not in reader.fields and (likely := likely_heading("name", reader.unread)):
-        note(path, f"no column is read as the name; if one is, pass {flags_for(likely, ['name'])}")
-    ours = {heading for heading, column in reader.columns.items() if column.is_sure}
-    ours |= reader.own.fields.keys()
-    requests: dict[tuple[Any, ...], Request] = {}
-    for where, cells in rows:
-        place = reader((where, cells))
-        others = _by_our_keys_too(
-            {k: cell for k, cell in cells.items() if cell not in ("", None) and k not in ours}
-        )
+    """Columns that are none of our fields pass as they are, for `evaluate --by`."""
+    file = FilePlaces(path, reading, columns.REQUEST_FIELDS)
+    headings = {heading: None for _, cells in rows for heading in cells}
+    fields = {heading: column.field for heading in headings if (column := column_of(heading))}
+    gives_distance = bool({*fields.values()} & {*USER_FIELDS, "distance_km"})
+    if "query" not in fields.values():
+        flags = columns.likely_flag("query", headings)
+        raise InvalidRequestError(printable(f"{path} has no `query`; pass {flags}{INSPECT}"))
+    if not gives_distance:
+        _check_whose_position(path, fields)
+    places = file.read(rows)
+    file.check_unread(but=_OF_THE_ENGINE)
+    requests: dict[tuple[str, ...], Request] = {}
+    for (where, cells), place in zip(rows, places, strict=True):
         if "shown_at" in place:  # In a log, one query comes again and again.
             place.setdefault("query_id", place.get("session_id"))
-        shared = tuple(place.pop(key, None) for key in _SHARED_BY_ROWS)
-        if shared not in requests:
-            request_id, query, *of_user = shared
+        request_id, query, *of_user = shared = [place.pop(key, None) for key in _SHARED_BY_ROWS]
+        filled = {key: cell for key, cell in cells.items() if cell is not None}
+        if (key := tuple(map(str, shared))) not in requests:
             position = dict(zip(USER_FIELDS, of_user, strict=True))
             # A row's weight is its candidate's alone.
-            fields = others | {"id": request_id, "query": query, "weight": None}
-            requests[shared] = Request(query, [], request_id, position, fields, [])
-        requests[shared].candidates.append(others | place)
-        requests[shared].rows.append(where)
+            own = _by_our_keys_too(filled) | {"id": request_id, "query": query, "weight": None}
+            requests[key] = Request(query, [], request_id, position, own, [])
+        requests[key].candidates.append(file.candidate(filled, place))
+        requests[key].rows.append(where)
     for request in requests.values():
         try:
             if request.query is None:
                 raise InvalidRequestError("it has no `query`")
-            request.position = lat_lon(origin_in(request.position, ""))
+            request.position = origin_in(request.position, "")
             yield request.rows[0], request
         except InvalidRequestError as error:
             yield request.rows[0], BadRecord(str(error), request.id)
-    reader.note_unplaced()
-    if "lat" in reader.fields and not reader.fields & {*USER_FIELDS, "distance_km"}:
+    file.count_unplaced(rows, places)
+    if not gives_distance and any("lat" in place for place in places):
         note(path, "coordinates give no distance without `user_lat` and `user_lon`")
 
 
-def _check_whose_position(path: Path, reader: PlaceReader) -> None:
+def _check_whose_position(path: Path, fields: dict[str, str]) -> None:
     """A request's `position` is the user's, but in a row it may be either's."""
-    points = {h: c.field for h, c in reader.columns.items() if c.field in ("lat", "lon")}
+    points = {heading: field for heading, field in fields.items() if field in ("lat", "lon")}
     doubtful = {h: field for h, field in points.items() if key_of(h).startswith("position_")}
-    if 0 < len(doubtful) < len(points) and not reader.fields & {*USER_FIELDS, "distance_km"}:
-        flags = " ".join(flags_for(h, [f"user_{field}"]) for h, field in doubtful.items())
-        raise InvalidRequestError(
-            printable(f"{path} has two positions in a row; if this one is the user's, pass {flags}")
-        )
+    if 0 < len(doubtful) < len(points):
+        flags = " ".join(flags_for(h, f"user_{field}") for h, field in doubtful.items())
+        fault = f"{path} has two positions in a row; if this one is the user's, pass {flags}"
+        raise InvalidRequestError(printable(fault + INSPECT))
 
 
 def _by_our_keys_too(record: dict[str, Any]) -> dict[str, Any]:

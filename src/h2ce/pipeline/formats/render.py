@@ -1,7 +1,7 @@
 """Apply a format to a request."""
 
-import json
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,26 +10,16 @@ import numpy as np
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import Origin, split_position
 from h2ce.api.request import EncodedRequest
-from h2ce.fields.position import position_cells, position_in
+from h2ce.fields.columns import REQUEST_FIELDS
+from h2ce.fields.nesting import flattened
 from h2ce.pipeline.arrays import Floats
-from h2ce.pipeline.formats.schema import (
-    DISTANCE_KEY,
-    BooleanField,
-    Format,
-    ListField,
-    NumberField,
-    TextField,
-)
+from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format, ListField, TextField
 
-_VALUE_TYPES = {
-    TextField: str,
-    ListField: list[str] | str,
-    NumberField: float,
-    BooleanField: bool | float | str,
-}
-_POSITION_KEYS = DISTANCE_KEY, "lat", "lon"
-_decode_any = msgspec.json.Decoder(float_hook=float).decode  # An unread number may be too large.
+_decode = msgspec.json.Decoder(dict[str, Any] | str).decode
+_decode_any_number = msgspec.json.Decoder(dict[str, Any] | str, float_hook=float).decode
 _TEXTS = TextField, ListField
+_NOT_TEXT = "id", "boost", *REQUEST_FIELDS
+_MISSING = 0.0, 0.0
 
 
 class RenderedCandidate(NamedTuple):
@@ -40,6 +30,8 @@ class RenderedCandidate(NamedTuple):
     """For each channel (transformed value, 1), or (0, 0) where the number is missing."""
     given: Sequence[float | None] = ()
     """Each channel's value before its transform."""
+    is_cut: bool = False
+    """Whether a field's `max_items` or `max_chars` left something out."""
 
 
 class RenderedRequest(NamedTuple):
@@ -48,24 +40,23 @@ class RenderedRequest(NamedTuple):
     numbers: Floats
     """[candidates, channels, 2]"""
     is_blank: bool
-    """No candidate has any text or number."""
+    """The format reads text, and no candidate has any."""
+    lacks_position: bool
+    """A candidate has coordinates and no distance, because the user's position is unknown."""
 
 
 class Renderer:
     def __init__(self, format: Format) -> None:
-        self._format = format
+        self._format, self._read = format, format.reader()
         # Triton has no tensor of width zero, so a format without numbers has one, always missing.
-        self._no_numbers = [(0.0, 0.0)] * max(1, len(format.channels))
-        types: dict[str, Any] = {field.key: _VALUE_TYPES[type(field)] for field in format.fields}
-        if DISTANCE_KEY in types:
-            types |= {"lat": float, "lon": float}
-        self._keys, self._other_keys = list(types), format.keys - {*_POSITION_KEYS}
-        record = msgspec.defstruct(
-            "Candidate",
-            [(f"field_{i}", kind | None, None) for i, kind in enumerate(types.values())],
-            rename={f"field_{i}": key for i, key in enumerate(types)},
-        )
-        self._decoder = msgspec.json.Decoder(record | str, strict=False)
+        self._no_numbers = [_MISSING] * max(1, len(format.channels))
+        # Looked up once, since they are needed for every field of every candidate.
+        self._fields: list[tuple[Any, str, str, str | None, bool, bool, bool]] = [
+            (f, f.key, f.label, f.missing, f.required, isinstance(f, _TEXTS), f.has_channel)
+            for f in format.fields
+        ]
+        self._text_keys = [field.key for field in format.fields if isinstance(field, _TEXTS)]
+        self._has_distance = DISTANCE_KEY in format.keys
 
     def __call__(
         self, request: EncodedRequest, first: int = 0, may_be_blank: bool = False
@@ -76,77 +67,89 @@ class Renderer:
             split_position(request.query) if rules.strip_position else (request.query, None)
         )
         origin = Origin(request.position, written)
-        candidates = []
+        knows_origin, lacks_position, candidates = origin.is_given, False, []
         for index, encoded in enumerate(request.candidates, first):
             try:
-                candidates.append(self._render(encoded, origin))
+                record = _decoded(encoded)
+                place = self._place(record, knows_origin)
+                if isinstance(place, str):
+                    candidates.append(RenderedCandidate(place, [(0, len(place))], self._no_numbers))
+                    continue
+                if self._has_distance and "lat" in place and DISTANCE_KEY not in place:
+                    place[DISTANCE_KEY] = origin.distance_km(place["lat"], place["lon"])
+                    lacks_position = not knows_origin
+                candidates.append(self._render(place, record))
             except (InvalidRequestError, msgspec.DecodeError, UnicodeError) as error:
-                cause = str(error).replace("Number out of range", "Number must be finite")
-                raise InvalidRequestError(f"candidate {index}: {cause}") from None
+                raise InvalidRequestError(f"candidate {index}: {error}") from None
             except RecursionError:
                 raise InvalidRequestError(f"candidate {index}: JSON nests too deeply") from None
-        has_text = any(candidate.cuttable for candidate in candidates)
-        if not (has_text or may_be_blank):
+        is_blank = bool(self._text_keys) and not any(each.cuttable for each in candidates)
+        if is_blank and not may_be_blank:
             self._check_keys(request.candidates)
-        numbers = np.array([candidate.numbers for candidate in candidates], np.float32)
+        pairs = chain.from_iterable(candidate.numbers for candidate in candidates)
+        numbers = np.fromiter(chain.from_iterable(pairs), np.float32)
         return RenderedRequest(
             rules.prefix + query[: rules.max_chars],
             candidates,
             numbers.reshape(len(candidates), len(self._no_numbers), 2),
-            is_blank=not (has_text or numbers.any()),
+            is_blank,
+            lacks_position,
         )
+
+    def _place(self, record: dict[str, Any] | str, knows_origin: bool) -> dict[str, Any] | str:
+        """Text that is returned alone is already rendered."""
+        field = self._format.string_field
+        if isinstance(record, str):
+            return record if field is None else {field: record}
+        place = self._read(record, knows_origin)
+        if field is None and isinstance(text := record.get("text"), str):
+            return text if "text" not in place and [*place.values()] == [text] else place
+        return place
 
     def _check_keys(self, candidates: Sequence[bytes]) -> None:
         """Text that is all under other keys would be ranked as blanks, and look like a result."""
-        try:
-            objects = [json.loads(each) for each in candidates if each.lstrip().startswith(b"{")]
-        except (ValueError, RecursionError):
-            return  # The fault is under a key that no one reads.
-        if any(key in self._keys for each in objects for key in each):
+        records = [flattened(each) for each in map(_decoded, candidates) if isinstance(each, dict)]
+        if any(key in record for record in records for key in self._text_keys):
             return
-        for key, value in (item for each in objects for item in each.items()):
-            if key not in ("id", "label") and isinstance(value, str | dict):
+        for key, value in (item for record in records for item in record.items()):
+            if isinstance(value, str) and not (key in _NOT_TEXT or self._read.column(key)):
                 raise InvalidRequestError(
-                    f"no candidate has a key that the '{self._format.name}' format reads "
-                    f"({', '.join(self._keys)}); they have others, such as {key[:40]!r}"
+                    f"no candidate has a key that the '{self._format.name}' format reads as text "
+                    f"({', '.join(self._text_keys)}); they have others, such as {key[:40]!r}"
                 )
 
-    def _render(self, encoded: bytes, origin: Origin) -> RenderedCandidate:
-        candidate = self._decoder.decode(encoded)
-        if isinstance(candidate, str):
-            if self._format.string_field is None:
-                return RenderedCandidate(candidate, [(0, len(candidate))], self._no_numbers)
-            return self._render_fields({self._format.string_field: candidate})
-        values = dict(zip(self._keys, msgspec.structs.astuple(candidate), strict=True))
-        if DISTANCE_KEY in values:
-            km, lat, lon = values[DISTANCE_KEY], values["lat"], values["lon"]
-            if km is None and (lat is None or lon is None or not origin.is_given):
-                cells = position_cells(_decode_any(encoded), self._other_keys)
-                km, lat, lon = map(position_in(cells, origin.is_given).get, _POSITION_KEYS)
-            values[DISTANCE_KEY] = origin.distance_km(km, lat, lon)
-        return self._render_fields(values)
-
-    def _render_fields(self, values: dict[str, Any]) -> RenderedCandidate:
-        text, separator = "", ""
+    def _render(self, place: dict[str, Any], record: dict[str, Any] | str) -> RenderedCandidate:
+        text, separator, is_cut = "", "", False
         cuttable, numbers, given = [], [], []
-        for field in self._format.fields:
-            value = values.get(field.key)
-            if value is None and field.required:
-                raise InvalidRequestError(
-                    f"`{field.key}` is required by the '{self._format.name}' format"
-                )
-            if not isinstance(field, _TEXTS):
-                value = None if value is None else field.checked(value)
-                if field.has_channel:
-                    numbers.append((0.0, 0.0) if value is None else (field.feature(value), 1.0))
-                    given.append(value)
-            own_words = None if value is None else field.text(value)
-            words = field.missing if value is None or own_words == "" else own_words
+        for field, key, label, missing, is_required, is_text, has_channel in self._fields:
+            own_words = None
+            if (value := place.get(key)) is None:
+                if is_required and (isinstance(record, str) or record.get(key) is None):
+                    name = self._format.name
+                    raise InvalidRequestError(f"`{key}` is required by the '{name}' format")
+            elif is_text:
+                own_words, is_shortened = field.text(value)
+                is_cut |= is_shortened
+            elif (value := field.checked(value)) is not None:
+                own_words = field.text(value)
+            if has_channel:
+                numbers.append(_MISSING if value is None else (field.feature(value), 1.0))
+                given.append(value)
+            words = missing if value is None or own_words == "" else own_words
             if words is None:
                 continue
-            text += separator + field.label
-            if own_words and isinstance(field, _TEXTS):
+            text += separator + label
+            if is_text and own_words:
                 cuttable.append((len(text), len(text) + len(words)))
             text += words
             separator = self._format.separator
-        return RenderedCandidate(text, cuttable, numbers or self._no_numbers, given)
+        return RenderedCandidate(text, cuttable, numbers or self._no_numbers, given, is_cut)
+
+
+def _decoded(encoded: bytes) -> dict[str, Any] | str:
+    record: dict[str, Any] | str
+    try:
+        record = _decode(encoded)
+    except msgspec.ValidationError:  # A number that is too large may be one that no one reads.
+        record = _decode_any_number(encoded)
+    return record

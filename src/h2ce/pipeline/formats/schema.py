@@ -1,9 +1,8 @@
 """What a format file may say. docs/formats.md describes every key."""
 
 import math
-from bisect import bisect_right
+from collections.abc import Collection
 from itertools import pairwise
-from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,16 +11,16 @@ from msgspec.structs import replace
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import FEATURE_BOUND
-from h2ce.fields.booleans import yes_or_no
+from h2ce.fields.cells import yes_or_no
+from h2ce.fields.place import PLACE_KINDS, PlaceReader
 from h2ce.storage.versioned import read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SINCE_VERSION_2 = "other_names", "attributes"
 DISTANCE_KEY = "distance_km"
 _FILES = {path.stem: path for path in Path(__file__).with_name("builtin").glob("*.toml")}
 _POISS_WITH_NUMBERS = "poiss+numbers"
 BUILT_IN = sorted([*_FILES, _POISS_WITH_NUMBERS])
-
-_BOUND_OF = attrgetter("under")
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -56,12 +55,6 @@ class Transform(_Table, frozen=True):
     center: float = 0.0
     scale: Positive = 1.0
 
-    def __call__(self, value: float) -> float:
-        value /= self.unit
-        if self.function == "log1p":
-            value = math.copysign(math.log1p(abs(value)), value)
-        return max(-FEATURE_BOUND, min(FEATURE_BOUND, (value - self.center) / self.scale))
-
 
 class _Field(_Table, frozen=True, tag_field="kind"):
     key: str
@@ -82,8 +75,9 @@ class _Field(_Table, frozen=True, tag_field="kind"):
 class TextField(_Field, frozen=True, tag="text"):
     max_chars: Count | None = None
 
-    def text(self, value: str) -> str:
-        return value[: self.max_chars]
+    def text(self, value: str) -> tuple[str, bool]:
+        """The words, and whether any were cut."""
+        return (kept := value[: self.max_chars]), kept != value
 
 
 class ListField(_Field, frozen=True, tag="list"):
@@ -91,9 +85,10 @@ class ListField(_Field, frozen=True, tag="list"):
     join: str = ", "
     underscores_as_spaces: bool = False
 
-    def text(self, value: list[str] | str) -> str:
-        joined = value if isinstance(value, str) else self.join.join(value[: self.max_items])
-        return joined.replace("_", " ") if self.underscores_as_spaces else joined
+    def text(self, value: list[str] | str) -> tuple[str, bool]:
+        kept = value if isinstance(value, str) else value[: self.max_items]
+        joined = kept if isinstance(kept, str) else self.join.join(kept)
+        return joined.replace("_", " ") if self.underscores_as_spaces else joined, kept != value
 
 
 class NumberField(_Field, frozen=True, tag="number"):
@@ -125,7 +120,13 @@ class NumberField(_Field, frozen=True, tag="number"):
         return self.transform is not None
 
     def feature(self, value: float) -> float:
-        return self.transform(value) if self.transform else value
+        if (transform := self.transform) is None:
+            return value
+        value /= transform.unit
+        if transform.function == "log1p":
+            value = math.log1p(value) if value >= 0 else -math.log1p(-value)
+        value = (value - transform.center) / transform.scale
+        return value if abs(value) <= FEATURE_BOUND else math.copysign(FEATURE_BOUND, value)
 
     def checked(self, value: float) -> float | None:
         """The value as the model should take it, or None where it stands for a missing one."""
@@ -145,9 +146,10 @@ class NumberField(_Field, frozen=True, tag="number"):
         """The bucket's words; without buckets the digits if there is a label, or else nothing."""
         if not self.buckets:
             return f"{round(value, 3):.15g}" if self.label else None
-        last = len(self.buckets) - 1
-        place = bisect_right(self.buckets, value, hi=last, key=_BOUND_OF)
-        return self.buckets[place].words
+        for bucket in self.buckets:
+            if bucket.under is None or value < bucket.under:
+                break
+        return bucket.words
 
 
 class BooleanField(_Field, frozen=True, tag="boolean"):
@@ -211,21 +213,54 @@ class Format(_Table, frozen=True):
         keys = frozenset(field.key for field in self.fields)
         return keys | {"lat", "lon"} if DISTANCE_KEY in keys else keys
 
+    @property
+    def main_field(self) -> str:
+        return self.string_field or self.fields[0].key
+
+    def reader(self, more_fields: Collection[str] = ()) -> PlaceReader:
+        """A field has a place's other spellings and placeholders only if it is a place's field."""
+        own = {field.key: _kind(field) for field in self.fields if not self._is_of_a_place(field)}
+        is_text = any(isinstance(f, TextField) and f.key == self.main_field for f in self.fields)
+        return PlaceReader({*self.keys, *more_fields}, own, self.main_field if is_text else None)
+
+    def _is_of_a_place(self, field: Field) -> bool:
+        if field.key in ("lat", "lon"):
+            return DISTANCE_KEY in self.keys
+        is_signed = isinstance(field, NumberField) and (field.min or 0) < 0
+        is_too_new = self.version < 2 and field.key in _SINCE_VERSION_2
+        is_own = is_too_new or (is_signed and field.key != DISTANCE_KEY)
+        return PLACE_KINDS.get(field.key) == _kind(field) and not is_own
+
+    def as_of(self, version: int) -> "Format":
+        """As a release of that format version had it, if it is `h2ce` or extends it."""
+        if version >= self.version:
+            return self
+        fields = tuple(field for field in self.fields if field.key not in _SINCE_VERSION_2)
+        return replace(self, version=version, fields=fields)
+
+    def names(self, stored: "Format") -> bool:
+        """Whether it is the format that a model was stored with, or a later version of that."""
+        return self.as_of(stored.version) == stored
+
     def conflict_with(self, wider: "Format") -> str | None:
         """Why a model of this format cannot go on to the other, which may only add to it."""
         for setting in ("query", "separator", "string_field", "cut"):
             if getattr(self, setting) != getattr(wider, setting):
                 return f"it changes `{setting}`"
-        theirs = {field.key: field for field in wider.fields}
-        for own in self.fields:
+        theirs, ours = {field.key: field for field in wider.fields}, self.as_of(wider.version)
+        for own in ours.fields:
             if (other := theirs.get(own.key)) is None:
                 return f"it lacks the field `{own.key}`"
             if isinstance(other, NumberField) and not own.has_channel and own != other:
                 other = msgspec.structs.replace(other, transform=None)
             if other != own:
                 return f"it changes the field `{own.key}`"
-        keys = [field.key for field in self.fields]
+        keys = [field.key for field in ours.fields]
         return None if keys == [k for k in theirs if k in keys] else "it reorders the fields"
+
+
+def _kind(field: Field) -> str:
+    return str(field.__struct_config__.tag)
 
 
 def load_format(name: str | Path) -> Format:
@@ -246,7 +281,8 @@ def _decode(text: str) -> dict[str, Any]:
         return own
     if name not in BUILT_IN:
         raise msgspec.DecodeError(f"`extends` must be one of {', '.join(BUILT_IN)}, not {name!r}")
-    base: dict[str, Any] = msgspec.to_builtins(load_format(name))
+    version = 1 if own.get("version") == 1 else FORMAT_VERSION
+    base: dict[str, Any] = msgspec.to_builtins(load_format(name).as_of(version))
     del base["version"], base["name"]
     return base | own | {"fields": [*base["fields"], *own.get("fields", ())]}
 

@@ -1,20 +1,34 @@
-"""What a search engine sends as a document, as a candidate."""
+"""What a search engine or a framework sends as a document, as a candidate.
 
+Most can send only text, so a place comes written out: as JSON, as the YAML that LangChain makes of
+a dictionary, or as the lines of metadata that LlamaIndex puts before a node's text.
+"""
+
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import yaml
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import MAX_RANK_FIELDS, MAX_REQUEST_BYTES, MAX_TEXT_BYTES
 from h2ce.api.request import Candidate, check_count, check_size
-from h2ce.fields.position import position_cells
-from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format
+from h2ce.fields.place import PlaceReader
+from h2ce.pipeline.formats.schema import Format
 
 Document = str | dict[str, Any]
 
-decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
-"""A number out of range becomes infinite, and is refused where its field is known."""
+_decode = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
+_OPENS_AN_OBJECT = re.compile(r"\s*\{\s*[\"']")
+_KEY_AND_VALUE = re.compile(r"(\w[\w .:-]{0,99}?):(?: (.*)|$)", re.MULTILINE)
+_LITERAL = re.compile(r"\[.*\]|\{.*\}")
+_MOST_EVENTS, _LONGEST_YAML = 400, 16 * 1024
+
+
+def decode_object(text: bytes | bytearray | str) -> dict[str, Any]:
+    """A number out of range becomes infinite, and is refused where its field is known."""
+    return _decode(text if isinstance(text, str) else text.removeprefix(b"\xef\xbb\xbf"))
 
 
 def as_candidates(
@@ -24,30 +38,35 @@ def as_candidates(
     check_count(len(documents))
     if len(rank_fields or ()) > MAX_RANK_FIELDS:
         raise InvalidRequestError(f"`rank_fields` is past the limit of {MAX_RANK_FIELDS} names")
-    keys = format.keys
-    main_field = _main_field(format)
     objects = [each for each in documents if isinstance(each, dict)]
     if rank_fields and objects and not any(each.keys() & rank_fields for each in objects):
         raise InvalidRequestError("no document has any of the `rank_fields`")
+    reader, keys, main_field = format.reader(), format.keys, format.string_field or "text"
     candidates: list[Candidate] = []
     joined_size = 0
     for index, document in enumerate(documents):
-        if (
-            rank_fields
-            and isinstance(document, dict)
-            and (main_field == "text" or main_field not in document)
-        ):
+        is_named = format.main_field != "text" and format.main_field in document
+        if rank_fields and isinstance(document, dict) and not is_named:
             joined = _joined(document, rank_fields, f"candidate {index}")
             joined_size += len(joined)
             check_size("the candidate list", joined_size, MAX_REQUEST_BYTES)
-            has_more = _has_fields(document, keys - {"text"})
-            candidates.append(document | {main_field: joined} if has_more else joined)
+            kept = {k: v for k, v in document.items() if keys != {"text"} or k == "boost"}
+            candidates.append(kept | {main_field: joined})
             continue
         try:
-            candidates.append(_candidate(document, format, keys))
-        except (msgspec.DecodeError, RecursionError) as error:
+            candidates.append(document if keys == {"text"} else _unpacked(document, format, reader))
+        except (
+            msgspec.DecodeError,
+            yaml.YAMLError,
+            ValueError,
+            OverflowError,
+            RecursionError,
+        ) as error:
             # As a name, a place that was cut short would be ranked without its numbers.
-            raise InvalidRequestError(f"candidate {index} starts as JSON, but: {error}") from None
+            raise InvalidRequestError(
+                f"candidate {index} starts as a place's fields, but: {str(error)[:200]}; send each "
+                "place as one JSON object, as `json.dumps(place)` writes it"
+            ) from None
     return candidates
 
 
@@ -63,30 +82,51 @@ def _joined(document: dict[str, Any], names: Sequence[str], what: str) -> str:
     return "\n".join(lines)
 
 
-def _candidate(document: Document, format: Format, keys: frozenset[str]) -> Candidate:
-    """`keys` are those that the format reads."""
+def _unpacked(document: Document, format: Format, reader: PlaceReader) -> Document:
+    """Cohere and Jina wrap a string as {"text": ...}, perhaps with other fields beside it."""
     if isinstance(document, str):
-        is_place = keys != {"text"} and _opens_an_object(document)
-        return decode_object(document) if is_place else document
-    if "text" in keys or not isinstance(text := document.get("text"), str):
+        return _written_place(document, format, reader) or document
+    text = document.get("text")
+    inner = _written_place(text, format, reader) if isinstance(text, str) else None
+    if not inner or "text" in format.keys:
         return document
-    # Cohere and Jina wrap a string as {"text": ...}, perhaps with other fields beside it.
-    if not _has_fields(document, keys):
-        return _candidate(text, format, keys)
-    return (decode_object(text) if _opens_an_object(text) else {_main_field(format): text}) | {
-        key: value for key, value in document.items() if value is not None
-    }
+    return inner | {k: value for k, value in document.items() if value is not None and k != "text"}
 
 
-def _main_field(format: Format) -> str:
-    return format.string_field or format.fields[0].key
+def _written_place(text: str, format: Format, reader: PlaceReader) -> dict[str, Any] | None:
+    """None for any other text, such as a name, or a place that is already rendered."""
+    if _OPENS_AN_OBJECT.match(text):
+        return decode_object(text)
+    is_rendered = text.startswith(format.fields[0].label or "\0") and not format.string_field
+    if "\n" not in text or is_rendered or not _KEY_AND_VALUE.match(text):
+        return None
+    head, gap, body = text.partition("\n\n")
+    lines = [
+        _KEY_AND_VALUE.fullmatch(line.lstrip(" -")) for line in head.split("\n")[:_MOST_EVENTS]
+    ]
+    known = sum(bool(line and reader.column(line[1])) for line in lines)
+    is_json = _OPENS_AN_OBJECT.match(body)
+    if known and not is_json and text.endswith("\n") and (not gap or body.startswith(" ")):
+        return _from_yaml(text)
+    if not is_json and not (known and all(lines) and "\n " not in head):
+        if known > 1:
+            raise ValueError("a line before the first blank one is not `key: value`")
+        return None
+    pairs = (line.groups() for line in lines if line)
+    metadata: dict[str, Any] = {key: None if value == "None" else value for key, value in pairs}
+    literals = (
+        f"{key}: {each}" for key, each in metadata.items() if _LITERAL.fullmatch(each or "")
+    )
+    metadata |= _from_yaml("\n".join(literals))  # Python's lists and dictionaries are YAML too.
+    return metadata | (decode_object(body) if is_json else {"text": body})
 
 
-def _has_fields(document: dict[str, Any], keys: frozenset[str]) -> bool:
-    """Whether its text alone would lose something that the format reads."""
-    return bool(keys & document.keys() or (DISTANCE_KEY in keys and position_cells(document)))
-
-
-def _opens_an_object(text: str) -> bool:
-    start = text.lstrip()
-    return start.startswith("{") and start[1:].lstrip().startswith('"')
+def _from_yaml(text: str) -> dict[str, Any]:
+    """Only small and plain YAML: libyaml recurses without bound, and aliases can multiply."""
+    for count, event in enumerate(yaml.parse(text, yaml.CSafeLoader)):
+        if count > _MOST_EVENTS or len(text) > _LONGEST_YAML:
+            raise ValueError("it is too long to be read as YAML")
+        if isinstance(event, yaml.AliasEvent) or getattr(event, "tag", None):
+            raise ValueError("its YAML has an alias or a tag")
+    found = yaml.load(text, yaml.CSafeLoader)
+    return found if isinstance(found, dict) else {}
