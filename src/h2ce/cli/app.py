@@ -13,6 +13,7 @@ from h2ce.cli.distill import distill
 from h2ce.cli.doctor import doctor
 from h2ce.cli.evaluate import evaluate
 from h2ce.cli.export import build, export
+from h2ce.cli.inspect import inspect
 from h2ce.cli.rerank import rerank
 from h2ce.cli.rest import rest
 from h2ce.cli.serve import configure, serve
@@ -23,6 +24,7 @@ from h2ce.cli.train import train
 
 _COMMANDS = (
     rerank,
+    inspect,
     export,
     build,
     serve,
@@ -68,6 +70,8 @@ _EXTRA_WITH_MODULE = {
     "xgboost": "tree",
     "peft": "train",
     "pyarrow": "parquet",
+    "python_calamine": "excel",
+    "yaml": "rest",
 }
 
 

@@ -10,7 +10,9 @@ _UNPRINTABLE = re.compile(
 )
 
 
-def print_rows(rows: Sequence[Mapping[str, str]], left: Collection[str]) -> None:
+def print_rows(
+    rows: Sequence[Mapping[str, str]], left: Collection[str], widest: int | None = _MAX_CELL
+) -> None:
     """Columns are aligned right unless named in `left`, and an empty one is left out."""
     from rich import box
     from rich.console import Console
@@ -22,7 +24,7 @@ def print_rows(rows: Sequence[Mapping[str, str]], left: Collection[str]) -> None
         console.width = _PIPED_WIDTH
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     columns = (
-        Column(each, max_width=_MAX_CELL)
+        Column(each, max_width=widest)
         if each in left
         else Column(each, justify="right", no_wrap=True)
         for each in headings
