@@ -34,7 +34,16 @@ def langchain() -> list[str]:
     return [document.page_content for document in ranked]
 
 
-def llama_index(dialect: str) -> list[str]:
+def langchain_dictionaries() -> list[str]:
+    """`rerank()` sends each dictionary as YAML."""
+    from langchain_cohere import CohereRerank
+
+    reranker = CohereRerank(base_url=URL, cohere_api_key=KEY, model="h2ce", top_n=ALL)
+    return [PLACES[each["index"]] for each in reranker.rerank(REQUEST["candidates"], QUERY)]
+
+
+def llama_index(dialect: str, fields_in: str) -> list[str]:
+    """A node's metadata is sent too, in lines before its text."""
     from llama_index.core.schema import NodeWithScore, TextNode
     from llama_index.postprocessor.cohere_rerank import CohereRerank
     from llama_index.postprocessor.tei_rerank import TextEmbeddingInference
@@ -44,8 +53,16 @@ def llama_index(dialect: str) -> list[str]:
         if dialect == "cohere"
         else TextEmbeddingInference(base_url=URL, auth_token=f"Bearer {KEY}", top_n=ALL)
     )
-    nodes = [NodeWithScore(node=TextNode(text=place)) for place in PLACES]
-    return [node.text for node in reranker.postprocess_nodes(nodes, query_str=QUERY)]
+    if dialect == "tei":
+        reranker.mode = "full"  # Otherwise it sends no metadata.
+    nodes = [
+        TextNode(id_=written, text=written, metadata={"source": "osm"})
+        if fields_in == "text"
+        else TextNode(id_=written, text=place["name"], metadata=place | {"name": None})
+        for written, place in zip(PLACES, REQUEST["candidates"], strict=True)
+    ]
+    scored = [NodeWithScore(node=node) for node in nodes]
+    return [node.node_id for node in reranker.postprocess_nodes(scored, query_str=QUERY)]
 
 
 def haystack() -> list[str]:
@@ -75,7 +92,12 @@ def h2ce() -> list[str]:
 
 expected = h2ce()
 orders = {"LangChain, cohere": langchain(), "Haystack, jina": haystack()}
-orders |= {f"LlamaIndex, {dialect}": llama_index(dialect) for dialect in ("cohere", "tei")}
+orders["LangChain, cohere, dictionaries"] = langchain_dictionaries()
+orders |= {
+    f"LlamaIndex, {dialect}, fields in {part}": llama_index(dialect, part)
+    for dialect in ("cohere", "tei")
+    for part in ("text", "metadata")
+}
 orders |= {f"LiteLLM, {name}": litellm(name) for name in ("cohere", "hosted_vllm", "huggingface")}
 for name, order in orders.items():
     print(f"{name}: {'the same order' if order == expected else 'ANOTHER ORDER'}")
