@@ -19,7 +19,7 @@ _TOWN_WORDINGS = "{kind} in {town}", "{kind} {town}", "{town} {kind}"
 _KINDS_ASKED_BY_TOWN = (
     "restaurant cafe bar pub hotel museum pharmacy bank bakery supermarket school park theatre "
     "cinema library hospital parking hairdresser nightclub playground pizza ice_cream"
-).split()
+)
 
 _folded = cache(folded)
 
@@ -75,7 +75,7 @@ def drawn(places: Sequence[Place]) -> Iterator[Question]:
     in_towns = [
         Question("kind_in_town", town, wording.format(kind=folded(kind), town=name), kind)
         for town, name in ((town, town_name(town).lower()) for town in TOWNS)
-        for kind in _KINDS_ASKED_BY_TOWN
+        for kind in _KINDS_ASKED_BY_TOWN.split()
         for wording in _TOWN_WORDINGS
         if (town, kind) in found
     ]
@@ -83,7 +83,7 @@ def drawn(places: Sequence[Place]) -> Iterator[Question]:
 
 
 def _mistyped(name: str, draw: random.Random) -> str:
-    """A letter after the first is dropped, doubled, swapped with the last, or hit beside its key."""
+    """One letter is dropped, doubled, typed too early, or missed for the key beside it."""
     at = draw.choice([at for at in range(1, len(name)) if name[at].isalpha()])
     before, letter, after = name[:at], name[at], name[at + 1 :]
     slips = [before + after, before + 2 * letter + after, before[:-1] + letter + before[-1] + after]

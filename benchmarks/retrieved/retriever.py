@@ -1,7 +1,7 @@
 """A small hybrid retriever: words, trigrams and vectors, each leaning to near places."""
 
 import sqlite3
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -45,13 +45,13 @@ class Retriever:
             self._bm25("trigrams", [f'"{trigram}"' for trigram in sorted(trigrams)]),
             self._vectors @ _embed([query])[0],
         ]
-        fused: Counter[int] = Counter()
+        fused = defaultdict[int, float](float)
         nearness = self._nearness(query, position)
         for scores in (each * nearness for each in matches):
             best = np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores > 0))]
             for rank, index in enumerate(best.tolist(), 1):
                 fused[index] += 1 / (_FUSION_CONSTANT + rank)
-        return [self._places[index] for index, _ in fused.most_common(count)]
+        return [self._places[index] for index in sorted(fused, key=lambda at: -fused[at])[:count]]
 
     def _nearness(self, query: str, position: LatLon) -> Scores:
         """Far places are left out, unless the query names their town. Then they count as near."""
