@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float32]
@@ -44,6 +44,14 @@ def equal_chunks(lengths: Ints, count: int) -> list[Ints]:
     middles = np.cumsum(lengths[longest_first]) - lengths[longest_first] / 2
     groups = middles * count // lengths.sum()
     return [longest_first[groups == group] for group in np.unique(groups)]
+
+
+def falling(logits: ArrayLike) -> Floats:
+    """Each logit, lowered just enough to be below the one before it, also as a float32."""
+    exact = np.asarray(logits, np.float64)
+    steps = 4.0 * np.spacing(np.float32(np.abs(exact).max(initial=1))) * np.arange(len(exact))
+    lowered: Floats = (np.minimum.accumulate(exact + steps) - steps).astype(np.float32)
+    return lowered
 
 
 def as_tensors(record: NamedTuple, prefix: str = "") -> Tensors:

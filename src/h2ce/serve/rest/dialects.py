@@ -15,6 +15,7 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.api.model_info import ModelInfo
 from h2ce.api.request import Candidate, Cut
 from h2ce.api.result import Ranking, Result
+from h2ce.pipeline.arrays import falling
 from h2ce.pipeline.formats.schema import Format
 from h2ce.serve.rest.documents import Document, as_candidates, as_text
 
@@ -193,8 +194,9 @@ class CohereBody(Body, kw_only=True):
 
 def _scores(ranking: Ranking, is_raw: bool) -> list[tuple[int, float]]:
     """Logits go by rank too, as scores do, or a caller that sorts by them would undo stage 2."""
-    values = [result.pointwise if is_raw else result.score for result in ranking]
-    return list(zip(ranking.order, map(_short, sorted(values, reverse=True)), strict=True))
+    logits = sorted((result.pointwise for result in ranking), reverse=True)
+    values = falling(logits).tolist() if is_raw else [result.score for result in ranking]
+    return list(zip(ranking.order, map(_short, values), strict=True))
 
 
 def _short(value: float) -> float:
