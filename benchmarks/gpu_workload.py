@@ -30,7 +30,7 @@ FULL_SIZE: Shapes = {Stage.SCREEN: _SMALL, Stage.POINTWISE: _LARGE, Stage.PAIRWI
 TINY: Shapes = dict.fromkeys(Stage, _TINY) | {Stage.SCREEN: replace(_TINY, feed_forward=16)}
 
 _SCREEN_COST = round(_SMALL.products_for_a_token / _LARGE.products_for_a_token, 4)
-CASCADE = Cascade(Contenders(6, margin=100), Screen(0.32, 0, _SCREEN_COST))
+CASCADE = Cascade(Contenders(6, margin=100), Screen(0.32, _SCREEN_COST))
 """Margins mean nothing to random weights, so the counts are fixed: 32 in 100, and 15 pairs."""
 LAYOUT = Layout(tuple(Stage), Template((0,), (2, 2), (2,)), 256, channels=3, cascade=CASCADE)
 

@@ -64,7 +64,7 @@ def tiny_cascade(tmp_path_factory, tiny_checkpoint, varied_file):
     """With a screen that it was taught, and settings that the tests can count on."""
     folder = tmp_path_factory.mktemp("tiny-cascade")
     distill(load_model(tiny_checkpoint), varied_file, folder, QUICK_DISTILLING)
-    screen = {"share": 0.2, "margin": 0.02, "cost": 0.2, "usual_share": 0.25}
+    screen = {"share": 0.2, "cost": 0.2}
     return with_config(folder, cascade={"contenders": {"count": 4, "margin": 5}, "screen": screen})
 
 

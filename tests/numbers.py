@@ -12,18 +12,19 @@ from h2ce.pipeline.sequences import Sides, Template, Tokenized, splice
 TEMPLATE = Template((0,), (2, 2), (2,))
 
 
-def tokenized(values):
+def tokenized(values, boosts=None):
     count = len(values)
     numbers = np.array([[[value, 1]] for value in values], np.float32).reshape(count, 1, 2)
     sides = Sides(np.full(count, 7, np.int32), np.ones(count, np.int32), numbers)
     query, uncut = np.array([5], np.int32), np.zeros(count, bool)
     singles = splice(TEMPLATE, query, 1, sides, np.arange(count)[:, None])
-    return Tokenized(singles, uncut, query, sides, uncut)
+    boosts = np.array(boosts or [0] * count, np.float32)
+    return Tokenized(singles, uncut, query, sides, uncut, boosts)
 
 
-def layout_with(screen):
+def layout_with(screen, anchor=0):
     stages = tuple(Stage) if screen else TWO_STAGES
-    return Layout(stages, TEMPLATE, max_tokens=64, channels=1, cascade=Cascade(screen=screen))
+    return Layout(stages, TEMPLATE, 64, channels=1, cascade=Cascade(screen=screen), anchor=anchor)
 
 
 def engines_of(screen=np.positive, stage_1=np.positive, stage_2=np.subtract, batches=None):
@@ -36,6 +37,7 @@ def engines_of(screen=np.positive, stage_1=np.positive, stage_2=np.subtract, bat
     return {stage: partial(engine, stage, scorer) for stage, scorer in scorers}
 
 
-def rank_numbers(values, plan, budget=Budget(), deadline=None, **scorers):  # noqa: B008
-    pipeline = Pipeline(layout_with(plan.screen), engines_of(**scorers), budget)
-    return pipeline(tokenized(values), plan, deadline)
+def rank_numbers(values, plan, budget=None, deadline=None, anchor=0, boosts=None, **scorers):
+    layout = layout_with(plan.screen, anchor)
+    pipeline = Pipeline(layout, engines_of(**scorers), budget or Budget())
+    return pipeline(tokenized(values, boosts), plan, deadline)

@@ -95,7 +95,8 @@ class TwoStages:
     )
 
     def __init__(self, folder):
-        base = json.loads((folder / "checkpoint.json").read_text())["base"]["model"]
+        config = json.loads((folder / "checkpoint.json").read_text())
+        base, self.anchor = config["base"]["model"], config["anchor"]
         self.tokenizer = tokenizer_of(base)
         self.stages = [
             self._load(base, folder / f"{stage}.safetensors") for stage in ("pointwise", "pairwise")
@@ -111,7 +112,8 @@ class TwoStages:
                 if half_matrix and (b, a) in m:
                     m[a, b] = 1 - m[b, a]
                 elif a != b:
-                    m[a, b] = 1 / (1 + math.exp(-self.logit(query, places[a], places[b])))
+                    z = self.logit(query, places[a], places[b])
+                    m[a, b] = 1 / (1 + math.exp(-self.anchor * (first[a] - first[b]) - z))
         wins = {a: sum(m[a, b] - m[b, a] for b in top if b != a) for a in top}
         top.sort(key=lambda i: -wins[i])
         return top + order[top_k:], first, [wins[i] for i in top]

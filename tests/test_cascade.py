@@ -1,21 +1,25 @@
 """The cascade's rules and their fitting, on candidates that are plain numbers."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 from h2ce import DeadlineExceededError, ModelError
+from h2ce.api.limits import MAX_TOP_K
 from h2ce.data.judgements import Judgements
 from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade, Contenders, Plan, Screen
 from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Budget
 from h2ce.pipeline.layout import Stage
-from h2ce.train.fitting import USUAL_CONTENDERS, fit_contenders, fit_screen
+from h2ce.train.fitting import USUAL_CONTENDERS, fit_anchor, fit_contenders, fit_screen
 from h2ce.train.held_out import HeldOut
 from tests.numbers import engines_of, layout_with, rank_numbers, tokenized
 
-SCREEN = Screen(share=0.2, margin=1, cost=0.1)
+SCREEN = Screen(share=0.2, cost=0.1)
 CASCADE = Cascade(Contenders(4, 3), SCREEN)
 VALUES = st.lists(st.integers(-40, 40).map(lambda each: each / 4), max_size=90)
 
@@ -41,31 +45,50 @@ def test_the_callers_choices_come_first(cascade, asked, expected):
 
 
 @given(VALUES, st.integers(0, 30))
-def test_the_dropped_follow_the_survivors_in_the_screens_order(values, top_k):
+def test_the_best_survivors_lead_and_all_others_follow_in_one_order(values, top_k):
     ranked = rank_numbers(values, Plan(top_k, screen=SCREEN), screen=noisy)
     in_order = np.array(values, np.float32)[ranked.order]
     kept = ranked.stage > 0
 
     assert sorted(ranked.order) == list(range(len(values)))
-    assert (np.diff(ranked.stage) <= 0).all()
     assert (np.diff(ranked.score) < 0).all()
-    assert len(set(in_order[kept])) >= min(len(set(values)), max(top_k, FEWEST_SURVIVORS))
+    assert (np.diff(ranked.pointwise) <= 0).all()
     np.testing.assert_array_equal(ranked.pointwise[kept], in_order[kept])
     assert not set(in_order[kept]) & set(in_order[~kept])
     if not kept.all():
-        estimates, floor = noisy(in_order), ranked.pointwise[kept].min()
+        places = max(top_k, FEWEST_SURVIVORS, math.ceil(len(set(values)) / 5))
+        assert len(set(in_order[kept])) == places
+        estimates = noisy(in_order)
         assert (np.diff(estimates[~kept]) <= 0).all()
-        assert estimates[~kept].max() <= min(estimates[kept].min(), estimates.max() - SCREEN.margin)
-        assert ranked.pointwise[~kept].max() < floor
-        capped = np.minimum(estimates[~kept], floor)
+        assert estimates[~kept].max() <= estimates[kept].min()
+        last_leader = min(sorted(set(in_order[kept]))[-5], in_order[max(0, top_k - 1)])
+        assert ranked.pointwise[~kept].max() < last_leader
+        capped = np.minimum(estimates[~kept], last_leader)
         np.testing.assert_allclose(ranked.pointwise[~kept], capped, atol=1e-3)
     for value in set(values):
         assert (np.diff(ranked.order[in_order == value]) > 0).all()
 
 
-def test_a_screen_that_cannot_tell_them_apart_drops_no_one():
-    ranked = rank_numbers(range(80), Plan.of(CASCADE), screen=lambda value: value / 100)
-    assert ranked.stage.all()
+def test_a_survivor_that_stage_1_rejects_drags_no_score_down():
+    good, poor, impostor = np.linspace(2, 4, 69), np.linspace(-6, -4, 30), -3.5
+    ranked = rank_numbers(
+        [*good, *poor, impostor], Plan.of(CASCADE), screen=lambda v: np.where(v == impostor, 9, v)
+    )
+    assert (ranked.score >= 0.5).sum() == 69
+    assert (ranked.order[69], ranked.stage[69]) == (99, 1)
+
+
+@pytest.mark.parametrize("screen", [np.positive, np.zeros_like, lambda value: value / 100])
+def test_as_many_survive_however_alike_the_screen_finds_them(screen):
+    ranked = rank_numbers(range(100), Plan.of(CASCADE), screen=screen)
+    assert np.count_nonzero(ranked.stage) == 20
+
+
+def test_a_dropped_candidate_never_contends_though_its_estimate_is_close():
+    values = [9, 8.9, 8.8, 8.7, 8.6, 8.5, *np.linspace(-9, 0, 94)]
+    plan = Plan.of(Cascade(Contenders(10, 1), SCREEN))
+    ranked = rank_numbers(values, plan, screen=lambda value: 50 + value)
+    assert ranked.stage[:8].tolist() == [2] * 6 + [0] * 2
 
 
 @pytest.mark.parametrize(("values", "screens"), [(range(15), 0), ([1, 2] * 40, 0), (range(30), 1)])
@@ -89,6 +112,50 @@ def test_only_the_contenders_meet_and_each_pair_once(values, order, pairs):
     assert ranked.order.tolist() == order
     assert sum(len(lengths) for stage, lengths in batches if stage is Stage.PAIRWISE) == pairs
     assert (ranked.stage == 2).sum() == len(ranked.copeland)
+
+
+@given(st.lists(st.integers(-9, 9), min_size=2, max_size=8, unique=True), st.data())
+def test_copies_of_any_candidate_change_no_ones_place(values, data):
+    def ranked(values):
+        scorers = {"stage_1": lambda value: value / 9, "stage_2": lambda a, b: np.sin(3 * a - b)}
+        answer = rank_numbers(values, Plan.of(CASCADE), anchor=1, **scorers)
+        assert len(answer.copeland) == (answer.stage == 2).sum() <= MAX_TOP_K
+        return [values[index] for index in answer.order]
+
+    copies = [data.draw(st.sampled_from(values))] * data.draw(st.sampled_from([1, 2, 50]))
+    assert ranked(copies + values) == sorted(copies + values, key=ranked(values).index)
+
+
+@given(st.sampled_from([0, 0.5, 1, 4]), st.booleans(), st.data())
+def test_stage_2_corrects_stage_1s_difference_and_adds_the_boosts_in_full(anchor, half, data):
+    values = data.draw(st.lists(st.integers(-9, 9), min_size=2, max_size=6, unique=True))
+    boosts = [data.draw(st.sampled_from([0, 0.3, -30])) for _ in values]
+    ranked = rank_numbers(
+        values, Plan(6, half), anchor=anchor, boosts=boosts, stage_2=lambda a, b: np.sin(a - b)
+    )
+    s, b = np.array(values)[ranked.order], np.array(boosts)[ranked.order]
+    z, ahead = np.sin(s[:, None] - s), anchor * s + max(1, anchor) * b
+    np.testing.assert_allclose(ranked.pointwise, s + b, atol=1e-5)
+    np.testing.assert_allclose(ranked.preferences, expit(ahead[:, None] - ahead + z), atol=1e-5)
+
+
+@given(VALUES, st.integers(0, 12), st.booleans())
+def test_an_anchored_stage_2_that_says_nothing_keeps_stage_1s_order(values, top_k, half):
+    ranked = rank_numbers(values, Plan(top_k, half), anchor=1, stage_2=lambda a, b: 0 * a)
+    np.testing.assert_array_equal(ranked.order, rank_numbers(values, Plan(0)).order)
+
+
+def test_a_boost_counts_at_the_screen():
+    ranked = rank_numbers(np.arange(80) / 9, Plan.of(CASCADE), boosts=[30, *[0] * 78, -30])
+    assert (ranked.order[0], ranked.stage[0], ranked.pointwise[0]) == (0, 1, 30)
+    assert (ranked.order[-1], ranked.stage[-1]) == (79, 0)
+
+
+def test_the_boost_decides_between_equal_texts_whatever_side_stage_2_favours():
+    ranked = rank_numbers(
+        [1, 1, 1], Plan.of(CASCADE), boosts=[0, 0.2, 0.1], stage_2=lambda a, b: a - 9
+    )
+    assert ranked.order.tolist() == [1, 2, 0]
 
 
 @given(VALUES, st.integers(1, 90))
@@ -136,6 +203,46 @@ def test_stage_2_is_left_out_only_if_it_is_the_models_choice_and_would_be_late(
         assert answer.degraded.item() == (outcome == "degraded")
 
 
+@pytest.mark.parametrize(
+    ("asked", "timeout", "pieces", "stage"),
+    [
+        ({}, 9, None, 2),
+        ({}, 0.3, None, 0),
+        ({}, 0.55, Budget(0, 60), 0),
+        ({"top_k": 0}, 0.3, None, -1),
+    ],
+)
+def test_the_screen_answers_where_stage_1_would_be_late(monkeypatch, asked, timeout, pieces, stage):
+    """The screen takes 0.1 s, and stage 1 takes 0.4, or in pieces 0.7."""
+    now, values = [0], np.arange(100, dtype=np.float32) / 10
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+
+    def taking(seconds_for_each, scorer):
+        def score(values):
+            now[0] += seconds_for_each * len(values)
+            return scorer(values)
+
+        return score
+
+    def ranked():
+        stage_1 = taking(0.035 if pieces else 0.02, np.positive)
+        scorers = {"screen": taking(0.001, noisy), "stage_1": stage_1}
+        plan = Plan.of(CASCADE, **asked)
+        return rank_numbers(values, plan, pieces, Deadline.after(timeout), **scorers)
+
+    if stage < 0:
+        with pytest.raises(DeadlineExceededError):
+            ranked()
+        return
+    answer = ranked()
+    assert (answer.stage[0], answer.degraded.item()) == (stage, stage == 0)
+    assert (answer.tokens.item() > 600) == bool(stage or pieces)
+    if stage == 0:
+        assert not answer.stage.any()
+        np.testing.assert_array_equal(answer.order, np.argsort(-noisy(values)))
+        np.testing.assert_allclose(answer.score, expit(noisy(values)[answer.order]), atol=1e-5)
+
+
 @pytest.mark.parametrize("count", [500, 513])
 def test_a_last_piece_of_one_candidate_does_not_pass_for_a_slow_engine(monkeypatch, count):
     now = [0]
@@ -150,10 +257,9 @@ def test_a_last_piece_of_one_candidate_does_not_pass_for_a_slow_engine(monkeypat
     assert not ranked.degraded
 
 
-def held_out(count=50, **scorers):
-    """The label marks the highest number."""
+def held_out(count=50, is_right=lambda values: values == values.max(), **scorers):
     values = np.random.default_rng(0).normal(0, 3, (count, 60)).astype(np.float32)
-    labels = [Judgements((own == own.max()).astype(float), np.ones(60)) for own in values]
+    labels = [Judgements(is_right(own).astype(float), np.ones(60)) for own in values]
     return HeldOut(layout_with(SCREEN), engines_of(**scorers), [*map(tokenized, values)], labels)
 
 
@@ -184,5 +290,24 @@ def test_a_worse_screen_keeps_more_and_a_useless_one_is_not_chosen():
     def fitted(screen):
         return fit_screen(held_out(screen=screen), Contenders(0, 0), cost=0.1, max_loss=1)
 
-    assert fitted(np.positive).usual_share == 0.2 < fitted(noisy).usual_share
+    assert fitted(np.positive).share == 0.2 < fitted(lambda v: v + 5 * np.sin(7 * v)).share
     assert fitted(lambda value: 9 * np.sin(99 * value)) is None
+
+
+def test_labels_allow_a_screen_that_only_swaps_equally_good_candidates():
+    def fitted(is_right):
+        def screen(value):
+            return np.where(value > 0, 5 + np.sin(99 * value), value)
+
+        return fit_screen(held_out(50, is_right, screen=screen), Contenders(0, 0), 0.1, max_loss=1)
+
+    assert fitted(lambda values: values > 0).share == 0.2
+    assert fitted(lambda values: values == values.max()) is None
+
+
+def test_the_anchor_is_heavy_on_a_stage_2_that_hurts_and_light_on_one_that_helps():
+    def blurred(value):
+        return value + np.sin(7 * value)
+
+    assert fit_anchor(held_out(stage_2=lambda a, b: 5 * (b - a))) >= 8
+    assert fit_anchor(held_out(stage_1=blurred)) <= 0.5

@@ -8,6 +8,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import pytest
 
 from h2ce import AsyncClient, Client, DeadlineExceededError, InvalidRequestError, Reranker
@@ -20,6 +21,7 @@ from h2ce.serve.address import Address
 from tests.places import invented_places, varied_requests
 from tests.sabotage import Sabotage
 from tests.support import (
+    SAME,
     assert_same_ranking,
     h2ce,
     metrics_of,
@@ -121,6 +123,27 @@ def test_a_slow_stage_1_costs_stage_2_and_not_the_answer(server):
     wait_until(lambda: metrics_of(server.address)["h2ce_degraded_requests_total"] == 2)
 
 
+def test_a_slow_screen_gives_its_own_order_and_not_an_error(server):
+    """The screen is held for 2 of the 3 seconds, and stage 1 has as much work."""
+    first = server.engines.hold()
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(server.client.rerank, QUERY, PLACES, timeout=3)
+        wait_until(lambda: len(server.engines.calls()) > first)
+        time.sleep(2)
+        server.engines.set(turns=None)
+    hurried, whole = asked.result(), server.client.rerank(QUERY, PLACES)
+    assert (hurried.degraded, counts(hurried)) == (True, [60, 0, 0])
+    assert set(hurried.order[:12]) == {result.index for result in whole if result.stage}
+
+
+def test_raw_scores_fall_strictly_for_equal_texts_too(server):
+    for key, field in ("texts", "score"), ("documents", "relevance_score"):
+        answer = server.post(json={"query": QUERY, key: ["bar"] * 3, "raw_scores": True}).json()
+        results = answer if key == "texts" else answer["results"]
+        first, second, third = np.float32([each[field] for each in results])
+        assert first > second > third > first - SAME
+
+
 @pytest.mark.parametrize(
     "target",
     [("torch", "fp32", "cpu"), ("onnxruntime", "fp16", "cuda"), ("openvino", "int8", "cpu")],
@@ -136,14 +159,27 @@ def test_the_screen_runs_on_other_engines(tiny_cascade, in_torch, varied_file, t
     assert len({*ranking.order[:10]} & {*expected.order[:10]}) >= 8
 
 
-def test_a_catalogue_past_the_limit_has_one_falling_order(in_torch):
-    places = invented_places(1100, seed=3)
-    ranking = rank_all(partial(in_torch.rerank, QUERY), places, None)
-    dropped, _, compared = counts(ranking)
-    assert (dropped > 550, compared) == (True, 4)
-    assert sorted(ranking.order) == list(range(1100))
+def test_a_catalogue_past_the_limit_ranks_alike_in_any_order_of_its_rows(in_torch):
+    def by_id(ranking):
+        return [(each.id, each.score, each.stage) for each in ranking]
+
+    ask, places = partial(in_torch.rerank, QUERY), invented_places(1025, seed=3)
+    places.sort(key=lambda place: place.get("distance_km", 99))
+    ranking, within_the_limit = rank_all(ask, places, None), ask(places[:-1])
+    assert by_id(ranking) == by_id(rank_all(ask, places[::-1], None))
+    assert [places[each.index]["id"] for each in ranking] == [each.id for each in ranking]
     assert ranking.stage_1_order[4:] == ranking.order[4:]
-    assert [result.stage for result in ranking] == sorted((r.stage for r in ranking), reverse=True)
+
+    assert ranking.order[:5] == within_the_limit.order[:5]
+    assert counts(ranking) == pytest.approx(counts(within_the_limit), abs=2)
+    scores = [[result.score for result in each[:1024]] for each in (ranking, within_the_limit)]
+    assert scores[0] == pytest.approx(scores[1], abs=0.02)
+
+
+def test_a_fault_in_a_large_catalogue_names_its_row(in_torch):
+    places = [*invented_places(1030), {"name": "Sol", "rating": 77}]
+    with pytest.raises(InvalidRequestError, match=r"^candidate 1030"):
+        rank_all(partial(in_torch.rerank, QUERY), places, None)
 
 
 def test_evaluate_puts_the_cascade_beside_the_exact_model(server, tiny_checkpoint, tmp_path):

@@ -154,7 +154,7 @@ def test_training_fits_the_contenders_anew_and_leaves_out_a_stale_screen(
     summary = train(model, labelled_file, tmp_path / "out", recipe, validation)
     trained = load_model(tmp_path / "out")
     assert summary.cascade.contenders.loss is not None
-    assert trained.config.cascade == summary.cascade
+    assert (trained.config.cascade, trained.config.anchor) == (summary.cascade, summary.anchor)
     assert (trained.config.cascade.screen, Stage.SCREEN in trained.weights) == (None, False)
     assert "h2ce distill" in [*summary.lines()][-1]
 
@@ -171,4 +171,4 @@ def test_a_screen_shares_stage_1s_token_vectors(tiny_cascade):
     model = load_model(tiny_cascade)
     screen, stage_1 = (model.scorer(stage).encoder.tokens.weight for stage in list(Stage)[:2])
     assert screen.data_ptr() == stage_1.data_ptr()
-    assert json.loads((tiny_cascade / "checkpoint.json").read_text())["version"] == 2
+    assert json.loads((tiny_cascade / "checkpoint.json").read_text())["version"] == 3

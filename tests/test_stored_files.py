@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote, as `version_1/write.py` says, and configs that users have tuned."""
+"""What earlier releases wrote, as each `write.py` says, and configs that users have tuned."""
 
 import json
 import shutil
@@ -67,6 +67,20 @@ def stock_triton(repository, scratch):
 def test_it_ranks_the_same_in_process(name):
     assert_ranks_as_released(reranker := Reranker(STORED / name))
     assert reranker.model_info().format == load_format(STORED / "format.toml")
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "repository"])
+def test_a_cascade_of_version_2_keeps_its_margin_and_its_first_results(name):
+    folder = STORED.with_name("version_2_cascade")
+    request, released = (
+        json.loads((folder / n).read_text()) for n in ("request.json", "ranking.json")
+    )
+    ranking = Reranker(folder / name).rerank(**request)
+    for result, expected in zip(ranking[:5], released, strict=False):
+        assert asdict(result) == pytest.approx(expected, abs=SAME)
+    survivors = {each["index"] for each in released if each["stage"]}
+    assert {result.index for result in ranking if result.stage} == survivors
+    assert 20 < len(survivors) < len(released)
 
 
 def test_a_repository_is_served_untouched_and_as_it_was_tuned(repository, capfd, monkeypatch):

@@ -5,14 +5,17 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file
+from scipy.special import expit
 
 from h2ce import InvalidRequestError, ModelError, Reranker
 from h2ce.data.files.labels import read_labelled
 from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.cascade import Cascade, Contenders
-from h2ce.train.examples import pairwise_examples, pointwise_examples, tokenized
+from h2ce.train.examples import Examples, pairwise_examples, pointwise_examples, tokenized
+from h2ce.train.gradients import label_loss
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.run import train
 from tests.places import invented_places
@@ -66,6 +69,31 @@ def test_training_goes_on_from_a_checkpoint(tiny_checkpoint, labelled_file, tmp_
     )
     assert logits_of(after) == pytest.approx(logits_of(before), abs=1e-4)
     np.testing.assert_allclose(after.preferences, before.preferences, atol=1e-4)
+
+
+def test_a_new_stage_2_starts_from_stage_1s_order_unless_it_is_the_papers(
+    tiny_backbone, labelled_file, tmp_path
+):
+    def corrections(anchor):
+        still = Recipe(0, 0.1, learning_rate=1e-12, head_learning_rate=1e-12, anchor=anchor)
+        train(model, labelled_file, tmp_path / str(anchor), still)
+        assert load_model(tmp_path / str(anchor)).config.anchor == anchor
+        ranking = Reranker(tmp_path / str(anchor)).rerank("bar", invented_places(5), exact=True)
+        logits = anchor * np.array([result.pointwise for result in ranking])
+        return np.abs(ranking.preferences - expit(logits[:, None] - logits)).max()
+
+    model = load_model(tiny_backbone, "h2ce")
+    assert corrections(2) < 1e-6 < 0.01 < corrections(0)
+    with pytest.raises(ModelError, match="needs a --head-learning-rate"):
+        train(model, labelled_file, tmp_path / "out", Recipe(head_learning_rate=0))
+
+
+def test_stage_2_is_taught_only_what_its_anchor_leaves_wrong():
+    def loss(lead):
+        pair = Examples(None, np.ones(1, np.float32), leads=np.float32([lead]))
+        return label_loss(torch.zeros(1), [pair], 1, 0).item()
+
+    assert [loss(9), loss(0), loss(-9)] == pytest.approx([0, np.log(2), 9], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -154,6 +182,7 @@ def test_the_summary_counts_requests_that_state_no_order(tiny_backbone, tmp_path
         "1 with no candidates, left out.",
         "pointwise: 8 examples in 1 steps.",
         "pairwise: 4 examples in 1 steps; 2 pairs with equal labels left out.",
+        "Stage 2 is anchored to stage 1, with a weight of 1.",
         "Stage 2 compares the first 6 that are within 5 logits of the best (not fitted).",
     ]
 
@@ -174,7 +203,8 @@ def test_sampling_follows_the_paper(tiny_backbone, tmp_path):
 
     targets = pointwise_examples(request, random).targets
     assert ((targets > 0).sum(), (targets == 0).sum()) == (16, 16)
-    pairs = pairwise_examples(request, np.arange(10), tokenizer.template, random)
+    pairs = pairwise_examples(request, np.arange(10), np.arange(70.0), tokenizer.template, random)
+    assert ((pairs.leads < 0) == pairs.targets).all()
     assert sorted(pairs.targets) == [0] * 6 + [1] * 6
 
 

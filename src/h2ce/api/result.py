@@ -16,7 +16,10 @@ class Result:
     score: float
     """In (0, 1] and strictly falling, so sorting by it gives the ranking back."""
     pointwise: float
-    """The stage-1 logit, or at `stage` 0 the screen's estimate, capped below every logit."""
+    """The stage-1 logit, or at `stage` 0 the screen's estimate, with the candidate's boost.
+
+    An estimate is capped below the logits of the first five results.
+    """
     copeland: float | None
     """Net wins over the others that stage 2 compared, or None if it did not see this one."""
     truncated: bool
@@ -35,7 +38,10 @@ class Ranking(Sequence[Result]):
     tokens: int
     """How many the model read, in all its stages."""
     degraded: bool = False
-    """Whether stage 2 was left out, to answer within the caller's timeout."""
+    """Whether a stage was left out, to answer within the caller's timeout.
+
+    The first result's `stage` is then 1 if that was stage 2 alone, and 0 if it was stage 1 too.
+    """
 
     @classmethod
     def from_tensors(

@@ -46,5 +46,5 @@ def print_table(request: Request, ranking: Ranking, limit: int) -> None:
     if len(ranking) > limit or not rows:
         print(f"and {len(ranking) - limit} more" if rows else "no candidates")
     if ranking.degraded:
-        print("Stage 2 was left out, to answer within the timeout.")
+        print(f"Stage {ranking[0].stage + 1} was left out, to answer within the timeout.")
     print(flush=True)

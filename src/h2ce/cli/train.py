@@ -28,7 +28,7 @@ def train(
         Option(
             exists=True,
             dir_okay=False,
-            help="Held-out requests. They choose the step and the contenders.",
+            help="Held-out requests. They choose the step, the anchor and the contenders.",
         ),
     ] = None,
     validations: Annotated[
@@ -65,6 +65,15 @@ def train(
     pairs_from: Annotated[
         PairsFrom, Option(help="Where stage 2's examples come from. The paper's is top-10.")
     ] = Recipe.pairs_from,
+    anchor: Annotated[
+        float,
+        Option(
+            min=0,
+            max=100,
+            callback=finite,
+            help="The weight of stage 1's opinion in stage 2. The paper's is 0.",
+        ),
+    ] = Recipe.anchor,
     position_bias: options.PositionBias = None,
     lower_case: Annotated[
         bool, Option("--lower-case", help="Have the model read all text in lower case.")
@@ -103,6 +112,7 @@ def train(
         head_learning_rate=head_learning_rate,
         order_weight=order_weight,
         pairs_from=pairs_from,
+        anchor=anchor,
         position_bias=position_bias,
         lower_case=lower_case,
         fusion=fusion,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from hashlib import sha256
 
 import numpy as np
 
@@ -10,11 +11,9 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import DEFAULT_TOP_K, MAX_CANDIDATES
 from h2ce.api.request import Candidate
 from h2ce.api.result import Ranking, Result
-from h2ce.pipeline.cascade import with_the_dropped
+from h2ce.pipeline.cascade import FEWEST_LEADERS, capped
 from h2ce.pipeline.copeland import falling_scores
 from h2ce.terminal.progress import progress_bar
-
-_AT_ONCE = 256
 
 
 def rank_all(
@@ -22,39 +21,40 @@ def rank_all(
 ) -> Ranking:
     """Stage 1 scores each candidate alone, so doing it in parts gives the same logits.
 
-    A screen judges each part by itself, and so keeps more than it would of the whole.
+    A screen passes on a share of each part. The parts are dealt by a hash of the candidates, so
+    each is a fair sample of the whole, whatever the order of the rows.
     """
     if len(candidates) <= MAX_CANDIDATES:
         return rerank(candidates, top_k=top_k)
-    scored: list[Result] = []
-    tokens = 0
-    starts = range(0, len(candidates), _AT_ONCE)
-    with progress_bar(f"scoring {len(candidates):,} places", len(starts)) as advance:
-        for start in starts:
-            try:
-                part = rerank(candidates[start : start + _AT_ONCE], top_k=0)
-            except InvalidRequestError as error:
-                raise _renumbered(error, start) from None
-            scored += (replace(each, index=start + each.index) for each in part)
-            tokens += part.tokens
+
+    def ranked(rows: Sequence[int], top_k: int | None) -> Ranking:
+        try:
+            own = rerank([candidates[row] for row in rows], top_k=top_k)
+        except InvalidRequestError as error:
+            message = re.sub(r"(?<=^candidate )\d+", lambda at: str(rows[int(at[0])]), str(error))
+            raise InvalidRequestError(message) from None
+        return replace(own, results=tuple(replace(each, index=rows[each.index]) for each in own))
+
+    dealt = sorted(range(len(candidates)), key=lambda row: _hash(candidates[row]))
+    rankings, parts = [], np.array_split(dealt, -(-len(dealt) // MAX_CANDIDATES))
+    with progress_bar(f"scoring {len(candidates):,} places", len(parts)) as advance:
+        for part in parts:
+            rankings.append(ranked(part.tolist(), 0))
             advance("")
-    scored.sort(key=lambda each: each.index)
+    scored: list[Result] = sorted((r for each in rankings for r in each), key=lambda r: r.index)
     logits = np.array([each.pointwise for each in scored], np.float32)
-    survivors = np.flatnonzero([each.stage for each in scored])
-    logits = with_the_dropped(logits, survivors, logits[survivors])
+    leaders = max(FEWEST_LEADERS, DEFAULT_TOP_K if top_k is None else top_k)
+    logits = capped(logits, np.array([each.stage > 0 for each in scored]), leaders)
     order = np.argsort(-logits, kind="stable").tolist()
 
-    best = order[: DEFAULT_TOP_K if top_k is None else top_k]
-    compared = rerank([candidates[index] for index in best], top_k=top_k)
-    final = [replace(each, index=best[each.index]) for each in compared]
-    final += (
-        replace(scored[index], pointwise=float(logits[index])) for index in order[len(best) :]
-    )
-    scores = falling_scores(logits[order]).tolist()
-    results = (replace(each, score=score) for each, score in zip(final, scores, strict=True))
-    return replace(compared, results=tuple(results), tokens=tokens + compared.tokens)
+    compared = ranked(order[:leaders], top_k)
+    rest = (replace(scored[row], pointwise=float(logits[row])) for row in order[leaders:])
+    final = zip([*compared, *rest], falling_scores(logits[order]).tolist(), strict=True)
+    results = tuple(replace(each, score=score) for each, score in final)
+    return replace(compared, results=results, tokens=sum(r.tokens for r in [*rankings, compared]))
 
 
-def _renumbered(error: InvalidRequestError, start: int) -> InvalidRequestError:
-    message = re.sub(r"(?<=^candidate )\d+", lambda own: str(start + int(own[0])), str(error))
-    return InvalidRequestError(message)
+def _hash(candidate: Candidate) -> bytes:
+    """Without its id, which may be no more than its row's number."""
+    content = candidate if isinstance(candidate, str) else {**candidate, "id": None}
+    return sha256(ascii(content).encode()).digest()

@@ -48,7 +48,7 @@ class Report(msgspec.Struct):
         cascade: Cascade,
         engines: Mapping[Stage, Engine],
     ) -> Self:
-        exact, own = held_out.exact, held_out.under(cascade)
+        exact, own = held_out.under(Cascade()), held_out.under(cascade)
         agreement = own.against(exact).ndcg
         overlaps = [
             np.isin(theirs.order[:CUTOFF], ours.order[:CUTOFF]).mean()
@@ -85,9 +85,8 @@ class Report(msgspec.Struct):
     def lines(self) -> Iterator[str]:
         if screen := self.cascade.screen:
             yield (
-                f"The screen costs {screen.cost:.0%} of stage 1, and passes on "
-                f"{screen.usual_share:.0%} of the candidates: its best {screen.share:.0%}, at "
-                f"least {FEWEST_SURVIVORS}, and any within {screen.margin:g} logits of its best."
+                f"The screen costs {screen.cost:.0%} of stage 1. It passes on its best "
+                f"{screen.share:.0%} of the candidates, and at least {FEWEST_SURVIVORS}."
             )
         if self.has_stage_2:
             yield in_words(self.cascade.contenders)

@@ -111,7 +111,7 @@ def _with_screen(model: Model, student: Model | None, settings: Settings) -> Mod
         model.config,
         stages=(Stage.SCREEN, *own),
         screen_encoder=shape,
-        cascade=replace(model.config.cascade or Cascade(), screen=Screen(1, 0, cost)),
+        cascade=replace(model.config.cascade or Cascade(), screen=Screen(1, cost)),
     )
     return replace(model, config=config, weights={Stage.SCREEN: weights} | own)
 

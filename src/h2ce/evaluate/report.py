@@ -85,7 +85,7 @@ def print_report(report: Report) -> None:
             f"Requests whose exact winner its screen dropped: {cascade.dropped_winners:,}"
         )
         if cascade.degraded:
-            print(f"Requests that lost stage 2 to the timeout: {cascade.degraded:,}")
+            print(f"Requests that lost a stage to the timeout: {cascade.degraded:,}")
     if gaps := report.asymmetry:
         print(
             f"|M(A,B) + M(B,A) - 1| over {gaps.pairs:,} pairs: mean {gaps.mean:.3f}, "

@@ -20,8 +20,8 @@ from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Preparation, Vocabulary
 from h2ce.storage.versioned import read_versioned, sha256_of
 
-REPOSITORY_VERSION = 2
-"""Version 1 had no cascade, and other files for Triton, which are derived."""
+REPOSITORY_VERSION = 3
+"""Version 2 had no anchor. Version 1 had no cascade either, and other derived files for Triton."""
 MANIFEST_FILE = "h2ce.json"
 TOKENIZER_PATH = "tokenize/1/tokenizer.json"
 _ROUNDS_FOR_A_CUDA_GRAPH = 8  # Their stale answers are said to come and go.

@@ -108,7 +108,10 @@ class Trial:
             orders = (self._order(request, stage, each) for each in (exact, rough))
             agreements.append(agreement(*orders))
         # Ranks alone would not do: with few candidates even a reversed order has a high nDCG.
-        noise, ndcg = np.std(errors) / np.std(exact_logits), float(np.mean(agreements))
+        # An anchored stage 2 only corrects stage 1, and its logits may have no spread at all.
+        least_spread = 1 if stage is Stage.PAIRWISE and self._layout.anchor else 0
+        noise = np.std(errors) / max(float(np.std(exact_logits)), least_spread)
+        ndcg = float(np.mean(agreements))
         if not (noise <= MOST_NOISE and ndcg >= LEAST_AGREEMENT):
             raise ModelError(
                 f"8 bits damage the {stage} stage: errors are {noise:.0%} of its logits' spread "

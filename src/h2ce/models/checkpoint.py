@@ -26,8 +26,8 @@ from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Preparation, Vocabulary
 from h2ce.storage.versioned import read_json, read_versioned, sha256_of, write_versioned
 
-CHECKPOINT_VERSION = 2
-"""Version 1 had no cascade."""
+CHECKPOINT_VERSION = 3
+"""Version 1 had no cascade, and version 2 no anchor."""
 CONFIG_FILE = "checkpoint.json"
 TOKENIZER_FILE = "tokenizer.json"
 TOKEN_VECTORS = "encoder.tokens.weight"
@@ -53,6 +53,7 @@ class Config(msgspec.Struct, frozen=True):
     base: Base | None = None
     screen_encoder: EncoderShape | None = None
     cascade: Cascade | None = None
+    anchor: float = 0.0
     training: dict[str, object] = {}
     distilling: dict[str, object] = {}
     """Records of how the weights were made. Nothing reads them."""
@@ -95,7 +96,8 @@ class Model:
     def layout(self) -> Layout:
         config, template = self.config, self.tokenizer.template
         channels = len(config.format.channels)
-        return Layout(config.stages, template, config.max_tokens, channels, cascade=config.cascade)
+        layout = Layout(config.stages, template, config.max_tokens, channels)
+        return replace(layout, cascade=config.cascade, anchor=config.anchor)
 
     def digest(self, *more: object) -> str:
         """Of the model's files, and whatever else a resumed run must have in common with this."""

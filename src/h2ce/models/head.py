@@ -114,15 +114,17 @@ def without_numbers(weights: Weights) -> Weights:
     return kept | {"head.fuse.weight": fuse[:, : len(fuse)]}
 
 
-def with_second_side(pointwise: Weights) -> Weights:
-    """Start a pairwise stage from a pointwise one."""
+def with_second_side(pointwise: Weights, is_anchored: bool = False) -> Weights:
+    """Start a pairwise stage from a pointwise one. An anchored one starts with a logit of 0."""
     first_layers = {
         name: _reading_a_less_b(weight)
         for name, weight in pointwise.items()
         if name.startswith("head.numbers.") and name.endswith(".0.weight")
     }
     b_typed_as_a = pointwise["encoder.types.weight"][[0, 1, 1]]
-    return pointwise | first_layers | {"encoder.types.weight": b_typed_as_a}
+    last_layer = ("head.logit.weight", "head.logit.bias", "head.terms.weight") * is_anchored
+    zeroed = {name: 0 * weight for name, weight in pointwise.items() if name in last_layer}
+    return pointwise | first_layers | zeroed | {"encoder.types.weight": b_typed_as_a}
 
 
 def _reading_a_less_b(first_layer: Tensor) -> Tensor:

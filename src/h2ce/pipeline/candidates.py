@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.pipeline.arrays import Ints, run_starts
+from h2ce.pipeline.arrays import Floats, Ints, run_starts
 from h2ce.pipeline.sequences import Sequences, Template, Tokenized
 
 
@@ -16,13 +16,20 @@ class Candidates(NamedTuple):
 
     tokens: Tokenized
     distinct: Ints
-    """The first of each set of equal candidates."""
+    """The first of each set of candidates with the same text, numbers and boost."""
     copies: Ints
     """[n]: each candidate's place in `distinct`"""
 
     @classmethod
     def of(cls, tokens: Tokenized) -> Self:
-        return cls(tokens, *np.unique(_first_equal(tokens.sequences), return_inverse=True))
+        first: dict[tuple[bytes, float], int] = {}
+        keys = zip(sequence_keys(tokens.sequences), _boosts(tokens).tolist(), strict=True)
+        firsts = np.array([first.setdefault(key, at) for at, key in enumerate(keys)], np.int32)
+        return cls(tokens, *np.unique(firsts, return_inverse=True))
+
+    @property
+    def boosts(self) -> Floats:
+        return _boosts(self.tokens)
 
     @property
     def sequences(self) -> Sequences:
@@ -48,8 +55,5 @@ def sequence_keys(sequences: Sequences) -> list[bytes]:
     ]
 
 
-def _first_equal(sequences: Sequences) -> Ints:
-    """For each sequence, the index of the first that equals it."""
-    first: dict[bytes, int] = {}
-    keys = sequence_keys(sequences)
-    return np.array([first.setdefault(key, index) for index, key in enumerate(keys)], np.int32)
+def _boosts(tokens: Tokenized) -> Floats:
+    return tokens.boosts if len(tokens.boosts) else np.zeros(len(tokens.truncated), np.float32)

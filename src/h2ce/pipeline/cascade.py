@@ -6,47 +6,41 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.api.errors import ModelError
 from h2ce.api.limits import DEFAULT_TOP_K
-from h2ce.pipeline.arrays import Floats, Ints
+from h2ce.pipeline.arrays import Bools, Floats, falling
 
-FEWEST_SURVIVORS = 12
+FEWEST_SURVIVORS, FEWEST_LEADERS = 12, 5
 _WORTH_SCREENING = 0.75
 """Of stage 1's arithmetic. A smaller saving is not worth the risk of dropping the right answer."""
 
 
 @dataclass(frozen=True)
 class Screen:
-    """Its best `share` survive, and so does any candidate within `margin` of its best logit.
-
-    So a screen that cannot tell the candidates apart, as for a word it never met, keeps them all.
-    """
+    """Its best `share` survive, so a request's size alone decides what it costs."""
 
     share: float
-    margin: float
     cost: float
     """Its arithmetic for a token, as a share of stage 1's."""
+    margin: float = 0.0
     usual_share: float = 0.0
-    """That survived, of the requests that it was fitted on."""
+    """These two are from version 2 of the stored files, which had no ceiling. Such a screen also
+    keeps every candidate within `margin` of its best logit, which comes to about `usual_share`."""
 
     def expected_survivors(self, candidates: int, top_k: int) -> int:
         usual = math.ceil(self.usual_share * candidates)
-        return min(candidates, max(self._fewest(candidates, top_k), usual))
+        return min(candidates, max(self._places(candidates, top_k), usual))
 
     def pays(self, candidates: int, top_k: int) -> bool:
-        work = self.cost * candidates + self._fewest(candidates, top_k)
+        work = self.cost * candidates + self._places(candidates, top_k)
         return work <= _WORTH_SCREENING * candidates
 
-    def survivors(self, estimates: Floats, top_k: int) -> Ints:
-        """In input order."""
-        if not np.isfinite(estimates).all():
-            raise ModelError("the screen gave a score that is not finite")
-        close = int(np.count_nonzero(estimates >= estimates.max() - self.margin))
-        count = max(close, self._fewest(len(estimates), top_k))
-        return np.sort(np.argsort(-estimates, kind="stable")[:count])
+    def survivors(self, estimates: Floats, top_k: int) -> Bools:
+        close = int(np.count_nonzero(estimates > estimates.max() - self.margin))
+        count = max(close, self._places(len(estimates), top_k))
+        return np.argsort(np.argsort(-estimates, kind="stable")) < count
 
-    def _fewest(self, candidates: int, top_k: int) -> int:
-        return max(FEWEST_SURVIVORS, top_k, math.ceil(self.share * candidates))
+    def _places(self, candidates: int, top_k: int) -> int:
+        return max(FEWEST_SURVIVORS, top_k, math.ceil(round(self.share * candidates, 6)))
 
 
 @dataclass(frozen=True)
@@ -71,8 +65,8 @@ class Plan(NamedTuple):
 
     top_k: int = DEFAULT_TOP_K
     half_matrix: bool = False
-    margin: float = math.inf
-    """The contenders'."""
+    margin: float | None = None
+    """The contenders'. None stands for the paper's top K."""
     screen: Screen | None = None
     may_degrade: bool = False
 
@@ -98,13 +92,14 @@ class Plan(NamedTuple):
         return self.screen if self.screen and self.screen.pays(candidates, self.top_k) else None
 
 
-def with_the_dropped(estimates: Floats, survivors: Ints, logits: Floats) -> Floats:
-    """The survivors' logits, and the others' estimates, capped to fall strictly below them all."""
-    dropped = np.setdiff1d(np.arange(len(estimates)), survivors, assume_unique=True)
-    dropped = dropped[np.argsort(-estimates[dropped], kind="stable")]
-    falling = np.concatenate([[logits.min()], estimates[dropped]])
-    steps = 4.0 * np.spacing(np.abs(falling).max()) * np.arange(len(falling))
-    merged = np.empty_like(estimates)
-    merged[survivors] = logits
-    merged[dropped] = (np.minimum.accumulate(falling + steps) - steps)[1:]
+def capped(logits: Floats, survived: Bools, compared: int) -> Floats:
+    """The logits, with the screen's estimates held in their order below the last leader's.
+
+    The leaders are the best few survivors, or all that stage 2 compares. A ceiling at the last
+    survivor would let one that stage 1 rejects take every dropped candidate's score down with it.
+    """
+    leaders = np.sort(logits[survived])[-max(FEWEST_LEADERS, compared) :]
+    order = np.argsort(-logits, kind="stable")
+    dropped, last_leader, merged = order[~survived[order]], leaders[:1], logits.copy()
+    merged[dropped] = falling(np.append(last_leader, logits[dropped]))[len(last_leader) :]
     return merged

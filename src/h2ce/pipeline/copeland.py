@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from h2ce.api.errors import ModelError
+from h2ce.api.limits import MAX_TOP_K
 from h2ce.pipeline.arrays import Bools, Floats, Ints
 from h2ce.pipeline.pairs import UNSCORED, Shortlist
 from h2ce.pipeline.sequences import Tokenized
@@ -28,28 +28,22 @@ class Ranked(NamedTuple):
 
 
 def rank(
-    shortlist: Shortlist,
-    logits: Floats,
-    tokens: Tokenized,
-    has_survived: Bools,
-    tokens_scored: int,
-    is_degraded: bool,
+    shortlist: Shortlist, logits: Floats, tokens: Tokenized, tokens_scored: int, is_degraded: bool
 ) -> Ranked:
     """`logits` are those of the shortlist's pairs."""
     scored = shortlist.matrix != UNSCORED
     pair_logits = np.zeros(scored.shape, np.float32)
     pair_logits[scored] = logits[shortlist.matrix[scored]]
-    if not (np.isfinite(shortlist.logits).all() and np.isfinite(pair_logits).all()):
-        raise ModelError("the model gave a score that is not finite")
-    # A pair that was not scored takes its mirror's complement, and is 0.5 if it has no mirror.
-    preferences = _sigmoid(np.where(scored, pair_logits, -pair_logits.T))
+    # A pair that was not scored takes its mirror's complement, and is even if it has no mirror.
+    leads = shortlist.head_starts[:, None] - shortlist.head_starts
+    preferences = _sigmoid(leads + np.where(scored, pair_logits, -pair_logits.T))
     wins = net_wins(preferences)
-    top = np.argsort(-wins, kind="stable")
-    final = np.concatenate([top, np.arange(len(top), len(shortlist.order))])
-    order = shortlist.order[final]
+    final = np.argsort(np.append(-wins, np.inf)[shortlist.seats], kind="stable")
+    order, seats = shortlist.order[final], shortlist.seats[final]
+    top = seats[seats < len(wins)][:MAX_TOP_K]  # Copies could make the matrix any size.
     truncated = tokens.truncated[order]
     truncated[: len(top)] |= tokens.pair_truncated[order[: len(top)]]
-    stage = has_survived[order].astype(np.int32)
+    stage = shortlist.has_survived[final].astype(np.int32)
     stage[: len(top)] = 2
     return Ranked(
         order=order,

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from h2ce.api.errors import DeadlineExceededError
-from h2ce.pipeline.arrays import Bools, Floats, Ints
+from h2ce.api.errors import DeadlineExceededError, ModelError
+from h2ce.pipeline.arrays import Bools, Floats
 from h2ce.pipeline.candidates import Candidates
-from h2ce.pipeline.cascade import Plan, with_the_dropped
+from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.copeland import Ranked, rank
 from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.layout import Layout, Stage
@@ -60,7 +60,8 @@ class Job:
     spent: float = 0
     """Of the budget, in this pass."""
     logits: dict[Stage, Floats] = field(default_factory=dict)
-    is_degraded: bool = False
+    left_out: Stage | None = None
+    """The first stage that would not have ended before the deadline."""
     ranked: Ranked | None = None
 
     @property
@@ -104,13 +105,14 @@ class Job:
         sequences, first = step.sequences(self, self.candidates), len(self._logits(stage))
         lengths, cost = sequences.lengths[first:], self.layout.cost(stage)
         self.left[stage] = int(lengths.sum())
-        is_optional = stage is Stage.PAIRWISE and self.plan.may_degrade
+        # A stage can be left out only if an earlier one has an order to answer with.
+        is_optional = self.plan.may_degrade and any(done is not stage for done in self.logits)
         if (
             is_optional
             and len(lengths)
             and not self.deadline.allows(self.left[stage], self.work_done)
         ):
-            self.left[stage], self.is_degraded = 0, True
+            self.left, self.left_out = dict.fromkeys(self.left, 0), stage
             return None
         room = (self.budget.for_job(self.size) - self.spent) / cost
         # A pass that has done nothing takes one, however long, so that every job ends.
@@ -125,6 +127,8 @@ class Job:
         return sequences.between(first, first + count)
 
     def record(self, stage: Stage, logits: Floats) -> None:
+        if not np.isfinite(logits).all():
+            raise ModelError(f"the model's {stage} stage gave a score that is not finite")
         self.deadline.end_batch()
         self.logits[stage] = np.concatenate([self._logits(stage), logits], dtype=np.float32)
 
@@ -136,28 +140,31 @@ class Job:
                 self.shortlist(candidates),
                 self._logits(Stage.PAIRWISE),
                 candidates.tokens,
-                self._has_survived(candidates),
                 sum(self.scored.values()),
-                self.is_degraded,
+                self.left_out is not None,
             )
             self.candidates = None
 
-    def survivors(self, candidates: Candidates) -> Ints:
-        """Places among the distinct candidates: all of them, unless there was a screen."""
-        if self.plan.screen is None or Stage.SCREEN not in self.logits:
-            return np.arange(len(candidates.distinct))
-        return self.plan.screen.survivors(self.logits[Stage.SCREEN], self.plan.top_k)
+    def survivors(self, candidates: Candidates) -> Bools:
+        """Which distinct candidates stage 1 scores: all of them, unless there was a screen."""
+        if self.plan.screen and Stage.SCREEN in self.logits and not self._is_screens_answer:
+            estimates = self.logits[Stage.SCREEN] + candidates.boosts[candidates.distinct]
+            return self.plan.screen.survivors(estimates, self.plan.top_k)
+        return np.full(len(candidates.distinct), not self._is_screens_answer)
 
     def shortlist(self, candidates: Candidates) -> Shortlist:
-        plan, logits = self.plan, self._logits(Stage.POINTWISE)
-        if Stage.SCREEN in self.logits:
-            logits = with_the_dropped(self.logits[Stage.SCREEN], self.survivors(candidates), logits)
-        if self.is_degraded or Stage.PAIRWISE not in self.layout.stages:
+        plan, survived = self.plan, self.survivors(candidates)
+        logits = np.array(self.logits.get(Stage.SCREEN, np.zeros(len(survived), np.float32)))
+        if not self._is_screens_answer:
+            logits[survived] = self._logits(Stage.POINTWISE)
+        logits += candidates.boosts[candidates.distinct]
+        if self.left_out or Stage.PAIRWISE not in self.layout.stages:
             plan = plan._replace(top_k=0)
-        return Shortlist.of(candidates, logits, plan)
+        return Shortlist.of(candidates, logits, survived, plan, self.layout.anchor)
 
-    def _has_survived(self, candidates: Candidates) -> Bools:
-        return np.isin(candidates.copies, self.survivors(candidates))
+    @property
+    def _is_screens_answer(self) -> bool:
+        return self.left_out is Stage.POINTWISE
 
     def _logits(self, stage: Stage) -> Floats:
         return self.logits.get(stage, _NO_LOGITS)

@@ -34,6 +34,9 @@ class Layout:
     packed: bool = True
     """False for a graph that is not ours, and so cannot keep a row's sequences apart."""
     cascade: Cascade | None = None
+    anchor: float = 0.0
+    """The weight w in M(A, B) = sigmoid(w * (s(A) - s(B)) + z(A, B)), where s is stage 1's logit
+    and z is stage 2's. The paper's is 0."""
 
     def cost(self, stage: Stage) -> float:
         """A token's arithmetic, as a share of stage 1's."""

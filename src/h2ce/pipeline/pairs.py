@@ -4,41 +4,69 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.pipeline.arrays import Floats, Ints
-from h2ce.pipeline.candidates import Candidates
-from h2ce.pipeline.cascade import Plan
+from h2ce.pipeline.arrays import Bools, Floats, Ints
+from h2ce.pipeline.candidates import Candidates, sequence_keys
+from h2ce.pipeline.cascade import Plan, capped
 
 UNSCORED = -1
 
 
 class Shortlist(NamedTuple):
     order: Ints
-    """[n]: the candidates in stage-1 order"""
+    """[n]: the candidates as they stand before stage 2"""
     logits: Floats
     """[n], in that order"""
+    has_survived: Bools
+    """[n], in that order"""
+    seats: Ints
+    """[n], in that order: each one's place among the k that stage 2 compares, or else k"""
     pairs: Ints
     """[pairs, 2]: the candidates that stage 2 reads as A and B"""
     matrix: Ints
     """[k, k]: which of the pairs compares the ith with the jth, or UNSCORED"""
+    head_starts: Floats
+    """[k]: stage 2's logit for a pair is added to the difference of these"""
 
     @classmethod
-    def of(cls, candidates: Candidates, distinct_logits: Floats, plan: Plan) -> Self:
-        logits = distinct_logits[candidates.copies]
+    def of(
+        cls, candidates: Candidates, logits: Floats, survived: Bools, plan: Plan, anchor: float
+    ) -> Self:
+        """Each distinct candidate has a logit: stage 1's if it survived, and else the screen's."""
+        copies, everyone = candidates.copies, np.arange(len(candidates.copies))
+        # A contender's copies share its seat. In the paper's top K, each takes one.
+        holders = everyone if plan.margin is None else candidates.distinct[copies]
+        top = _compared(logits[copies], survived[copies] & (holders == everyone), plan)
+        seats = np.full(len(copies), len(top))
+        seats[top] = np.arange(len(top))
+        logits = capped(logits, survived, len(set(copies[top])))[copies]
         order = np.argsort(-logits, kind="stable").astype(np.int32)
-        top = order[: plan.top_k]
-        top = top[logits[top] >= logits[top[:1]] - plan.margin]
-        top = top[: len(top) if len(top) >= 2 else 0]
+        # A boost is in the logit already, and must count in full even where the anchor is weak.
+        head_starts = anchor * logits[top] + max(0, 1 - anchor) * candidates.boosts[top]
+        pairs, matrix = _pairs(candidates, top, plan.half_matrix)
+        survived, seats = survived[copies], seats[holders]
+        return cls(order, logits[order], survived[order], seats[order], pairs, matrix, head_starts)
 
-        # Equal candidates are compared through the first of them, and never with each other.
-        copies = candidates.copies[top].tolist()
-        stand_in = np.array([copies.index(each) for each in copies], np.intp)
-        distinct = stand_in == np.arange(len(top))
-        wanted = np.outer(distinct, distinct) & ~np.eye(len(top), dtype=bool)
-        if plan.half_matrix:
-            wanted = np.triu(wanted)
-        pairs, matrix = top[np.argwhere(wanted)], np.full(wanted.shape, UNSCORED)
-        matrix[wanted] = np.arange(len(pairs))
-        return cls(order, logits[order], pairs, matrix[stand_in][:, stand_in])
+
+def _compared(logits: Floats, is_eligible: Bools, plan: Plan) -> Ints:
+    """The candidates that stage 2 compares, best first."""
+    order = np.argsort(-logits, kind="stable")
+    top = order[is_eligible[order]][: plan.top_k]
+    if plan.margin is not None:
+        top = top[logits[top] >= logits[top[:1]] - plan.margin]
+    return top if len(top) >= 2 else top[:0]
+
+
+def _pairs(candidates: Candidates, top: Ints, half_matrix: bool) -> tuple[Ints, Ints]:
+    """Equal texts are compared through the first of them, and never with each other."""
+    texts = sequence_keys(candidates.tokens.sequences.take(top))
+    stand_in = np.array([texts.index(each) for each in texts], np.intp)
+    distinct = stand_in == np.arange(len(top))
+    wanted = np.outer(distinct, distinct) & ~np.eye(len(top), dtype=bool)
+    if half_matrix:
+        wanted = np.triu(wanted)
+    pairs, matrix = top[np.argwhere(wanted)], np.full(wanted.shape, UNSCORED)
+    matrix[wanted] = np.arange(len(pairs))
+    return pairs, matrix[stand_in][:, stand_in]
 
 
 def pair_count(candidates: int, top_k: int, half_matrix: bool) -> int:

@@ -72,6 +72,8 @@ class Tokenized(NamedTuple):
     pair_sides: Sides
     """Each cut to half of what the query leaves, so a side reads the same beside any other."""
     pair_truncated: Bools
+    boosts: Floats = np.empty(0, np.float32)
+    """The caller's, to be added to each candidate's logit."""
     is_blank: bool = False
     """No candidate has any text or number."""
 
@@ -80,13 +82,14 @@ class Tokenized(NamedTuple):
         """The parts are of one request, and so share their query."""
         if len(parts) == 1:
             return parts[0]
-        sequences, truncated, queries, sides, pair_truncated, blank = zip(*parts, strict=True)
+        sequences, truncated, queries, sides, pair_cut, boosts, blank = zip(*parts, strict=True)
         return cls(
             Sequences.concatenate(sequences),
             np.concatenate(truncated),
             queries[0],
             Sides(*map(np.concatenate, zip(*sides, strict=True))),
-            np.concatenate(pair_truncated),
+            np.concatenate(pair_cut),
+            np.concatenate(boosts),
             all(blank),
         )
 

@@ -35,6 +35,8 @@ class Examples(NamedTuple):
     """Where the targets are clicks: the chance that each was looked at."""
     tied_pairs: int = 0
     """Drawn and left out, since equal labels state no order."""
+    leads: Floats | float = 0.0
+    """Of anchored pairs: what stage 1 adds to the logit of each."""
 
     @property
     def order_weights(self) -> Amounts:
@@ -79,9 +81,13 @@ def pointwise_examples(request: Labelled, random: np.random.Generator) -> Exampl
 
 
 def pairwise_examples(
-    request: Labelled, shortlist: Ints, template: Template, random: np.random.Generator
+    request: Labelled,
+    shortlist: Ints,
+    head_starts: Floats,
+    template: Template,
+    random: np.random.Generator,
 ) -> Examples:
-    """From the candidates that stage 1 lets through."""
+    """From the candidates that stage 1 lets through. A head start is the anchor times a logit."""
     tokens, judgements = request
     shortlist = random.permutation(shortlist[judgements.weights[shortlist] > 0])
     has_clicks = judgements.examination is not None
@@ -89,7 +95,8 @@ def pairwise_examples(
     kept = weights > 0
     weights = weights[kept] * np.sqrt(judgements.weights[pairs[kept]].prod(axis=1))
     targets = first_wins[kept].astype(np.float32)
-    return Examples(tokens.pairs(template, pairs[kept]), targets, weights, None, int(sum(~kept)))
+    sequences, leads = tokens.pairs(template, pairs[kept]), np.subtract(*head_starts[pairs[kept].T])
+    return Examples(sequences, targets, weights, None, int(sum(~kept)), leads)
 
 
 def _by_labels(judgements: Judgements, shuffled: Ints) -> tuple[Ints, Bools, Amounts]:

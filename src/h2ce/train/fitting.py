@@ -1,4 +1,4 @@
-"""Choose the cheapest contenders, and the cheapest survivors, that stay within a loss.
+"""Choose stage 2's anchor, and the fewest contenders and survivors that stay within a loss.
 
 A loss is in points, and bounds nDCG@5 and top-1 alike.
 """
@@ -18,11 +18,21 @@ from h2ce.train.held_out import HeldOut
 USUAL_CONTENDERS, NO_CONTENDERS = Contenders(6, 5.0), Contenders(0, 0.0)
 _CONTENDER_MARGINS = 0.5, 1.0, 2.0, 3.0, 4.0, 5.0
 """No wider: past 5 logits, stage 2 has only sure answers to overturn."""
-_SHARES = 0.03, 0.06, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5
-_SCREEN_MARGINS = 0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0
+_ANCHORS = 0.5, 1.0, 2.0, 4.0, 8.0, 16.0
+"""At the last, stage 2 settles only what is nearly a tie in stage 1."""
+_SHARES = 0.03, 0.06, 0.09, 0.12, 0.16, 0.2, 0.25, 0.3, 0.4, 0.5
 _LEAST_SAVING = 0.1
 _UNSEEN_FAILURE = 25.0
 """In points. One is counted into every standard error, or a few requests would seem sure."""
+
+
+def fit_anchor(held_out: HeldOut) -> float:
+    """The weight at which the paper's stage 2 gains most surely on stage 1, by the labels."""
+    stage_1, losses = np.array(held_out.quality(held_out.under(Cascade(NO_CONTENDERS)))), {}
+    for anchor in (held_out.layout.anchor, *_ANCHORS):
+        own = held_out.quality(held_out.anchored(anchor).under(Cascade()))
+        losses[anchor] = _cautious(stage_1 - np.array(own)).mean()
+    return min(losses, key=losses.__getitem__)
 
 
 def fit_contenders(held_out: HeldOut, max_loss: float = 1.0) -> Contenders | None:
@@ -34,14 +44,12 @@ def fit_contenders(held_out: HeldOut, max_loss: float = 1.0) -> Contenders | Non
     plain = [NO_CONTENDERS, USUAL_CONTENDERS, None]
     grid = product(range(2, DEFAULT_TOP_K + 1), _CONTENDER_MARGINS)
     options = list(dict.fromkeys([*plain, *(Contenders(*each) for each in grid)]))
-    work, measures = {}, {}
+    work, measures, exact = {}, {}, held_out.under(Cascade())
     with progress_bar("Fitting the contenders", len(options)) as advance:
         for option in options:
             outcome = held_out.under(Cascade(option))
             work[option] = outcome.work
-            measures[option] = np.array(
-                held_out.quality(outcome) or outcome.against(held_out.exact)
-            )
+            measures[option] = np.array(held_out.quality(outcome) or outcome.against(exact))
             advance("")
     best = max(plain, key=lambda option: measures[option].mean())
 
@@ -60,30 +68,27 @@ def fit_contenders(held_out: HeldOut, max_loss: float = 1.0) -> Contenders | Non
 def fit_screen(
     held_out: HeldOut, contenders: Contenders | None, cost: float, max_loss: float
 ) -> Screen | None:
-    """None if no screen both saves work and stays within the loss that the contenders leave.
+    """The smallest share within the loss that the contenders leave. None if none saves work.
 
-    It is judged against the same model without it, and never by labels: a screen can gain on those
-    only by luck, which would hide what it drops.
+    A share is judged against the same model without a screen: by how far the two agree, or else by
+    the labels. Those are the fairer judge, since lookalikes that change places are often equally
+    good, but it takes many of them to show that a loss is small.
     """
     unscreened = held_out.under(Cascade(contenders))
+    quality = held_out.quality(unscreened)
     allowed = max_loss - np.maximum(0, (contenders and contenders.loss) or 0)
     # A smaller share would be hidden by the floor here, and then be applied to larger requests.
     least = FEWEST_SURVIVORS / median(len(each.truncated) for each in held_out.requests)
     shares = sorted({round(max(share, least), 3) for share in _SHARES})
-    chosen, work_to_beat = None, (1 - _LEAST_SAVING) * unscreened.work
     with progress_bar("Fitting the screen", len(shares)) as advance:
         for share in shares:
-            for margin in _SCREEN_MARGINS:
-                outcome = held_out.under(Cascade(contenders, Screen(share, margin, cost)))
-                if outcome.work >= work_to_beat:
-                    break
-                if (_cautious(100 - np.array(outcome.against(unscreened))) <= allowed).all():
-                    survived = np.concatenate([each.stage > 0 for each in outcome.rankings]).mean()
-                    chosen = Screen(share, margin, cost, round(float(survived), 3))
-                    work_to_beat = outcome.work
-                    break
+            outcome = held_out.under(Cascade(contenders, screen := Screen(share, cost)))
+            losses = [100 - np.array(outcome.against(unscreened))]
+            losses += [np.array(quality) - np.array(held_out.quality(outcome))] if quality else []
+            if any((_cautious(each) <= allowed).all() for each in losses):
+                return screen if outcome.work < (1 - _LEAST_SAVING) * unscreened.work else None
             advance("")
-    return chosen
+    return None
 
 
 def in_words(contenders: Contenders | None) -> str:

@@ -42,8 +42,9 @@ def label_loss(
 ) -> Tensor:
     targets = _joined(logits, [each.targets for each in requests])
     weights = _joined(logits, [np.broadcast_to(r.weights, r.targets.shape) for r in requests])
+    leads = _joined(logits, [np.broadcast_to(r.leads, r.targets.shape) for r in requests])
     if requests[0].examination is None:
-        losses = binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        losses = binary_cross_entropy_with_logits(logits + leads, targets, reduction="none")
     else:
         losses = _click_losses(logits, targets, _joined(logits, [r.examination for r in requests]))
     loss = example_weight * (weights @ losses)

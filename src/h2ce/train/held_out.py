@@ -1,8 +1,9 @@
 """Held-out requests under one plan after another, through the same flow as the server."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -79,11 +80,16 @@ class HeldOut:
             for request in self.requests:
                 pipeline(request, Plan())
                 advance("")
-        self.exact = self.under(Cascade())
 
     @property
     def has_labels(self) -> bool:
         return len(self._judged) >= FEWEST_JUDGED
+
+    def anchored(self, anchor: float) -> Self:
+        """The same requests and scores, with another weight on stage 1."""
+        other = copy(self)
+        other.layout = replace(self.layout, anchor=anchor)
+        return other
 
     def under(self, cascade: Cascade) -> Outcome:
         layout, plan = replace(self.layout, cascade=cascade), Plan.of(cascade)

@@ -28,6 +28,8 @@ class Recipe:
     order_weight: float = 0.0
     """Of stage 1's loss on the order within a request. The paper has none."""
     pairs_from: PairsFrom = "top-10"
+    anchor: float = 1.0
+    """The weight of stage 1's difference, to which stage 2 learns corrections. The paper's is 0."""
     position_bias: float | None = None
     """Of a click log. None estimates it."""
     lower_case: bool = False

@@ -36,7 +36,7 @@ from h2ce.train.examples import (
     pointwise_examples,
     tokenized,
 )
-from h2ce.train.fitting import USUAL_CONTENDERS, fit_contenders
+from h2ce.train.fitting import USUAL_CONTENDERS, fit_anchor, fit_contenders
 from h2ce.train.held_out import FEWEST_JUDGED, HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
@@ -64,6 +64,9 @@ def train(
         raise ModelError("both stages have 0 epochs, so there is nothing to train")
     if model.has_new_head and not (recipe.epochs and recipe.head_learning_rate):
         raise ModelError(f"{model.source.name} has no scoring head, so stage 1 must learn one")
+    is_new = recipe.pairwise_epochs and Stage.PAIRWISE not in model.config.stages
+    if is_new and recipe.anchor and not recipe.head_learning_rate:
+        raise ModelError("a new stage 2 starts from zero, so it needs a --head-learning-rate")
     if recipe.lower_case:
         preparation = msgspec.structs.replace(model.config.preparation, lower_case=True)
         model = replace(
@@ -76,7 +79,7 @@ def train(
         run.train()
         workers.totals(0)  # No worker is still reading a resume point when they are deleted.
         if workers.leads:
-            run.fit_contenders()
+            run.fit_stage_2()
             run.publish()
         return run.summary
 
@@ -112,8 +115,9 @@ class _Run:
         if validation:
             requests, _ = read_labelled(validation, bias or given, reading)
             self._held_out = tokenized(validation, requests, model.tokenizer)
-        self._validation = validation and Validation(self._held_out, model.layout, workers)
         self._config = _trained_config(model, data, validation, recipe)
+        self._layout = replace(model.layout, stages=self._config.stages, anchor=self._config.anchor)
+        self._validation = validation and Validation(self._held_out, self._layout, workers)
         if validation and sha256_of(validation) == sha256_of(data):
             raise InvalidRequestError("validation needs requests that are not trained on")
         self._digest, self._unfinished = (
@@ -123,7 +127,7 @@ class _Run:
         self._engines: dict[Stage, Engine] = {}
         self._learned: dict[Stage, Weights] = {}
         self.summary = Summary.of(judgements)
-        self.summary.position_bias = bias
+        self.summary.position_bias, self.summary.anchor = bias, self._config.anchor
         self.summary.dropped_screen = Stage.SCREEN in model.config.stages
 
     def train(self) -> None:
@@ -145,12 +149,13 @@ class _Run:
         if Stage.PAIRWISE in self._config.stages:
             self._train_stage(
                 Stage.PAIRWISE,
-                given.get(Stage.PAIRWISE) or with_second_side(start | first.learned()),
+                given.get(Stage.PAIRWISE)
+                or with_second_side(start | first.learned(), self._config.anchor > 0),
                 [each for each in self._requests if each.judgements.has_order],
                 partial(self._pairs, first.engine),
             )
 
-    def fit_contenders(self) -> None:
+    def fit_stage_2(self) -> None:
         if Stage.PAIRWISE not in self._config.stages:
             return
         # With too little to fit them on, a model's own say best how far its stage 2 can be trusted.
@@ -159,15 +164,18 @@ class _Run:
             replace(own, loss=None) if own and own.count else USUAL_CONTENDERS
         )
         if len(self._held_out) >= FEWEST_JUDGED:
-            layout = replace(self._model.layout, stages=self._config.stages)
             tokens, judgements = zip(*self._held_out, strict=True)
-            if (held_out := HeldOut(layout, self._engines, tokens, judgements)).has_labels:
-                contenders = fit_contenders(held_out)
+            if (held_out := HeldOut(self._layout, self._engines, tokens, judgements)).has_labels:
+                if self._recipe.anchor:
+                    self.summary.anchor = fit_anchor(held_out)
+                contenders = fit_contenders(held_out.anchored(self.summary.anchor))
         self.summary.cascade = Cascade(contenders)
 
     def publish(self) -> None:
-        record, cascade = self._config.training | {"summary": self.summary}, self.summary.cascade
-        config = msgspec.structs.replace(self._config, cascade=cascade, training=record)
+        record = self._config.training | {"summary": (summary := self.summary)}
+        config = msgspec.structs.replace(
+            self._config, cascade=summary.cascade, anchor=summary.anchor, training=record
+        )
         dtype = _SAVED_TYPES[self._resources.save_precision]
         with published_folder(self._output) as folder:
             save_checkpoint(folder, config, self._model.tokenizer_file, self._learned, dtype)
@@ -197,19 +205,15 @@ class _Run:
     def _pairs(
         self, stage_1: Engine, requests: list[Labelled], randoms: list[np.random.Generator]
     ) -> Iterator[Examples]:
-        """Stage 1 scores a whole step's requests at once, but none that all get through."""
-        rule = _SHORTLISTS[self._recipe.pairs_from]
-        fewest_to_choose = 3 if rule.margin < math.inf else rule.count + 1
+        """Stage 1 scores a whole step's requests at once."""
+        rule, template = _SHORTLISTS[self._recipe.pairs_from], self._model.tokenizer.template
         sequences = [each.tokens.sequences for each in requests]
-        scored = [each for each in sequences if len(each.lengths) >= fewest_to_choose]
-        logits = iter(stage_1(Sequences.concatenate(scored)) if scored else ())
+        logits = iter(stage_1(Sequences.concatenate(sequences)) if sequences else ())
         for request, random in zip(requests, randoms, strict=True):
-            shortlist = np.arange(count := len(request.judgements.labels))
-            if count >= fewest_to_choose:
-                own = np.fromiter(logits, np.float32, count)
-                within = np.count_nonzero(own >= own.max() - rule.margin)
-                shortlist = np.argsort(-own, kind="stable")[: np.clip(within, 2, rule.count)]
-            yield pairwise_examples(request, shortlist, self._model.tokenizer.template, random)
+            own = np.fromiter(logits, np.float32, len(request.judgements.labels))
+            within = np.count_nonzero(own >= own.max() - rule.margin)
+            shortlist = np.argsort(-own, kind="stable")[: np.clip(within, 2, rule.count)]
+            yield pairwise_examples(request, shortlist, self._config.anchor * own, template, random)
 
 
 def _note_absent_fields(path: Path, requests: Sequence[LabelledRequest], format: Format) -> None:
@@ -230,6 +234,7 @@ def _trained_config(model: Model, data: Path, validation: Path | None, recipe: R
         stages=TWO_STAGES if has_stage_2 else (Stage.POINTWISE,),
         screen_encoder=None,
         cascade=None,
+        anchor=recipe.anchor if recipe.pairwise_epochs else model.config.anchor,
         distilling={},
         base=base_of(model) if recipe.lora_rank else None,
         training=asdict(recipe)

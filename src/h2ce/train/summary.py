@@ -34,6 +34,7 @@ class Summary(msgspec.Struct):
     """All above 0, and all the same."""
     stages: dict[Stage, StageRecord] = {}
     cascade: Cascade | None = None
+    anchor: float = 0.0
     dropped_screen: bool = False
     position_bias: PositionBias | None = None
 
@@ -67,6 +68,8 @@ class Summary(msgspec.Struct):
                     f"nDCG@{CUTOFF} {record.validations[record.kept_step]:.2f} "
                     f"({record.validations[0]:.2f} before training)."
                 )
+        if self.anchor:
+            yield f"Stage 2 is anchored to stage 1, with a weight of {self.anchor:g}."
         if self.cascade:
             yield in_words(self.cascade.contenders)
         if self.dropped_screen:

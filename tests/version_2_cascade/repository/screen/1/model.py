@@ -1,0 +1,7 @@
+"""Triton loads this file. The model itself is part of the h2ce package."""
+
+from h2ce.serve.steps import EngineStep
+
+
+class TritonPythonModel(EngineStep):
+    pass
