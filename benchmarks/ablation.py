@@ -159,7 +159,7 @@ def main(msrd: str, work: str, precision: Any = "bf16") -> None:
     ablation.prepare(Path(msrd))
     recipe, tried = ablation.chosen_recipe()
     variants = {
-        "latent": ("fused", replace(recipe, pairwise_epochs=1)),
+        "latent": ("fused", replace(recipe, pairwise_epochs=1, anchor=0)),
         "text": ("text", recipe),
         "words": ("words", recipe),
         "scalar": ("fused", replace(recipe, fusion="scalar")),

@@ -23,6 +23,7 @@ PAGES_FOR_A_QUERY, PAGE_SIZE, TOP_K = 2, 20, 5
 POSITION_BIAS, STRAY_CLICKS, RATING_NOISE = 1.0, 0.05, 0.3
 ON_LABELS = Recipe(
     pairwise_epochs=0.3,
+    anchor=0,
     lora_rank=16,
     learning_rate=1e-3,
     order_weight=1,
