@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +10,6 @@ from chart import draw
 from contenders import Case, Contender, earlier_h2ce, h2ce_server, in_process, infinity, llama_cpp
 from race import Row, race, ratios, tune
 
-from h2ce import Reranker
 from h2ce.api.target import Precision, Target
 from h2ce.bench.results import this_hardware
 from h2ce.data.files.requests import Request, read_requests
@@ -46,7 +44,7 @@ class Field(ExitStack):
     ) -> None:
         super().__init__()
         self.model, self.options, self.python = model, options, options.peers / "bin/python"
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.folder = options.work
         rendered = map(Renderer(model.config.format), (request.encoded() for request in requests))
         self.cases = [
             Case(request, each.query, [candidate.text for candidate in each.candidates])
@@ -55,22 +53,30 @@ class Field(ExitStack):
 
     def ours(self, precision: Precision) -> tuple[Contender, Contender]:
         calibration = self.options.calibration if precision == "int8" else None
-        export(self.model, self.folder / precision, Target.chosen(precision=precision), calibration)
-        return self.enter_context(h2ce_server(precision, self.folder / precision))
+        if not (repository := self.folder / precision).exists():
+            export(self.model, repository, Target.chosen(precision=precision), calibration)
+        exact, cascade = self.enter_context(h2ce_server(precision, repository))
+        exact.every = self.options.every
+        return exact, cascade
+
+    def peers(self, table: Sequence[tuple[str, str, str, int]]) -> list[Contender]:
+        """The first of a table is its fastest in fp32."""
+        chosen = [each for each in table if each[2] in self.options.precisions]
+        return [self.peer(*each) for each in (chosen[:1] if self.options.fastest else chosen)]
 
     def peer(self, name: str, function: str, precision: str, every: int) -> Contender:
         peer = self.enter_context(in_process(name, precision, self.python, function, MODEL))
-        peer.every = every
+        peer.every = every * self.options.every
         tune(peer, [case._replace(texts=case.texts[:200]) for case in self.cases[:2]])
         return peer
 
 
 def one_stage(requests: Sequence[Request], options: argparse.Namespace) -> list[Row]:
     with Field(load_model(options.distilled), requests, options) as field:
-        ours = [each for precision in PRECISIONS for each in field.ours(precision)]
+        ours = [each for precision in options.precisions for each in field.ours(precision)]
         for exact in ours[::2]:
-            exact.every = 6
-        peers, servers = [field.peer(*each) for each in ONE_STAGE], []
+            exact.every *= 6
+        peers, servers = field.peers(ONE_STAGE), []
         for precision in ("fp32", "int8") if options.llama_server else ():
             servers.append(
                 llama_cpp(precision, options.llama_server, field.python, MODEL, field.folder)
@@ -87,13 +93,9 @@ def one_stage(requests: Sequence[Request], options: argparse.Namespace) -> list[
 
 def two_stages(requests: Sequence[Request], options: argparse.Namespace) -> list[Row]:
     """The peers' heads are untrained, so only their times mean anything."""
-    rerank = Reranker("starter").rerank
-    for request in requests:
-        order = rerank(request.query, request.candidates, request.position, 0, exact=True).order
-        request.candidates = [request.candidates[index] for index in order]
     with Field(load_model("starter"), requests, options) as field:
-        contenders = [each for precision in PRECISIONS for each in field.ours(precision)]
-        contenders += [field.peer(*each) for each in TWO_STAGES]
+        contenders = [each for precision in options.precisions for each in field.ours(precision)]
+        contenders += field.peers(TWO_STAGES)
         if options.earlier:
             release = earlier_h2ce(options.earlier / "bin/python", field.folder / "earlier")
             contenders.append(field.enter_context(release))
@@ -107,18 +109,25 @@ def main() -> None:
     parser.add_argument(
         "--distilled", type=Path, help=f"{MODEL} with a screen; or else starter runs"
     )
-    parser.add_argument("--calibration", type=Path, required=True, help="other requests, for int8")
+    parser.add_argument(
+        "--work", type=Path, required=True, help="exports are kept here, and reused"
+    )
+    parser.add_argument("--first", type=int, help="use only so many of the requests")
+    parser.add_argument("--every", type=int, default=1, help="run the slow ones so much less often")
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    parser.add_argument("--fastest", action="store_true", help="leave out the other peers")
+    parser.add_argument("--calibration", type=Path, help="other requests, for int8")
     parser.add_argument("--peers", type=Path, required=True, help="the peers' environment")
     parser.add_argument("--infinity", type=Path, help="Infinity's environment")
     parser.add_argument("--earlier", type=Path, help="the environment of an earlier h2ce")
     parser.add_argument("--llama-server", type=Path, help="llama.cpp's program")
     options = parser.parse_args()
-    requests = [request for _, request in read_requests(options.requests)]
+    requests = [request for _, request in read_requests(options.requests)][: options.first]
 
     rows = (one_stage if options.distilled else two_stages)(requests, options)
     options.output.write_text(json.dumps({"hardware": this_hardware(), "rows": rows}) + "\n")
     print(*ratios(rows), sep="\n")
-    if options.distilled:
+    if options.distilled and not options.fastest:
         draw(rows, options.output.with_suffix(".png"))
 
 

@@ -86,7 +86,8 @@ def h2ce_server(precision: str, repository: Path) -> Iterator[tuple[Contender, C
 def earlier_h2ce(python: Path, repository: Path) -> Iterator[Contender]:
     """Another release's `starter`, through its own server and client."""
     address = Address.on_free_ports()
-    subprocess.run([python, "-m", "h2ce", "export", "starter", repository], check=True)
+    if not repository.exists():
+        subprocess.run([python, "-m", "h2ce", "export", "starter", repository], check=True)
     program = Path(__file__).with_name("earlier_h2ce.py")
     ports = [f"--{service}-port={port}" for service, (_, port) in address.listeners.items()]
     with _worker([python, program, repository, address.grpc_url, *ports]) as (pid, send):

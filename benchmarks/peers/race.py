@@ -29,7 +29,7 @@ def tune(contender: Contender, cases: Sequence[Case]) -> None:
 
 
 def race(contenders: Sequence[Contender], cases: Sequence[Case]) -> list[Row]:
-    """Orders are judged against the first contender's, which must run on every request."""
+    """Orders are judged against the first contender's, on the requests that it ran."""
     answers: list[dict[int, Answer]] = [{} for _ in contenders]
     for contender in contenders:
         contender.run(cases[-1]._replace(texts=cases[-1].texts[:100]))
@@ -44,6 +44,9 @@ def race(contenders: Sequence[Contender], cases: Sequence[Case]) -> list[Row]:
 
 def ratios(rows: Sequence[Row]) -> Iterator[str]:
     """Each of ours against each of the others, on the requests that both ran."""
+    for row in rows:
+        p50, p95 = np.percentile(row["ms"], [50, 95])
+        yield f"{row['name']}, {row['precision']}: p50 {p50:.0f} ms, p95 {p95:.0f} ms"
     for ours in (row for row in rows if row["name"].startswith("h2ce")):
         yield (
             f"{ours['name']}, {ours['precision']}: {np.mean(ours['ms']):.0f} ms; nDCG@5 "
@@ -60,13 +63,13 @@ def ratios(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _row(contender: Contender, answers: dict[int, Answer], exact: dict[int, Answer]) -> Row:
-    pairs = [(exact[number], own) for number, own in answers.items()]
+    pairs = [(exact[number], own) for number, own in answers.items() if number in exact]
     return {
         "name": contender.name,
         "precision": contender.precision,
         "batch_size": contender.batch_size or None,
         "every": contender.every,
-        "ms": [round(1000 * own.seconds) for _, own in pairs],
+        "ms": [round(1000 * own.seconds) for own in answers.values()],
         "agreement": [round(_agreement(*pair), 4) for pair in pairs],
         "by_rank": [round(agreement(np.array(a.order), np.array(b.order)), 4) for a, b in pairs],
         "same_winner": [int(theirs.order[0] == own.order[0]) for theirs, own in pairs],

@@ -174,7 +174,7 @@ def paper_in_openvino(model: str, precision: str) -> Peer:
 
 def _two_stages(pointwise: Peer, pairwise: Peer) -> Peer:
     def rerank(query: str, texts: list[str], size: int) -> Any:
-        """The texts come in h2ce's stage-1 order, so that both compare the same ten."""
+        """Its stage 1 is untrained, so it compares the retriever's first ten."""
         logits, pairs = pointwise(query, texts, size), list(permutations(range(TOP_K), 2))
         preferences = np.zeros((TOP_K, TOP_K))
         joined = [f"{texts[a]}</s></s>{texts[b]}" for a, b in pairs]
