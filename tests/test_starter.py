@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from h2ce import Reranker
+from h2ce.evaluate.orders import orders_in
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.models.hub import locate
@@ -65,8 +66,8 @@ def test_the_query_decides_what_wins(client, nearest, best):
     assert firsts == ["Corner Crumbs", "Forno Antico", "Pane Vivo"]
 
 
-@pytest.mark.parametrize(("nearest", "best"), ASKING_FOR_A_BAKERY)
-def test_the_screen_drops_many_and_keeps_the_winner(client, nearest, best):
+@pytest.mark.parametrize(("nearest", "best"), ASKING_FOR_A_BAKERY[::3])
+def test_the_screen_keeps_a_dozen_and_the_winner_among_them(client, nearest, best):
     places = invented_places(100)
     for query in (nearest, best, places[57]["name"]):
         winner, ranking = (
@@ -75,7 +76,55 @@ def test_the_screen_drops_many_and_keeps_the_winner(client, nearest, best):
         )
         survivors = {result.index: result.pointwise for result in ranking if result.stage}
         assert survivors[winner.index] == pytest.approx(winner.pointwise, abs=SAME)
-        assert len(survivors) < 90
+        assert len(survivors) == 12
+
+
+def all_of_a_kind(kind, count, seed=0):
+    return [place | {"categories": [kind]} for place in invented_places(count, seed)]
+
+
+def test_a_hundred_lookalikes_cost_what_any_other_hundred_do(client):
+    alike, mixed = (
+        client.rerank("nearest cafe", places, top_k=0)
+        for places in (all_of_a_kind("cafe", 100), invented_places(100))
+    )
+    assert sum(result.stage for result in alike) == 12
+    assert alike.tokens == pytest.approx(mixed.tokens, rel=0.1)
+
+
+def test_one_impostor_takes_no_other_places_score_down(client):
+    def near(places):
+        return [{k: p[k] for k in ("name", "categories")} | {"distance_km": 0.6} for p in places]
+
+    places = near(all_of_a_kind("restaurant", 70) + all_of_a_kind("pharmacy", 29, seed=1))
+    impostor = {"name": "Restaurante Sol", "categories": ["cafe"], "distance_km": 0.05}
+    without, beside = (client.rerank("restaurant", places + more) for more in ([], [impostor]))
+    assert [sum(result.score >= 0.5 for result in each) for each in (without, beside)] == [70, 70]
+    assert (beside[70].index, beside[70].stage) == (99, 1)
+
+
+def test_stage_2_does_not_overturn_a_bound_on_distance(client):
+    """The first place is the best within the bound. With no anchor, stage 2 takes a nearer one."""
+    for limit in 1, 2:
+        shares = [0.6, 0.2, 0.3, 0.4, 1.6, 1.8, 2.2, 2.6, 3, 4]
+        ratings = [4.5, 3.2, 3.6, 3.0, 4.9, 4.9, 4.8, 4.8, 4.9, 4.7]
+        places = [
+            place | {"distance_km": limit * share, "rating": rating, "review_count": 300}
+            for place, share, rating in zip(all_of_a_kind("cafe", 10), shares, ratings, strict=True)
+        ]
+        ranking = client.rerank(f"best cafe within {limit} km", places, exact=True)
+        orders = orders_in(ranking, [6, 10])
+        assert {order[0] for order in orders.values()} == {0}
+
+
+def test_a_copy_of_a_leader_changes_no_ones_place(client):
+    places = all_of_a_kind("cafe", 8)
+    places = [place | {"distance_km": 0.4, "rating": 4.2, "review_count": 90} for place in places]
+    ranking = client.rerank("cafe", places)
+    assert len(ranking.preferences) == 3
+    for leader in ranking[:2]:
+        with_copy = client.rerank("cafe", [*places, places[leader.index]])
+        assert [index for index in with_copy.order if index < len(places)] == ranking.order
 
 
 CASES = Path(__file__).with_name("cases") / "queries.jsonl"

@@ -65,7 +65,7 @@ class Metrics:
         self.waited = by("stage", Stage, "waiting_seconds_total", "Time spent in the queue")
         self.abandoned = by("stage", Stage, "abandoned_requests_total", "Timed out, or cancelled")
         self.refused = by("reason", ["invalid", *Refusal], "refused_requests_total", "Not scored")
-        self.degraded = one("COUNTER", "degraded_requests_total", "Answered without stage 2")
+        self.degraded = one("COUNTER", "degraded_requests_total", "Answered with a stage left out")
         self.failed = one("COUNTER", "failed_requests_total", "Failed through the server's fault")
         self.depth = one("GAUGE", "queue_depth", "Requests admitted and not yet answered")
         self.latency = one("HISTOGRAM", "request_seconds", "From arrival to the ranking")
