@@ -76,4 +76,4 @@ def random_request(shapes: Shapes, candidates: int, seed: int) -> Tokenized:
     query, sides = ids[:_QUERY_TOKENS], Sides(ids[_QUERY_TOKENS:], lengths, numbers)
     singles = splice(LAYOUT.template, query, len(query), sides, np.arange(candidates)[:, None])
     uncut = np.zeros(candidates, bool)
-    return Tokenized(singles, uncut, query, sides, uncut)
+    return Tokenized(singles, uncut, query, sides, uncut, np.zeros(candidates, np.float32))

@@ -76,6 +76,36 @@ def test_exact_is_the_model_without_its_cascade(server, tiny_reranker):
     ).order
 
 
+def test_a_boost_is_added_to_the_logit_through_every_interface(server, in_torch):
+    plain = in_torch.rerank(QUERY, PLACES, exact=True)
+    best, worst = plain[0], plain[-1]
+    places = [dict(place) for place in PLACES]
+    places[best.index]["boost"], places[worst.index]["boost"] = -30, 30
+    for rerank in server.client.rerank, in_torch.rerank:
+        ranking = rerank(QUERY, places)
+        assert (ranking[0].index, ranking[-1].index) == (worst.index, best.index)
+        assert ranking[0].pointwise == pytest.approx(worst.pointwise + 30, abs=SAME)
+    texts = [json.dumps(place) for place in places]
+    by_http = server.post(json={"query": QUERY, "texts": texts}).json()
+    assert [each["index"] for each in by_http] == ranking.order
+
+
+@pytest.mark.parametrize("boost", [30.5, -31, 1e300, "high", True, [1, 2]])
+def test_a_wrong_boost_is_refused_by_name(server, boost):
+    with pytest.raises(InvalidRequestError, match=r"candidate 1: .*`boost`"):
+        server.client.rerank(QUERY, ["Luna", {"name": "Sol", "boost": boost}])
+
+
+def test_a_request_whose_coordinates_go_unused_is_counted(server):
+    def count():
+        return metrics_of(server.address)["h2ce_requests_without_position_total"]
+
+    places, before = [{"name": "Sol", "lat": 48.1, "lon": 11.5}], count()
+    server.client.rerank(QUERY, places, (48.0, 11.5))
+    server.client.rerank(QUERY, places)
+    wait_until(lambda: count() == before + 1)
+
+
 def test_top_n_gives_the_first_results(server, in_torch):
     async def awaited(**options):
         async with AsyncClient(server.url) as client:

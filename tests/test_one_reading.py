@@ -160,7 +160,7 @@ def test_a_place_that_was_read_reads_as_itself_on_the_quick_path_too(record):
         ({"name": "Sol", "lat": 0, "lon": 0, "geo": "48.137,11.576"}, {"name": "Sol"} | HERE),
         ({"title": "Sol", "place": "ChIJN1t_tDeuEmsRUsoyG83frY4", "brand": "Q37158"}, "Sol"),
         ({"title": "Sol", "source": {"name": "OSM"}, "owner": {"name": "Ana"}}, "Sol"),
-        ({"name": "Sol", "reviews": [{"text": "Good"}], "category_id": 4, "boost": "?"}, "Sol"),
+        ({"name": "Sol", "reviews": [{"text": "Good"}], "category_id": 4}, "Sol"),
         (
             {"name": "Sol", "geom": struct.pack("<BI2d", 1, 1, 11.576, 48.137)},
             {"name": "Sol"} | HERE,

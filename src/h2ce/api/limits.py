@@ -3,6 +3,8 @@
 MAX_CANDIDATES = 1024
 MAX_TOP_K = 40
 DEFAULT_TOP_K = 10
+MAX_BOOST = 30
+"""In logits, either way."""
 MAX_TEXT_BYTES = 128 * 1024
 """For the query, and for each candidate's JSON."""
 MAX_REQUEST_BYTES = 16 * 1024 * 1024

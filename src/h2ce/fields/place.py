@@ -46,6 +46,7 @@ _NO_NOTATION = Notation()
 _IS_PLAIN: dict[str | None, Callable[[Any], bool]] = {
     "lat": lambda value: type(value) is float and 0 < abs(value) <= 90,
     "lon": lambda value: type(value) is float and 0 < abs(value) <= 180,
+    "boost": lambda value: value is None or (type(value) in (float, int) and abs(value) < 1e15),
     "id": lambda value: type(value) in (str, int) and value != "",
     "number": lambda value: value is None or (type(value) in (float, int) and 0 < value < 1e15),
     "text": lambda value: value is None or (type(value) is str and value not in NO_TEXT),
@@ -141,7 +142,7 @@ class PlaceReader:
                 source = heading, column, READER_OF_FIELD.get(field, READER_OF_KIND[None])
                 sources.setdefault(GROUP_OF.get(field, field), []).append(source)
         kinds = {f: k for f, k in PLACE_KINDS.items() if f in self._fields} | self._own
-        kinds |= {key: key for key in self._fields & {"lat", "lon", "id"}}
+        kinds |= {key: key for key in self._fields & {"lat", "lon", "id", "boost"} - {*self._own}}
         is_plain = all(h == c.field and h in kinds and h != "other_names" for h, c in found.items())
         tests = [_IS_PLAIN[kinds.get(heading)] for heading in headings]
         return _Plan(sources, tests if is_plain and ("lat" in found) == ("lon" in found) else None)

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.pipeline.arrays import Floats, Ints, run_starts
+from h2ce.pipeline.arrays import Ints, run_starts
 from h2ce.pipeline.sequences import Sequences, Template, Tokenized
 
 
@@ -23,13 +23,9 @@ class Candidates(NamedTuple):
     @classmethod
     def of(cls, tokens: Tokenized) -> Self:
         first: dict[tuple[bytes, float], int] = {}
-        keys = zip(sequence_keys(tokens.sequences), _boosts(tokens).tolist(), strict=True)
+        keys = zip(sequence_keys(tokens.sequences), tokens.boosts.tolist(), strict=True)
         firsts = np.array([first.setdefault(key, at) for at, key in enumerate(keys)], np.int32)
         return cls(tokens, *np.unique(firsts, return_inverse=True))
-
-    @property
-    def boosts(self) -> Floats:
-        return _boosts(self.tokens)
 
     @property
     def sequences(self) -> Sequences:
@@ -53,7 +49,3 @@ def sequence_keys(sequences: Sequences) -> list[bytes]:
         sequences.token_ids[start:stop].tobytes() + numbers.tobytes()
         for (start, stop), numbers in zip(spans, sequences.numbers, strict=True)
     ]
-
-
-def _boosts(tokens: Tokenized) -> Floats:
-    return tokens.boosts if len(tokens.boosts) else np.zeros(len(tokens.truncated), np.float32)

@@ -62,6 +62,7 @@ class Job:
     logits: dict[Stage, Floats] = field(default_factory=dict)
     left_out: Stage | None = None
     """The first stage that would not have ended before the deadline."""
+    lacks_position: bool = False
     ranked: Ranked | None = None
 
     @property
@@ -87,6 +88,7 @@ class Job:
     def add(self, tokens: Tokenized) -> None:
         """Take the next of the unread candidates."""
         self.unread -= len(tokens.truncated)
+        self.lacks_position |= tokens.lacks_position
         self.read = tokens if self.read is None else Tokenized.concatenate([self.read, tokens])
         if not self.unread:
             self.candidates, self.read = Candidates.of(self.read), None
@@ -148,7 +150,7 @@ class Job:
     def survivors(self, candidates: Candidates) -> Bools:
         """Which distinct candidates stage 1 scores: all of them, unless there was a screen."""
         if self.plan.screen and Stage.SCREEN in self.logits and not self._is_screens_answer:
-            estimates = self.logits[Stage.SCREEN] + candidates.boosts[candidates.distinct]
+            estimates = self.logits[Stage.SCREEN] + candidates.tokens.boosts[candidates.distinct]
             return self.plan.screen.survivors(estimates, self.plan.top_k)
         return np.full(len(candidates.distinct), not self._is_screens_answer)
 
@@ -157,7 +159,7 @@ class Job:
         logits = np.array(self.logits.get(Stage.SCREEN, np.zeros(len(survived), np.float32)))
         if not self._is_screens_answer:
             logits[survived] = self._logits(Stage.POINTWISE)
-        logits += candidates.boosts[candidates.distinct]
+        logits += candidates.tokens.boosts[candidates.distinct]
         if self.left_out or Stage.PAIRWISE not in self.layout.stages:
             plan = plan._replace(top_k=0)
         return Shortlist.of(candidates, logits, survived, plan, self.layout.anchor)

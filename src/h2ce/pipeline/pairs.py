@@ -41,7 +41,7 @@ class Shortlist(NamedTuple):
         logits = capped(logits, survived, len(set(copies[top])))[copies]
         order = np.argsort(-logits, kind="stable").astype(np.int32)
         # A boost is in the logit already, and must count in full even where the anchor is weak.
-        head_starts = anchor * logits[top] + max(0, 1 - anchor) * candidates.boosts[top]
+        head_starts = anchor * logits[top] + max(0, 1 - anchor) * candidates.tokens.boosts[top]
         pairs, matrix = _pairs(candidates, top, plan.half_matrix)
         survived, seats = survived[copies], seats[holders]
         return cls(order, logits[order], survived[order], seats[order], pairs, matrix, head_starts)

@@ -72,25 +72,28 @@ class Tokenized(NamedTuple):
     pair_sides: Sides
     """Each cut to half of what the query leaves, so a side reads the same beside any other."""
     pair_truncated: Bools
-    boosts: Floats = np.empty(0, np.float32)
+    boosts: Floats
     """The caller's, to be added to each candidate's logit."""
     is_blank: bool = False
     """No candidate has any text or number."""
+    lacks_position: bool = False
+    """A candidate has coordinates and no distance, because the user's position is unknown."""
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """The parts are of one request, and so share their query."""
         if len(parts) == 1:
             return parts[0]
-        sequences, truncated, queries, sides, pair_cut, boosts, blank = zip(*parts, strict=True)
+        sequences, cut, queries, sides, pair_cut, boosts, blank, lacking = zip(*parts, strict=True)
         return cls(
             Sequences.concatenate(sequences),
-            np.concatenate(truncated),
+            np.concatenate(cut),
             queries[0],
             Sides(*map(np.concatenate, zip(*sides, strict=True))),
             np.concatenate(pair_cut),
             np.concatenate(boosts),
             all(blank),
+            any(lacking),
         )
 
     def pairs(self, template: Template, members: Ints) -> Sequences:

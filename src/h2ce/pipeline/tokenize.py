@@ -77,7 +77,9 @@ class RequestTokenizer:
             pair_query=short_query,
             pair_sides=pair_sides,
             pair_truncated=len(short_query) + pair_sides.lengths < full,
+            boosts=rendered.boosts,
             is_blank=rendered.is_blank,
+            lacks_position=rendered.lacks_position,
         )
 
     def _encode(

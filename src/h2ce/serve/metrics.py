@@ -66,6 +66,9 @@ class Metrics:
         self.abandoned = by("stage", Stage, "abandoned_requests_total", "Timed out, or cancelled")
         self.refused = by("reason", ["invalid", *Refusal], "refused_requests_total", "Not scored")
         self.degraded = one("COUNTER", "degraded_requests_total", "Answered with a stage left out")
+        self.without_position = one(
+            "COUNTER", "requests_without_position_total", "Their places' coordinates went unused"
+        )
         self.failed = one("COUNTER", "failed_requests_total", "Failed through the server's fault")
         self.depth = one("GAUGE", "queue_depth", "Requests admitted and not yet answered")
         self.latency = one("HISTOGRAM", "request_seconds", "From arrival to the ranking")

@@ -9,6 +9,7 @@ import numpy as np
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import Origin, split_position
+from h2ce.api.limits import MAX_BOOST
 from h2ce.api.request import EncodedRequest
 from h2ce.fields.columns import REQUEST_FIELDS
 from h2ce.fields.nesting import flattened
@@ -39,6 +40,7 @@ class RenderedRequest(NamedTuple):
     candidates: list[RenderedCandidate]
     numbers: Floats
     """[candidates, channels, 2]"""
+    boosts: Floats
     is_blank: bool
     """The format reads text, and no candidate has any."""
     lacks_position: bool
@@ -47,7 +49,7 @@ class RenderedRequest(NamedTuple):
 
 class Renderer:
     def __init__(self, format: Format) -> None:
-        self._format, self._read = format, format.reader()
+        self._format, self._read = format, format.reader(["boost"])
         # Triton has no tensor of width zero, so a format without numbers has one, always missing.
         self._no_numbers = [_MISSING] * max(1, len(format.channels))
         # Looked up once, since they are needed for every field of every candidate.
@@ -57,6 +59,7 @@ class Renderer:
         ]
         self._text_keys = [field.key for field in format.fields if isinstance(field, _TEXTS)]
         self._has_distance = DISTANCE_KEY in format.keys
+        self._takes_boosts = "boost" not in format.keys  # Or else it is the format's own field.
 
     def __call__(
         self, request: EncodedRequest, first: int = 0, may_be_blank: bool = False
@@ -68,10 +71,11 @@ class Renderer:
         )
         origin = Origin(request.position, written)
         knows_origin, lacks_position, candidates = origin.is_given, False, []
+        boosts = np.zeros(len(request.candidates), np.float32)
         for index, encoded in enumerate(request.candidates, first):
             try:
                 record = _decoded(encoded)
-                place = self._place(record, knows_origin)
+                place, boosts[index - first] = self._place(record, knows_origin)
                 if isinstance(place, str):
                     candidates.append(RenderedCandidate(place, [(0, len(place))], self._no_numbers))
                     continue
@@ -92,19 +96,25 @@ class Renderer:
             rules.prefix + query[: rules.max_chars],
             candidates,
             numbers.reshape(len(candidates), len(self._no_numbers), 2),
+            boosts,
             is_blank,
             lacks_position,
         )
 
-    def _place(self, record: dict[str, Any] | str, knows_origin: bool) -> dict[str, Any] | str:
-        """Text that is returned alone is already rendered."""
+    def _place(
+        self, record: dict[str, Any] | str, knows_origin: bool
+    ) -> tuple[dict[str, Any] | str, float]:
+        """With its boost. Text in place of fields is already rendered."""
         field = self._format.string_field
         if isinstance(record, str):
-            return record if field is None else {field: record}
+            return record if field is None else {field: record}, 0
         place = self._read(record, knows_origin)
+        boost = place.pop("boost", 0) if self._takes_boosts else 0
+        if abs(boost) > MAX_BOOST:
+            raise InvalidRequestError(f"`boost` is from -{MAX_BOOST} to {MAX_BOOST}, not {boost:g}")
         if field is None and isinstance(text := record.get("text"), str):
-            return text if "text" not in place and [*place.values()] == [text] else place
-        return place
+            return text if "text" not in place and [*place.values()] == [text] else place, boost
+        return place, boost
 
     def _check_keys(self, candidates: Sequence[bytes]) -> None:
         """Text that is all under other keys would be ranked as blanks, and look like a result."""
