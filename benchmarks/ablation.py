@@ -18,7 +18,7 @@ import msgspec
 from msrd import read_split, write_requests
 
 from h2ce import Reranker
-from h2ce.api.target import Precision, Target
+from h2ce.api.target import EngineName, Precision, Target
 from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.reading import Reading
 from h2ce.evaluate.metrics import Values, grades, ndcg, paired_difference
@@ -78,6 +78,7 @@ class Ablation:
     work: Path
     precision: Precision
     top_ks: Sequence[int] = TOP_KS
+    device: str = "cpu"
 
     def prepare(self, msrd: Path) -> None:
         """Settings and steps are chosen on a part of train that no variant learns from."""
@@ -118,7 +119,8 @@ class Ablation:
         runs, repository = self.work / "runs" / name, self.work / "repository"
         if not (saved := runs / "report.json").exists():
             exact = replace(model, config=msgspec.structs.replace(model.config, cascade=None))
-            export(exact, repository, Target.chosen("openvino", self.precision))
+            engine: EngineName = "openvino" if self.device == "cpu" else "torch"
+            export(exact, repository, Target.chosen(engine, self.precision, self.device))
             settings = Settings(self.top_ks, tree=tree)
             evaluation = Evaluation(self.work / "dev.jsonl", settings, AS_FILMS)
             report = evaluation.run(Reranker(repository), runs)

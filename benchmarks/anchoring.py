@@ -1,6 +1,6 @@
 """The ablation's two-stage rows, with the paper's stage 2 and with an anchored one.
 
-python benchmarks/anchoring.py MSRD_FOLDER WORK_FOLDER [BACKBONE]
+python benchmarks/anchoring.py MSRD_FOLDER WORK_FOLDER [DEVICE [BACKBONE]]
 
 Both are trained over one stage 1, in fp32. Run it again to resume.
 """
@@ -10,14 +10,13 @@ from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 
-from ablation import TOP_KS, Ablation, Row, formats
+from ablation import BACKBONE, TOP_KS, Ablation, Row, formats
 
 from h2ce.evaluate.orders import STAGE_1, stage_2_name
 from h2ce.models.checkpoint import Model, load_model
-from h2ce.train.recipe import Recipe
+from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.run import train
 
-SMALL_BACKBONE = "cross-encoder/ms-marco-TinyBERT-L2-v2"
 RECIPE = Recipe(lora_rank=16, learning_rate=1e-3, order_weight=1, dropout=0, validations=1)
 ANCHORS = {"paper": 0.0, "anchored": Recipe.anchor}
 ROWS: list[Row] = [
@@ -29,8 +28,8 @@ ROWS: list[Row] = [
 ]
 
 
-def main(msrd: str, work: str, backbone: str = SMALL_BACKBONE) -> None:
-    ablation = Ablation(Path(work), "fp32")
+def main(msrd: str, work: str, device: str = "cpu", backbone: str = BACKBONE) -> None:
+    ablation = Ablation(Path(work), "fp32", device=device)
     ablation.prepare(Path(msrd))
 
     def trained(name: str, start: Model, recipe: Recipe) -> Model:
@@ -38,7 +37,8 @@ def main(msrd: str, work: str, backbone: str = SMALL_BACKBONE) -> None:
             Path(work, n) for n in ("train.jsonl", "validation.jsonl", name)
         )
         if not folder.exists():
-            print(*train(start, data, folder, recipe, validation).lines(), sep="\n")
+            summary = train(start, data, folder, recipe, validation, Resources(device=device))
+            print(*summary.lines(), sep="\n")
         return load_model(folder)
 
     start = load_model(backbone, formats()["fused"])
