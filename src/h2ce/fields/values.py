@@ -94,19 +94,14 @@ def _doubt(cell: Any, heading: str, column: Column, notation: Notation) -> None:
         raise ColumnError(heading, " may or may not say where the place is", field)
 
 
-def _as_it_is(cell: Any, heading: str, column: Column, notation: Notation) -> Any:
-    return None if cell == "" else cell
-
-
-def _own_text(cell: Any, heading: str, column: Column, notation: Notation) -> str:
-    return cells.text_in(cell)
-
-
-def _own_list(cell: Any, heading: str, column: Column, notation: Notation) -> list[str] | str:
-    """Text is taken as already joined."""
-    return cells.items_in(cell) if isinstance(cell, list) else cells.text_in(cell)
-
-
+READER_OF_KIND: dict[str | None, ReadCell] = {
+    "text": lambda cell, *_: cells.text_in(cell),
+    "list": lambda cell, *_: cells.items_in(cell) if type(cell) is list else cells.text_in(cell),
+    "number": _number,
+    "boolean": lambda cell, heading, *_: cells.yes_or_no(heading, cell),
+    None: lambda cell, *_: None if cell == "" else cell,
+}
+"""For the fields of a user's format, or of a request. Text for a list is taken as joined."""
 READER_OF_FIELD: dict[str, ReadCell] = (
     dict.fromkeys(["name", "branch", "address", "street", "house_number", "city"], _text)
     | dict.fromkeys(["categories", "other_names", "attributes"], _items)
@@ -114,13 +109,5 @@ READER_OF_FIELD: dict[str, ReadCell] = (
     | dict.fromkeys(POINT_FIELDS, _point)
     | dict.fromkeys(["lat?", "lon?", "point?", "distance_km?"], _doubt)
     | dict.fromkeys(["label", "user_lat", "user_lon", "boost"], _number)
-    | {"attribute": _attribute, "closed": _closed, "query": _own_text}
+    | {"attribute": _attribute, "closed": _closed, "query": READER_OF_KIND["text"]}
 )
-READER_OF_KIND: dict[str | None, ReadCell] = {
-    "text": _own_text,
-    "list": _own_list,
-    "number": _number,
-    "boolean": lambda cell, heading, *_: cells.yes_or_no(heading, cell),
-    None: _as_it_is,
-}
-"""For the fields that a user's format adds, and for those of a request."""

@@ -18,21 +18,21 @@ _NOT_A_PLACE_ALONE = {"id", "boost", "closed", "rating", "review_count", "distan
 
 
 def read_catalogue(
-    path: Path, limit: int | None = None, reading: Reading = AS_IT_IS, keeps_closed: bool = False
+    path: Path, limit: int | None = None, reading: Reading = AS_IT_IS
 ) -> list[dict[str, Any]]:
     """Places as candidates, in the file's order. It says what it did not read."""
-    return list(places_by_row(path, limit, reading, keeps_closed).values())
+    return list(places_by_row(path, limit, reading).values())
 
 
 def places_by_row(
-    path: Path, limit: int | None = None, reading: Reading = AS_IT_IS, keeps_closed: bool = False
+    path: Path, limit: int | None = None, reading: Reading = AS_IT_IS
 ) -> dict[int, dict[str, Any]]:
     """Rows count from 0. Empty records are left out, and so are places that are closed for good."""
     one_too_many = limit and limit + 1
     rows = list(islice(place_rows(path, reading), one_too_many))
     if len(rows) == one_too_many:
         raise InvalidRequestError(f"{path} is past the limit of {limit:,} places")
-    file = FilePlaces(path, reading, () if keeps_closed else ["closed"])
+    file = FilePlaces(path, reading, ["closed"])
     places = file.read(rows)
     _check_names(path, file, places, reading)
     file.check_unread()
