@@ -1,18 +1,19 @@
-# Every target sets up .venv for itself. PYTHON=/path/to/python chooses the interpreter.
+# Every target sets up .venv for itself. PYTHON= and TRITON_PYTHON= choose the interpreters.
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-# The embedded Triton needs NumPy 1, which ends at Python 3.12, and a shared libpython.
-SUITABLE := import ensurepip, pathlib, sys, sysconfig; minor = sys.version_info.minor; \
-	folders = sysconfig.get_config_var("LIBDIR"), sys.base_prefix + "/lib"; \
-	found = any(pathlib.Path(f, f"libpython3.{minor}.so.1.0").exists() for f in folders); \
-	sys.exit(not (minor in (11, 12) and found))
-PYTHONS := python3.11 python3.12 python3 /usr/bin/python3 \
-	$(wildcard $(HOME)/.pyenv/versions/3.1[12].*/bin/python $(HOME)/.local/share/uv/python/cpython-3.1[12].*/bin/python3)
-PYTHON ?= $(shell for p in $(PYTHONS); do $$p -c '$(SUITABLE)' 2>/dev/null && echo $$p && break; done)
+# ONNX Runtime has no build for a later Python.
+PYTHON ?= $(shell cat .python-version)
+# The embedded Triton needs NumPy 1, which ends at Python 3.12. uv downloads a Python that it cannot
+# find, and it does not find those that pyenv has not selected.
+TRITON_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12*/bin/python) 3.12)
 
-# pip compiles nothing, which is quicker, so Python must keep what it compiles on first import.
+# uv links a package's files, so the two environments hold one copy of torch's CUDA libraries.
+UV := $(VENV)/installer/bin/uv --quiet
+INSTALL := $(UV) pip install --constraint constraints.txt
+
+# uv compiles nothing, which is quicker, so Python must keep what it compiles on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo prove test test-slow soak lint setup
@@ -43,10 +44,13 @@ lint: $(READY)
 
 setup: $(READY)
 
-$(READY): pyproject.toml constraints.txt
-	@test -n "$(PYTHON)" || { echo "h2ce needs Python 3.11 or 3.12 with venv and a shared libpython." \
-		"On Debian 12: apt install python3-venv libpython3.11. Or run: uv python install 3.12"; exit 1; }
-	$(PYTHON) -m venv $(VENV)
-	@echo "Installing into $(VENV), which takes a few minutes the first time ..."
-	@$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e '.[dev]'
+$(READY): pyproject.toml constraints.txt .python-version
+	@echo "Installing into $(VENV), which takes a minute or two and 7 GB the first time ..."
+	rm -rf $(VENV)
+	python3 -m venv $(VENV)/installer
+	$(VENV)/installer/bin/pip install --quiet --constraint constraints.txt uv
+	$(UV) venv --allow-existing --seed --python $(PYTHON) $(VENV)
+	$(INSTALL) --python $(VENV) --editable '.[dev]'
+	$(UV) venv --python $(TRITON_PYTHON) $(VENV)/triton
+	$(INSTALL) --python $(VENV)/triton --editable '.[embedded,runtime]' torch safetensors
 	touch $@

@@ -18,7 +18,7 @@ import msgspec
 from msrd import read_split, write_requests
 
 from h2ce import Reranker
-from h2ce.api.target import EngineName, Precision, Target
+from h2ce.api.target import DeviceKind, EngineName, Precision, Target
 from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.reading import Reading
 from h2ce.evaluate.metrics import Values, grades, ndcg, paired_difference
@@ -78,7 +78,7 @@ class Ablation:
     work: Path
     precision: Precision
     top_ks: Sequence[int] = TOP_KS
-    device: str = "cpu"
+    device: DeviceKind = "cpu"
 
     def prepare(self, msrd: Path) -> None:
         """Settings and steps are chosen on a part of train that no variant learns from."""

@@ -9,6 +9,7 @@ import sys
 from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from ablation import BACKBONE, TOP_KS, Ablation, Row, formats
 
@@ -28,7 +29,7 @@ ROWS: list[Row] = [
 ]
 
 
-def main(msrd: str, work: str, device: str = "cpu", backbone: str = BACKBONE) -> None:
+def main(msrd: str, work: str, device: Any = "cpu", backbone: str = BACKBONE) -> None:
     ablation = Ablation(Path(work), "fp32", device=device)
     ablation.prepare(Path(msrd))
 

@@ -13,7 +13,7 @@ apt-get download libb64-0d
 dpkg -x libb64-0d_*.deb debian
 mkdir -p lib
 cp debian/usr/lib/*/libb64.so.0d lib/
-packages=$(python -c 'import importlib.util as u; print(u.find_spec("pytriton").submodule_search_locations[0])')/..
+packages=$(python -c 'from h2ce.serve import runtime; print(runtime.embedded_triton().folder)')/../..
 cp "$packages"/nvidia_pytriton.libs/libcudart-*.so.12* lib/libcudart.so.12
 
 cat > perf_analyzer <<'SCRIPT'

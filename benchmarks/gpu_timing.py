@@ -49,7 +49,7 @@ class Stopwatch:
         def metered(stage: Stage, sequences: Sequences) -> Floats:
             start, logits = time.perf_counter(), engines[stage](sequences)
             calls.setdefault(stage, []).append(
-                (time.perf_counter() - start, sequences.lengths.sum())
+                (time.perf_counter() - start, int(sequences.lengths.sum()))
             )
             return logits
 

@@ -27,7 +27,7 @@ from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.reranker import Reranker
-from h2ce.serve.runtime import check_embedded
+from h2ce.serve.runtime import embedded_triton
 
 _CALLERS, _CALLS_FOR_A_SECOND, _PLACES_DRAWN = 8, 50, 10_000
 
@@ -59,7 +59,7 @@ def in_process(folder: Path, device: Device, watch: Stopwatch) -> Iterator[tuple
 def served(folder: Path, watch: Stopwatch) -> Iterator[tuple[str, Any]]:
     require("psutil", "tritonclient")
     try:
-        check_embedded()
+        embedded_triton()
     except ServerError as error:
         raise Skipped(error) from None
     from h2ce.client.grpc import Client

@@ -15,7 +15,7 @@ XLM_R = Template(opening=(0,), border=(2, 2), closing=(2,))
 folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] / "model_repository"
 format = load_format("h2ce")
 assert format.max_tokens is not None
-layout = Layout(TWO_STAGES, XLM_R, format.max_tokens, len(format.channels))
+layout = Layout(TWO_STAGES, XLM_R, format.max_tokens, len(format.channels), anchor=1.0)
 manifest = Manifest(
     REPOSITORY_VERSION, "example", Target("tensorrt", "fp16", "cuda"), layout, format
 )

@@ -51,14 +51,11 @@ def h2ce(*arguments, **options):
     return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
 
 
-def install(folder, requirement):
+def install(folder, requirement, python=sys.executable):
     """Into a new environment, whose `bin` is returned. Every cap must come from our metadata."""
-    pins = (PROJECT / "constraints.txt").read_text().split()
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    # torch alone is pinned, to the build that is already at hand.
-    (folder / "pins.txt").write_text(next(pin for pin in pins if pin.startswith("torch==")))
-    options = ["--quiet", "--no-compile", "--constraint", folder / "pins.txt"]
-    subprocess.run([folder / "bin/pip", "install", *options, requirement], check=True)
+    uv = sys.executable, "-m", "uv", "--quiet"
+    subprocess.run([*uv, "venv", "--allow-existing", "--python", python, folder], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", folder, requirement], check=True)
     return folder / "bin"
 
 

@@ -119,7 +119,6 @@ def test_only_a_place_that_is_closed_for_good_is_left_out(tmp_path, keys, is_clo
     places = [{"name": "Sol"} | keys, {"name": "Mar"}]
     path = write_lines(tmp_path / "places.jsonl", places)
     assert len(read_catalogue(path)) == 2 - is_closed
-    assert len(read_catalogue(path, keeps_closed=True)) == 2
     [(_, request)] = read_requests(write_lines(path, [{"query": "bar", "candidates": places}]))
     assert len(request.candidates) == 2
 

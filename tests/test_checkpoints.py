@@ -59,6 +59,6 @@ def test_a_damaged_or_later_checkpoint_says_so(tiny_checkpoint, tmp_path):
         load_model(folder)
 
     config = json.loads((folder / "checkpoint.json").read_text())
-    (folder / "checkpoint.json").write_text(json.dumps(config | {"version": 3}))
-    with pytest.raises(ModelError, match=r"version 3.*upgrade"):
+    (folder / "checkpoint.json").write_text(json.dumps(config | {"version": 99}))
+    with pytest.raises(ModelError, match=r"version 99.*upgrade"):
         load_model(folder)

@@ -52,8 +52,8 @@ def test_a_missing_or_cut_file_is_named(copy):
 
 def test_a_repository_from_a_later_release_says_so(copy):
     manifest = json.loads((copy / "h2ce.json").read_text())
-    (copy / "h2ce.json").write_text(json.dumps(manifest | {"version": 3}))
-    with pytest.raises(ModelError, match=r"version 3.*upgrade"):
+    (copy / "h2ce.json").write_text(json.dumps(manifest | {"version": 99}))
+    with pytest.raises(ModelError, match=r"version 99.*upgrade"):
         Reranker(copy)
 
 

@@ -19,7 +19,7 @@ def wheel(tmp_path_factory):
 
 
 def test_the_base_install_is_a_working_client_without_torch(wheel, tiny_server, tmp_path):
-    scripts = install(tmp_path, wheel)
+    scripts = install(tmp_path, wheel, "3.15")
     assert not list(tmp_path.glob("lib/*/site-packages/torch"))
     rerank = [scripts / "h2ce", "rerank", SAMPLE_REQUEST, "--json"]
     answer = subprocess.check_output([*rerank, "--url", tiny_server.grpc_url], cwd=tmp_path)
@@ -33,6 +33,7 @@ def test_the_full_install_exports_serves_and_reranks(wheel, tmp_path, source):
     # Older releases of pip refuse a git URL that has no host.
     url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{PROJECT}"
     h2ce = install(tmp_path / "venv", f"h2ce[all] @ {url}") / "h2ce"
+    install(tmp_path / "venv/triton", f"h2ce[serve] @ {url}", f"{sys.prefix}/triton/bin/python")
     request = shutil.copy(SAMPLE_REQUEST, tmp_path)
 
     subprocess.run([h2ce, "export", "starter", "models"], cwd=tmp_path, check=True)

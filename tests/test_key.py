@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -85,7 +85,8 @@ def test_a_stream_ranks_nothing_without_the_token(server):
     outcomes = []
     with triton.InferenceServerClient(server.url) as bare:
         bare.start_stream(lambda result, error: outcomes.append(error))
-        bare.async_stream_infer("rerank", bare_inputs(b"bar", [b'"Sol"']))
+        with suppress(InferenceServerException):  # The refusal has closed the stream already.
+            bare.async_stream_infer("rerank", bare_inputs(b"bar", [b'"Sol"']))
     assert "restricted" in str(outcomes[0])
 
 

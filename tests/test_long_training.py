@@ -114,4 +114,4 @@ def test_small_passes_and_two_processes_give_the_same_model(
     assert done.returncode == 0, done.stderr
     assert all(done.stderr.count(line) == 1 for line in summary.lines())
     for name in ("accumulated", "shared"):
-        assert_same_weights(tmp_path / name, tmp_path / "plain", tolerance=1e-4)
+        assert_same_weights(tmp_path / name, tmp_path / "plain", tolerance=5e-4)

@@ -225,11 +225,12 @@ def test_idle_and_slow_connections_keep_no_one_out_and_are_closed(api):
                 connection.send(b"1")
         return all(map(is_closed, idle + slow))
 
-    head = b"POST /rerank HTTP/1.1\r\nAuthorization: Bearer %s\r\nContent-Length: " % KEY.encode()
+    head = b"POST /rerank HTTP/1.1\r\nHost: h\r\n"
+    head += b"Authorization: Bearer %s\r\nContent-Length: " % KEY.encode()
     body = b'{"query": "bar", "texts": []}'
     with ExitStack() as stack:
         idle = [connect() for _ in range(MOST_CONNECTIONS)]
-        idle.append(connect(b"GET /health/live HTTP/1.1\r\n\r\n"))
+        idle.append(connect(b"GET /health/live HTTP/1.1\r\nHost: h\r\n\r\n"))
         slow = [connect(b"GET /"), connect(head + b"99999\r\n\r\n")]
         keyed = connect(head + b"%d\r\n\r\n%s" % (len(body), body))
         assert api.post("/rerank", content=body).status_code == 200
@@ -245,7 +246,7 @@ def test_idle_and_slow_connections_keep_no_one_out_and_are_closed(api):
 def test_an_offer_to_upgrade_is_declined_however_the_request_is_cut_up(api, cut):
     body = b'{"query": "bar", "texts": ["Sol"]}'
     head = (
-        f"POST /rerank HTTP/1.1\r\nAuthorization: Bearer {KEY}\r\nUpgrade: h2c\r\n"
+        f"POST /rerank HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {KEY}\r\nUpgrade: h2c\r\n"
         "Connection: Upgrade, HTTP2-Settings\r\nTransfer-Encoding: chunked\r\n\r\n"
     )
     sent = b"%s%x\r\n%s\r\n0\r\n\r\n" % (head.encode(), len(body), body) * 2
@@ -287,7 +288,7 @@ def test_a_busy_connection_ages_out_with_no_request_lost(tiny_server, monkeypatc
 def test_a_drain_closes_idle_connections_and_keeps_no_new_one(tiny_server):
     with api_in_process(tiny_server.grpc_url) as (api, connection):
         with socket.create_connection((connection.host, connection.port), 30) as begun:
-            begun.sendall(b"GET /health/live HTTP/1.1\r\n")
+            begun.sendall(b"GET /health/live HTTP/1.1\r\nHost: h\r\n")
             ask(connection)
             api.drain()
             assert connection.sock.recv(1) == b""

@@ -56,8 +56,8 @@ def stage_2_table(scoring: Scoring, requests: list[Judged]) -> Table:
 
 def _boosted(request: Judged) -> Judged:
     """By the retriever's rank."""
-    ranks = np.arange(1, len(request.labels) + 1, dtype=np.float32)
-    boosts = BOOST_FOR_A_LOG_RANK * np.log(ranks)
+    ranks = np.arange(1, len(request.labels) + 1)
+    boosts = (BOOST_FOR_A_LOG_RANK * np.log(ranks)).astype(np.float32)
     return request._replace(tokens=request.tokens._replace(boosts=boosts))
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import struct
+from collections.abc import Callable
 from random import Random
 from typing import Any
 
@@ -107,7 +108,7 @@ class OddInputs:
 
     def _value(self, depth: int = 0) -> Any:
         random = self._random
-        kinds = [
+        kinds: list[Callable[[], Any]] = [
             lambda: random.choice([None, True, False]),
             lambda: random.choice(_NUMBERS),
             self._float,

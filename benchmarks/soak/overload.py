@@ -144,7 +144,8 @@ async def _mixed_load(
 
 async def connections(repository: Path) -> str:
     """More idle connections than the server may open files, on each port that callers use."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     body = {"query": USUAL.query, "candidates": USUAL.candidates[:3]}
     with served(repository, wrapper=["prlimit", f"--nofile={OPEN_FILES}"]) as server:
         async with httpx.AsyncClient(trust_env=False) as http:

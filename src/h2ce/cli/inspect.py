@@ -18,12 +18,14 @@ def inspect(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Show how each column of a file is read, and the text that a model gets. It loads no model."""
+    from h2ce.data.files.records import Row
     from h2ce.data.files.rows import place_rows
     from h2ce.explain.columns import print_columns
     from h2ce.pipeline.formats.schema import load_format
 
     reading = options.reading(column, encoding).for_format(loaded := load_format(format))
-    rows, count = [], 0
+    rows: list[Row] = []
+    count = 0
     for row in place_rows(file, reading):
         if (count := count + len(row[1])) > _MOST_CELLS:
             print(f"The file is large, so only its first {len(rows):,} rows are read.")

@@ -88,16 +88,14 @@ def _tensorrt() -> str:
 
 
 def _triton() -> str:
-    from h2ce.serve.runtime import check_embedded
+    from h2ce.serve.runtime import embedded_triton
     from h2ce.serve.scratch import check_shared_memory
 
-    if full := os.environ.get("H2CE_TRITON"):
-        if shutil.which(full) is None:
-            raise ModelError(f"H2CE_TRITON names {full}, which cannot be run")
-    else:
-        check_embedded()
+    if (full := os.environ.get("H2CE_TRITON")) and shutil.which(full) is None:
+        raise ModelError(f"H2CE_TRITON names {full}, which cannot be run")
+    found = full or f"embedded, from nvidia-pytriton {embedded_triton().version}"
     check_shared_memory()
-    return full or f"embedded, from nvidia-pytriton {version('nvidia-pytriton')}"
+    return found
 
 
 def _workbooks() -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Trial:
 
     def save(self, path: Path) -> None:
         """The logits alone. The requests are the users' own, and stay out of an export."""
-        logits = {
+        logits: dict[str, Any] = {
             str(stage): np.concatenate([each.logits[stage] for each in self._reaching(stage)])
             for stage in self._layout.stages
         }

@@ -1,7 +1,7 @@
 """Array types, their names as tensors, and runs of unequal length that lie end to end."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +11,6 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.signedinteger[Any]]
 Tensors = Mapping[str, NDArray[Any]]
 """Arrays under their Triton names."""
-Record = TypeVar("Record", bound=NamedTuple)
 
 
 def run_starts(lengths: Ints) -> Ints:
@@ -59,5 +58,7 @@ def as_tensors(record: NamedTuple, prefix: str = "") -> Tensors:
     return {prefix + field.upper(): array for field, array in record._asdict().items()}
 
 
-def from_tensors(kind: type[Record], tensors: Tensors, prefix: str = "") -> Record:
+def from_tensors[Record: NamedTuple](
+    kind: type[Record], tensors: Tensors, prefix: str = ""
+) -> Record:
     return kind._make(tensors[prefix + field.upper()] for field in kind._fields)

@@ -143,7 +143,7 @@ def _with_at_most(own: int, ids: list[int], depths: Ints | None) -> tuple[list[i
     """So many tokens of the caller's fields, and all that lie between them."""
     if depths is None:
         return ids, depths
-    kept = _shallowest(depths, own + np.count_nonzero(depths == 0))
+    kept = _shallowest(depths, own + int(np.sum(depths == 0)))
     return [ids[each] for each in kept], depths[kept]
 
 

@@ -216,7 +216,7 @@ class Front(backend.Model):
         request.caller.answer(as_tensors(ranked))
         metrics = self._metrics[request.model]
         metrics.candidates.add(len(ranked.order))
-        metrics.truncated.add(ranked.truncated.sum())
+        metrics.truncated.add(int(ranked.truncated.sum()))
         metrics.without_position.add(request.job.lacks_position)
         metrics.degraded.add(ranked.degraded.item())
         metrics.latency.observe(time.monotonic() - request.caller.arrived)

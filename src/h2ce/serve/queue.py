@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from h2ce.api.errors import ModelError
 from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_QUEUED_SECONDS
@@ -118,10 +118,7 @@ def _work(requests: Collection[Entry]) -> int:
     return sum(each.work for each in requests)
 
 
-Request = TypeVar("Request", bound=Entry)
-
-
-class Queue(Generic[Request]):
+class Queue[Request: Entry]:
     def __init__(self, capacity: Capacity, window: int) -> None:
         """A call starts while fewer than `window` tokens are in flight, and so past recall."""
         self._capacity, self.window = capacity, window

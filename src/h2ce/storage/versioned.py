@@ -3,16 +3,14 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from h2ce.api.errors import ModelError
 
-Document = TypeVar("Document", bound=msgspec.Struct)
 
-
-def read_versioned(
+def read_versioned[Document: msgspec.Struct](
     path: Path,
     kind: type[Document],
     version: int,

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -26,11 +25,9 @@ from h2ce.train.workers import Workers
 _WARM_UP_SHARE = 0.05
 _MAX_GRADIENT_NORM = 1.0
 
-Request = TypeVar("Request")
-
 
 @dataclass(frozen=True)
-class StageTraining(Generic[Request]):
+class StageTraining[Request]:
     """Chance follows from the seed and the step, so neither a resume nor more workers change it."""
 
     stage: Stage
@@ -99,7 +96,7 @@ class StageTraining(Generic[Request]):
         examples, tied_pairs, pairs = self.workers.totals(
             sum(len(each.targets) for each in drawn),
             sum(each.tied_pairs for each in drawn),
-            sum(np.count_nonzero(each.order_weights) for each in drawn if order_weight),
+            sum(int(np.count_nonzero(each.order_weights)) for each in drawn if order_weight),
         )
         record.steps += 1
         record.examples += int(examples)

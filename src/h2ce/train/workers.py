@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import distributed, nn
@@ -12,8 +11,6 @@ from torch import distributed, nn
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
 from h2ce.engines.torch import torch_device
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Workers:
         """One worker alone writes files and shows progress."""
         return self.rank == 0
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         return items[self.rank :: self.count]
 
     def totals(self, *values: float) -> list[float]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from importlib.metadata import version
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from fastapi import FastAPI, Request, Response
@@ -39,8 +39,6 @@ from h2ce.serve.rest.observing import REQUEST_ID, Observed
 from h2ce.serve.rest.openapi import describe_operation, with_components
 from h2ce.serve.rest.settings import Settings
 from h2ce.terminal.progress import console
-
-Answer = TypeVar("Answer")
 
 ROUTES: dict[str, Sequence[type[Body]]] = {
     "/rerank": (TeiBody, CohereBody, OwnBody),
@@ -216,7 +214,7 @@ def _dialect_of(fields: dict[str, Any], spoken: Sequence[type[Body]]) -> type[Bo
     return DIALECT_WITH_KEY[given[0]]
 
 
-async def _unless_caller_leaves(request: Request, work: Awaitable[Answer]) -> Answer:
+async def _unless_caller_leaves[Answer](request: Request, work: Awaitable[Answer]) -> Answer:
     """Cancelling the gRPC call lets the server drop the request."""
     working = asyncio.ensure_future(work)
     leaving = asyncio.ensure_future(request.receive())  # After the body, all that is left to come.

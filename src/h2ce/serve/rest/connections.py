@@ -11,9 +11,9 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MOST_CONNECTIONS = 1000  # Each may hold a body in memory.
-ACCEPTED_AT_ONCE = 16
+ACCEPTED_AT_ONCE = 8
 _FILES_FOR_ALL_ELSE = 96
-_FILES_FOR_NEWCOMERS = 6 * ACCEPTED_AT_ONCE  # A few batches come in before the first makes room.
+_FILES_FOR_NEWCOMERS = 12 * ACCEPTED_AT_ONCE  # A few batches come in before the first makes room.
 PATIENCE_SECONDS = 8
 MAX_AGE_SECONDS = 20
 """The next answer after it closes the connection, so that a balancer can choose a server anew."""
@@ -77,7 +77,7 @@ class Connection(HttpToolsProtocol):
         if not (self.is_busy or self._is_receiving):
             self._close()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         """Java and `curl --http2` offer to upgrade, and the parser then skips the request's body.
 
         We decline, by parsing the request again without the offer.
