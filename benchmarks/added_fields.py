@@ -15,9 +15,9 @@ from typing import Any
 
 import msgspec
 
-from h2ce.data.synthesize.generator import RequestGenerator
-from h2ce.data.synthesize.places import read_places
-from h2ce.data.synthesize.rules import LOWEST_RELEVANT_LABEL, label_past_a_bound
+from h2ce.synthesize.generator import RequestGenerator
+from h2ce.synthesize.places import read_places
+from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, label_past_a_bound
 
 Place = dict[str, Any]
 

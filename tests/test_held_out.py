@@ -8,7 +8,7 @@ import sys
 import tomllib
 from collections import Counter
 
-from h2ce.data.synthesize.wording import KINDS
+from h2ce.synthesize.wording import KINDS
 from tests.support import PROJECT, data_file
 
 HELD_OUT = tomllib.loads((PROJECT / "benchmarks/starter/held_out.toml").read_text("utf-8"))

@@ -10,20 +10,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError
-from h2ce.data.synthesize.generator import RequestGenerator
-from h2ce.data.synthesize.index import PlaceIndex
-from h2ce.data.synthesize.lookalikes import Lookalikes
-from h2ce.data.synthesize.places import Place, read_places
-from h2ce.data.synthesize.questions import Questions
-from h2ce.data.synthesize.rules import (
+from h2ce.synthesize.generator import RequestGenerator
+from h2ce.synthesize.index import PlaceIndex
+from h2ce.synthesize.lookalikes import Lookalikes
+from h2ce.synthesize.places import Place, read_places
+from h2ce.synthesize.questions import Questions
+from h2ce.synthesize.rules import (
     LOWEST_RELEVANT_LABEL,
     RELATED_LABEL,
     TOP_LABEL,
     Intent,
     label,
 )
-from h2ce.data.synthesize.run import synthesize
-from h2ce.data.synthesize.wording import KINDS, LANGUAGES, QUERIES, as_spelt, word_query, wording
+from h2ce.synthesize.run import synthesize
+from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, as_spelt, word_query, wording
 from tests.places import invented_places
 from tests.support import data_file, write_lines
 
@@ -204,7 +204,7 @@ def test_a_lookalike_is_never_another_spelling(name, same):
 
 
 def test_a_lookalike_is_of_the_same_kind_and_lacks_a_word_of_the_query(monkeypatch):
-    monkeypatch.setattr("h2ce.data.synthesize.questions._RESPELT_SHARE", 0)
+    monkeypatch.setattr("h2ce.synthesize.questions._RESPELT_SHARE", 0)
     names = ["Alte Post Krone", "Alte Post Sonne", "Alte Post Adler", "Joes"]
     places = [Place(name, (kind,)) for name, kind in zip(names, 2 * ["bar", "zoo"], strict=True)]
     questions = Questions(places, Random(0))

@@ -4,11 +4,11 @@ from random import Random
 
 import pytest
 
-from h2ce.data.synthesize.generator import RequestGenerator
-from h2ce.data.synthesize.index import words_of
-from h2ce.data.synthesize.keywords import KeywordIndex
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.rules import LOWEST_RELEVANT_LABEL, PARTIAL_LABEL
+from h2ce.synthesize.generator import RequestGenerator
+from h2ce.synthesize.index import words_of
+from h2ce.synthesize.keywords import KeywordIndex
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, PARTIAL_LABEL
 
 PLACES = [
     Place("Hotel Tambosi", ("hotel",), "1 Odeon Square, Ayr"),

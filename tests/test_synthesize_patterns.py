@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from h2ce.data.synthesize.bounds import Bound
-from h2ce.data.synthesize.generator import RequestGenerator
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.rules import LOWEST_RELEVANT_LABEL
-from h2ce.data.synthesize.wording import LANGUAGES, wording
+from h2ce.synthesize.bounds import Bound
+from h2ce.synthesize.generator import RequestGenerator
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL
+from h2ce.synthesize.wording import LANGUAGES, wording
 
 KINDS = ["pizza_restaurant", "thai_restaurant", "supermarket", "gas_station", "castle"]
 NAMES = ["Arvo", "Belka", "Corvin", "Dunmar", "Elwick", "Farro"]

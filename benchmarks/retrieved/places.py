@@ -18,6 +18,15 @@ TOWNS = {
     "new_york": (40.72, -73.99),
 }
 _KIND_TAGS = "amenity", "shop", "tourism", "leisure", "office", "craft", "historic", "cuisine"
+_FIRST_NAME_TAGS = "brand", "short_name", "alt_name", "name:en", "official_name"
+"""A famous place has dozens of translations, and a model reads only its first few other names."""
+_ATTRIBUTE_TAGS = {
+    "wheelchair": "wheelchair accessible",
+    "internet_access": "wifi",
+    **{tag: tag.replace("_", " ") for tag in ("outdoor_seating", "drive_through", "dog")},
+    **{tag: tag for tag in ("takeaway", "delivery")},
+}
+_AFFIRMING = "yes", "only", "designated", "wlan"
 
 
 class Place(NamedTuple):
@@ -73,7 +82,21 @@ def _tagged(record: dict[str, Any]) -> Place:
     street = " ".join(tags[key] for key in ("addr:housenumber", "addr:street") if key in tags)
     categories = [each for each in dict.fromkeys(kinds) if each not in ("", "yes")]
     fields = record | {"name": tags["name"], "categories": categories, "address": street}
-    return _place(fields)._replace(tags=tags)
+    lists = {"other_names": _other_names(tags), "attributes": _attributes(tags)}
+    return _place(fields | {key: own for key, own in lists.items() if own})._replace(tags=tags)
+
+
+def _other_names(tags: dict[str, str]) -> list[str]:
+    keys = [*_FIRST_NAME_TAGS, *(key for key in tags if "name" in key)]
+    names = (name.strip() for key in keys for name in tags.get(key, "").split(";"))
+    return [name for name in dict.fromkeys(names) if name not in ("", tags["name"])]
+
+
+def _attributes(tags: dict[str, str]) -> list[str]:
+    diets = {key: key[5:].replace("_", " ") for key in tags if key.startswith("diet:")}
+    return [
+        words for key, words in (diets | _ATTRIBUTE_TAGS).items() if tags.get(key) in _AFFIRMING
+    ]
 
 
 def _place(fields: dict[str, Any]) -> Place:

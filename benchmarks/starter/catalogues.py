@@ -14,8 +14,8 @@ from random import Random
 
 import msgspec
 
-from h2ce.data.synthesize.places import Place, read_places
-from h2ce.data.synthesize.wording import KINDS, Kind
+from h2ce.synthesize.places import Place, read_places
+from h2ce.synthesize.wording import KINDS, Kind
 
 HELD_OUT = tomllib.loads(Path(__file__).with_name("held_out.toml").read_text(encoding="utf-8"))
 HELD_OUT_KINDS = [Kind.of_entry("held out", *entry) for entry in HELD_OUT["kinds"].items()]

@@ -20,8 +20,8 @@ from random import Random
 import msgspec
 from catalogues import HELD_OUT_KINDS, invented, real_catalogues
 
-from h2ce.data.synthesize.generator import RequestGenerator
-from h2ce.data.synthesize.wording import LANGUAGES, Kind, without_accents
+from h2ce.synthesize.generator import RequestGenerator
+from h2ce.synthesize.wording import LANGUAGES, Kind, without_accents
 
 PLACE_TAG = re.compile(
     "(aerialway|aeroway|amenity|attraction|building|club|craft|education|emergency|healthcare"

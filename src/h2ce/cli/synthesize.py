@@ -22,8 +22,8 @@ def synthesize(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Turn catalogues of places into rule-labelled requests to train on."""
-    from h2ce.data.synthesize.rules import LOWEST_RELEVANT_LABEL
-    from h2ce.data.synthesize.run import synthesize
+    from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL
+    from h2ce.synthesize.run import synthesize
     from h2ce.terminal.progress import console
 
     places = synthesize(

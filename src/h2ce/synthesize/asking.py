@@ -4,11 +4,11 @@ from collections.abc import Container, Sequence
 from itertools import chain, islice
 from random import Random
 
-from h2ce.data.synthesize.index import PlaceIndex
-from h2ce.data.synthesize.namesakes import Namesakes
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.question import Question
-from h2ce.data.synthesize.wording import (
+from h2ce.synthesize.index import PlaceIndex
+from h2ce.synthesize.namesakes import Namesakes
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.question import Question
+from h2ce.synthesize.wording import (
     LANGUAGES,
     word_query,
     wording,

@@ -4,15 +4,15 @@ from random import Random
 
 from msgspec.structs import replace
 
-from h2ce.data.synthesize.asking import Asker
-from h2ce.data.synthesize.index import PlaceIndex, words_of
-from h2ce.data.synthesize.keywords import KeywordIndex
-from h2ce.data.synthesize.lookalikes import Lookalikes
-from h2ce.data.synthesize.namesakes import Namesakes
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.question import Question
-from h2ce.data.synthesize.rules import Intent
-from h2ce.data.synthesize.wording import (
+from h2ce.synthesize.asking import Asker
+from h2ce.synthesize.index import PlaceIndex, words_of
+from h2ce.synthesize.keywords import KeywordIndex
+from h2ce.synthesize.lookalikes import Lookalikes
+from h2ce.synthesize.namesakes import Namesakes
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.question import Question
+from h2ce.synthesize.rules import Intent
+from h2ce.synthesize.wording import (
     as_remembered,
     as_spelt,
     as_typed,

@@ -8,8 +8,8 @@ from itertools import chain
 from random import Random
 from typing import NamedTuple
 
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.wording import KINDS, Kind
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.wording import KINDS, Kind
 
 TRUSTED_LABELS = 2  # Catalogues put the surest category first, and later ones are often wrong.
 _MOST_RELATED = 1000  # For each kind. All of them would take memory by the square of the catalogue.

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from h2ce.data.synthesize.bounds import Bound
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.rules import Intent
+from h2ce.synthesize.bounds import Bound
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.rules import Intent
 
 
 class Question(NamedTuple):

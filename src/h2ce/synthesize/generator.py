@@ -7,17 +7,17 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.question import Question
-from h2ce.data.synthesize.questions import Questions
-from h2ce.data.synthesize.rules import (
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.question import Question
+from h2ce.synthesize.questions import Questions
+from h2ce.synthesize.rules import (
     PARTIAL_LABEL,
     RELATED_LABEL,
     Intent,
     label,
     label_past_a_bound,
 )
-from h2ce.data.synthesize.wording import KINDS, Kind
+from h2ce.synthesize.wording import KINDS, Kind
 
 _NUMBERS = "distance_km", "rating", "review_count"
 _TRADE_OFF_SHARE = 0.4

@@ -3,7 +3,7 @@
 from random import Random
 from typing import NamedTuple, Self
 
-from h2ce.data.synthesize.wording import DISTANCES_IN_WORDS, wording
+from h2ce.synthesize.wording import DISTANCES_IN_WORDS, wording
 
 _METRES = 100, 150, 200, 250, 300, 300, 400, 500, 500, 500, 600, 700, 750, 800, 900, 1000, 1500
 _KILOMETRES = (

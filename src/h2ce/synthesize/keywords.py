@@ -7,8 +7,8 @@ from collections.abc import Container, Sequence
 from random import Random
 from typing import NamedTuple
 
-from h2ce.data.synthesize.index import words_of
-from h2ce.data.synthesize.places import Place
+from h2ce.synthesize.index import words_of
+from h2ce.synthesize.places import Place
 
 _PREFIX_SHARE, _SHORTEST_PREFIX = 0.25, 5
 

@@ -8,9 +8,9 @@ import msgspec
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.reading import AS_IT_IS, Reading
-from h2ce.data.synthesize.generator import RequestGenerator
-from h2ce.data.synthesize.places import read_places
 from h2ce.storage.publishing import published
+from h2ce.synthesize.generator import RequestGenerator
+from h2ce.synthesize.places import read_places
 from h2ce.terminal.progress import console
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from random import Random
 
-from h2ce.data.synthesize.by_kind import KindAsker
-from h2ce.data.synthesize.by_name import NameAsker
-from h2ce.data.synthesize.categories import Respelling
-from h2ce.data.synthesize.index import PlaceIndex
-from h2ce.data.synthesize.namesakes import Namesakes
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.question import Question
-from h2ce.data.synthesize.rules import Intent
-from h2ce.data.synthesize.wording import (
+from h2ce.synthesize.by_kind import KindAsker
+from h2ce.synthesize.by_name import NameAsker
+from h2ce.synthesize.categories import Respelling
+from h2ce.synthesize.index import PlaceIndex
+from h2ce.synthesize.namesakes import Namesakes
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.question import Question
+from h2ce.synthesize.rules import Intent
+from h2ce.synthesize.wording import (
     KINDS,
     LANGUAGES,
     Kind,

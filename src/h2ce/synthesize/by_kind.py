@@ -8,14 +8,14 @@ from random import Random
 from msgspec.structs import replace
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.synthesize.asking import Asker
-from h2ce.data.synthesize.bounds import Bound
-from h2ce.data.synthesize.index import Group, PlaceIndex
-from h2ce.data.synthesize.namesakes import Namesakes
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.question import Question
-from h2ce.data.synthesize.rules import Intent
-from h2ce.data.synthesize.wording import (
+from h2ce.synthesize.asking import Asker
+from h2ce.synthesize.bounds import Bound
+from h2ce.synthesize.index import Group, PlaceIndex
+from h2ce.synthesize.namesakes import Namesakes
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.question import Question
+from h2ce.synthesize.rules import Intent
+from h2ce.synthesize.wording import (
     as_a_sign,
     as_spelt,
     as_typed,

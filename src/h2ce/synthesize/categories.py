@@ -5,9 +5,9 @@ from random import Random
 
 from msgspec.structs import replace
 
-from h2ce.data.synthesize.index import TRUSTED_LABELS, PlaceIndex
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.wording import as_a_sign
+from h2ce.synthesize.index import TRUSTED_LABELS, PlaceIndex
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.wording import as_a_sign
 
 _CASES: list[Callable[[str], str]] = [str, str, str.title, str.title, str.capitalize, str.upper]
 _NONE_SHARE = 0.2

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from random import Random
 
-from h2ce.data.synthesize.wording import without_accents
+from h2ce.synthesize.wording import without_accents
 
 # Not `\w`, which would cut Hindi and Thai words at their vowel signs.
 _WORD_OR_NUMBER = re.compile(r"\d+|[^\s\d!-/:-@\u2010-\u201f]{3,}")

@@ -8,9 +8,9 @@ from random import Random
 
 from msgspec.structs import replace
 
-from h2ce.data.synthesize.index import PlaceIndex, words_of
-from h2ce.data.synthesize.places import Place
-from h2ce.data.synthesize.wording import KINDS, Kind, as_a_sign, wording
+from h2ce.synthesize.index import PlaceIndex, words_of
+from h2ce.synthesize.places import Place
+from h2ce.synthesize.wording import KINDS, Kind, as_a_sign, wording
 
 _OF_SIGHTS = "sights", "culture", "outdoors", "nature"
 _NAMED_AFTER_SIGHTS = {  # By their first English noun, with how often each is.

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, Self
 
-from h2ce.data.synthesize.rules import Intent
+from h2ce.synthesize.rules import Intent
 
 
 def _book(name: str) -> dict[str, Any]:
