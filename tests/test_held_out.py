@@ -8,7 +8,7 @@ import sys
 import tomllib
 from collections import Counter
 
-from h2ce.synthesize.wording import KINDS
+from h2ce.synthesize.book import KINDS
 from tests.support import PROJECT, data_file
 
 HELD_OUT = tomllib.loads((PROJECT / "benchmarks/starter/held_out.toml").read_text("utf-8"))
@@ -21,21 +21,21 @@ def test_no_new_category_is_in_the_phrase_book():
         assert not any(re.fullmatch(pattern, kind.nouns["en"][0]) for kind in KINDS)
 
 
-def test_no_new_category_and_no_shared_word_comes_from_the_map_editor(monkeypatch):
+def test_the_map_editor_adds_kinds_and_terms_but_none_that_is_held_out(monkeypatch):
     monkeypatch.syspath_prepend(PROJECT / "benchmarks/starter")
     english = {
-        "shop/farm": {"name": "Farm Stand (Roadside)", "terms": "eggs,produce,market stall"},
-        "landuse/farm": {"name": "Farmland", "terms": "produce"},
-        "shop/hifi": {"name": "Hifi Store"},
+        "craft/lutes": {"name": "Lute Maker (Any)", "terms": "theorbo,gut strings,market stall"},
+        "shop/musical_instrument": {"name": "Music Store", "terms": "gut strings,guitar"},
         "amenity/casino": {"name": "Gaming House"},
         "office/municipal": {"name": "Municipal Office"},
     }
-    german = {"shop/hifi": {"name": "HiFi-Laden"}, "office/municipal": {"name": "Rathaus"}}
-    kinds = importlib.import_module("presets").kinds({"en": english, "de": german})
-    assert {kind.categories.pattern: kind.nouns for kind in kinds} == {
-        "farm stand": {"en": ["Farm Stand", "eggs"]},
-        "farmland": {"en": ["Farmland"]},
-        "hifi store|hifi": {"en": ["Hifi Store"], "de": ["HiFi-Laden"]},
+    german = {"craft/lutes": {"name": "Lautenbauer"}, "office/municipal": {"name": "Rathaus"}}
+    translations = {"en": english, "de": german}
+    kinds, needs = importlib.import_module("presets").kinds_and_needs(translations)
+    assert [kind.nouns for kind in kinds] == [{"en": ["Lute Maker"], "de": ["Lautenbauer"]}]
+    assert {need.text: need.kinds for need in needs} == {
+        "theorbo": ["Lute Maker"],
+        "gut strings": ["Lute Maker", "music store"],
     }
 
 

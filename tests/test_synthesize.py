@@ -10,20 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError
+from h2ce.cli.synthesize import synthesize as command
+from h2ce.distill.requests import Split
+from h2ce.synthesize.book import ATTRIBUTES, KINDS, LANGUAGES, NEEDS, QUERIES, wording
 from h2ce.synthesize.generator import RequestGenerator
 from h2ce.synthesize.index import PlaceIndex
 from h2ce.synthesize.lookalikes import Lookalikes
 from h2ce.synthesize.places import Place, read_places
 from h2ce.synthesize.questions import Questions
-from h2ce.synthesize.rules import (
-    LOWEST_RELEVANT_LABEL,
-    RELATED_LABEL,
-    TOP_LABEL,
-    Intent,
-    label,
-)
+from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, TOP_LABEL, Grade, Intent, label
 from h2ce.synthesize.run import synthesize
-from h2ce.synthesize.wording import KINDS, LANGUAGES, QUERIES, as_spelt, word_query, wording
 from tests.places import invented_places
 from tests.support import data_file, write_lines
 
@@ -32,7 +28,7 @@ KM, STARS, REVIEWS = st.floats(0, 2e4), st.floats(0, 5), st.integers(0, 10**6)
 
 @given(st.sampled_from(Intent), st.none() | KM, st.none() | STARS, st.none() | REVIEWS)
 def test_a_place_that_was_asked_for_beats_any_other(intent, km, stars, reviews):
-    assert RELATED_LABEL < label(intent, km, stars, reviews) <= TOP_LABEL
+    assert Grade.RELATED < label(intent, km, stars, reviews) <= TOP_LABEL
 
 
 @given(st.sampled_from(Intent), KM, KM, STARS, STARS, REVIEWS)
@@ -66,26 +62,30 @@ def test_requests_are_seeded_and_cover_every_intent_and_language(tiny_reranker, 
     for request in requests:
         assert 1 < len(tiny_reranker.rerank(request["query"], request["candidates"], top_k=0)) <= 6
         labels = [each["label"] for each in request["candidates"]]
-        assert min(labels) < LOWEST_RELEVANT_LABEL <= max(labels)
+        assert min(labels) < LOWEST_RELEVANT_LABEL
+        assert (max(labels) < LOWEST_RELEVANT_LABEL) == (request["pattern"] == "nothing")
     with pytest.raises(InvalidRequestError, match="already exists"):
         synthesize([catalogue], tmp_path / "a", requests=1, candidates=6, seed=0)
 
 
-def test_a_name_from_another_family_is_a_lure_and_a_doubtful_one_is_left_out():
-    names_and_labels = [
-        ("Jardim da Cordoaria", "park"),
-        ("Hofgarten", "park"),
-        ("Park Hotel", "hotel"),
-        ("Park Swings", "playground"),
-        ("Sandpit", "playground"),
-    ]
-    index = PlaceIndex([Place(name, (label,)) for name, label in names_and_labels])
-    parks = group_of("park", index)
-    assert (parks.members, parks.lures, parks.related) == ([0, 1], [2], [4])
+def test_requests_of_the_usual_size_are_enough_to_fit_a_screen_on(tmp_path):
+    catalogue = write_lines(tmp_path / "places.jsonl", invented_places(200))
+    command([catalogue], tmp_path / "requests.jsonl", requests=200)
+    assert Split.of(tmp_path / "requests.jsonl", None, seed=0).held_out
+
+
+def test_a_place_of_a_kind_beats_one_that_is_only_named_after_it():
+    kinds = 10 * ["park", "hotel", "bank"]
+    questions = Questions([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
+    drawn = (questions.draw(6) for _ in range(2000))
+    graded = [each for q in drawn if q.query.lower() == "park" for each in q.places]
+    lures = [grade for grade, p in graded if p.labels == ("hotel",) and "Park" in p.name]
+    assert lures
+    assert set(lures) == {Grade.WRONG}
 
 
 def group_of(noun, index):
-    return next(group for group in index.in_phrase_book if noun in group.kind.nouns["en"])
+    return index.in_phrase_book[noun]
 
 
 def labelled(*labels):
@@ -107,27 +107,31 @@ def test_only_what_the_phrase_book_lacks_is_asked_for_by_label():
     assert group_of("parking", index).members == [1, 4]
 
 
-def test_no_noun_or_need_asks_for_two_kinds():
-    asked = Counter(
-        text
-        for kind in KINDS
-        for text in {*map(str.lower, chain(*kind.nouns.values(), kind.needs))}
-    )
-    assert not [text for text, kinds in asked.items() if kinds > 1]
+def test_no_noun_asks_for_two_kinds():
+    nouns = ({*map(str.lower, chain(*kind.nouns.values()))} for kind in KINDS)
+    assert not [noun for noun, kinds in Counter(chain(*nouns)).items() if kinds > 1]
 
 
-def test_a_street_narrows_the_answers_and_a_town_does_not():
+def test_every_need_names_known_kinds_and_has_wordings():
+    names = {kind.name for kind in KINDS}
+    for need in NEEDS:
+        assert need.text.strip()
+        assert need.kinds
+        assert {*need.kinds, *need.second_best} <= names, need
+        assert not need.purpose or need.purpose in QUERIES[need.language]
+    for wordings in ATTRIBUTES.values():
+        assert list(wordings) == LANGUAGES
+        assert {each.count("{}") for each in chain(*wordings.values())} == {1}
+
+
+def test_a_street_narrows_the_answers():
     addresses = ["1 Elm Road, Ayr", "2 Oak Lane, Ayr", "3 Elm Road, Ayr"]
     kinds = product(["bank", "cafe"], addresses)
     places = [Place(f"No. {i}", (kind,), address) for i, (kind, address) in enumerate(kinds)]
     questions = Questions(places, Random(0))
-    drawn = [questions.draw(5) for _ in range(500)]
-
-    def streets(word):
-        asking = (each for each in drawn if word in each.query.lower())
-        return {place.address.split()[1] for each in asking for place in each.answers}
-
-    assert (streets("elm road"), streets("ayr")) == ({"Elm"}, {"Elm", "Oak"})
+    drawn = (questions.draw(5) for _ in range(1000))
+    asking = (each for each in drawn if "elm road" in each.query.lower() and not each.pattern)
+    assert {p.street for each in asking for p in each.graded(Grade.RIGHT)} == {"Elm Road"}
 
 
 def test_a_suite_is_not_taken_for_a_town():
@@ -136,7 +140,7 @@ def test_a_suite_is_not_taken_for_a_town():
         Place(f"No. {i}", (kind,), "1 Elm Road, Suite 4, Ayr") for i, kind in enumerate(kinds)
     ]
     questions = Questions(places, Random(0))
-    assert not any("suite" in questions.draw(3).query.lower() for _ in range(300))
+    assert not any("suite" in questions.draw(3).town.lower() for _ in range(300))
 
 
 def test_a_near_place_is_often_a_wrong_one():
@@ -145,7 +149,7 @@ def test_a_near_place_is_often_a_wrong_one():
 
     def wrong_ones_are_nearest(candidates):
         by_distance = sorted(candidates, key=lambda each: each.get("distance_km", 0))
-        is_right = [each["label"] > RELATED_LABEL for each in by_distance]
+        is_right = [each["label"] > Grade.RELATED for each in by_distance]
         return is_right == sorted(is_right)
 
     drawn = [generator.request(10)["candidates"] for _ in range(400)]
@@ -156,20 +160,9 @@ def test_a_wrong_answer_is_often_the_better_rated():
     kinds = 10 * ["bank", "cafe", "zoo"]
     generator = RequestGenerator([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
     rated = [c for _ in range(400) for c in generator.request(10)["candidates"] if "rating" in c]
-    right = fmean(each["rating"] for each in rated if each["label"] > RELATED_LABEL)
-    wrong = fmean(each["rating"] for each in rated if each["label"] <= RELATED_LABEL)
+    right = fmean(each["rating"] for each in rated if each["label"] > Grade.RELATED)
+    wrong = fmean(each["rating"] for each in rated if each["label"] <= Grade.RELATED)
     assert wrong > right + 0.1
-
-
-def test_a_name_that_repeats_the_noun_is_an_answer_beside_one_that_does_not():
-    kinds = 10 * ["taxidermist", "cooper"]
-    questions = Questions([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
-    drawn = [each for _ in range(900) if not (each := questions.draw(2)).pattern]
-    named = (each for each in drawn if all(place.categories for place in each.answers))
-    echoing = [each for each in named if any("Cooper No." in p.name for p in each.answers)]
-    assert echoing
-    assert all(any(p.name.startswith("No.") for p in each.answers) for each in echoing)
-    assert not any("taxidermist" in each.query.lower() for each in echoing)
 
 
 NAMES = ["Hotel Adler", "Hotel Krone", "Hotel Sonne", "Adler Bar", "Joe Grill", "Joes Bar"]
@@ -203,33 +196,13 @@ def test_a_lookalike_is_never_another_spelling(name, same):
     assert not lookalikes_of(name, name, same) & {name, same}
 
 
-def test_a_lookalike_is_of_the_same_kind_and_lacks_a_word_of_the_query(monkeypatch):
-    monkeypatch.setattr("h2ce.synthesize.questions._RESPELT_SHARE", 0)
-    names = ["Alte Post Krone", "Alte Post Sonne", "Alte Post Adler", "Joes"]
-    places = [Place(name, (kind,)) for name, kind in zip(names, 2 * ["bar", "zoo"], strict=True)]
-    questions = Questions(places, Random(0))
-    by_name = [each for _ in range(3000) if (each := questions.draw(3)).intent is Intent.NAME]
-    wrong = [(q, p) for q in by_name if not q.pattern for p in [*q.partial_matches, *q.related]]
-    invented = [(question, place) for question, place in wrong if place.name not in names]
-    assert invented
-    for question, place in invented:
-        assert place.categories == question.answers[0].categories
-        assert not place.name.lower().startswith(f"{question.query.lower()} ")
-
-
-def test_only_a_long_word_loses_a_letter_and_never_its_first_two():
-    random = Random(0)
-    assert {as_spelt("bakery", random) for _ in range(300)} == {"bakery"}
-    spelt = {as_spelt("pharmacy", random) for _ in range(300)}
-    assert {(text[:2], len(text)) for text in spelt} == {("ph", 7), ("ph", 8)}
-
-
 def test_every_kind_has_nouns_in_every_language_and_every_wording_a_gap():
     assert all(list(kind.nouns) == LANGUAGES for kind in KINDS)
     random = Random(0)
-    for language, purpose in product(LANGUAGES, [*Intent, "on_street", "in_town", "extras"]):
+    purposes = [*Intent, "on_street", "in_town", "extras", "goods", "dishes", "services"]
+    for language, purpose in product(LANGUAGES, purposes):
         drawn = {wording(language, purpose, random) for _ in range(300)}
-        assert {text.count("{}") for text in drawn} == {1 + (purpose in ("on_street", "in_town"))}
+        assert {text.count("{") for text in drawn} == {1 + (purpose in ("on_street", "in_town"))}
         assert not set("<|>") & set("".join(drawn))
 
 
@@ -240,9 +213,10 @@ def test_every_choice_in_the_phrase_book_has_a_list_or_options():
 
 
 def test_a_name_is_never_read_as_a_choice():
-    random = Random(0)
-    queries = [word_query(Intent.NAME, "en", "<1|2> {0}", random) for _ in range(50)]
-    assert all("<1|2> {0}" in query for query in queries)
+    kinds = 2 * ["bank", "cafe"]
+    questions = Questions([Place(f"<{i}|x> {{0}}", (k,)) for i, k in enumerate(kinds)], Random(0))
+    queries = [questions.draw(3).query.lower() for _ in range(300)]
+    assert any("<1|x> {0}" in query and len(query) > 12 for query in queries)
 
 
 def test_real_catalogues_are_read():

@@ -1,86 +1,90 @@
-"""Requests for a place by its name, or by part of its name or street."""
+"""Requests for a place by its name, however it is typed."""
 
 from random import Random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from h2ce.synthesize import spelling
+from h2ce.synthesize.by_name import grade_by_name
 from h2ce.synthesize.generator import RequestGenerator
-from h2ce.synthesize.index import words_of
-from h2ce.synthesize.keywords import KeywordIndex
 from h2ce.synthesize.places import Place
-from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, PARTIAL_LABEL
+from h2ce.synthesize.retriever import Retriever
+from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, Grade
 
 PLACES = [
     Place("Hotel Tambosi", ("hotel",), "1 Odeon Square, Ayr"),
     Place("Tambourine", ("bar",), "2 Odeon Square, Ayr"),
-    Place("Odeon", ("cinema",), "3 Kirk Lane, Ayr"),
-    Place("Hotel", ("hotel",)),
+    Place("Odeon", ("cinema",), "3 Kirk Lane, Ayr", other_names=("Picture House",)),
+    Place("Saint Arnold", ("hotel",)),
     Place("Zephyr Quay", ("bar",)),
 ]
+RANDOMS, TEXTS = st.randoms(use_true_random=True), st.text(min_size=1, max_size=30)
 
 
-def keywords_of(place):
-    index = KeywordIndex(PLACES, {"hotel"}, Random(0))
-    drawn = (index.of(place) for _ in range(500))
-    return {each.text: (each.matches, each.partial_matches) for each in drawn if each}
+def test_the_retriever_finds_a_mistyped_name_another_name_and_nothing_for_noise():
+    retriever = Retriever(PLACES)
+    assert retriever.search("tamobsi hotel", 2) == [0, 3]
+    assert retriever.search("pictur", 5) == [2]
+    assert retriever.search("xxx", 5) == retriever.search("", 5) == []
 
 
-def test_a_name_beats_a_street_and_a_street_answers_alone():
-    keywords = keywords_of(0)
-    assert keywords["odeon"] == ([2], [0, 1])
-    assert keywords["square"] == ([0, 1], [])
-    assert keywords["tambosi odeon"] == ([0], [1, 2])
+@pytest.mark.parametrize(
+    ("asked", "unfinished", "name", "kind", "grade"),
+    [
+        ("Café Müller", False, "CAFE MULLER", "bank", Grade.RIGHT),
+        ("Café Müller", False, "Café Müller Nord", "cafe", Grade.RIGHT),
+        ("Café Müller", False, "Café Müller Car Park", "parking", Grade.LOOSE),
+        ("Café Müller", False, "Müller", "bank", Grade.PARTIAL),
+        ("Café Müller", False, "Adler", "cafe", Grade.RELATED),
+        ("Café Müller", False, "Adler", "bank", Grade.WRONG),
+        ("müll", True, "Müllner", "bank", Grade.RIGHT),
+        ("müll", True, "Haus Müllner", "bank", Grade.LOOSE),
+        ("müll", False, "Müllner", "bank", Grade.WRONG),
+    ],
+)
+def test_a_rival_is_graded_by_how_much_of_the_name_it_has(asked, unfinished, name, kind, grade):
+    wanted = Place("Café Müller", ("cafe",))
+    assert grade_by_name(asked, Place(name, (kind,)), wanted, unfinished) == grade
 
 
-def test_a_keyword_inside_a_longer_word_is_not_in_the_name():
-    places = [Place("Ford", ("garage",)), Place("Ashford", ("dentist",), "1 Ford Street")]
-    assert KeywordIndex(places, (), Random(0)).of(0) == ("ford", [0], [1])
+@given(RANDOMS, TEXTS)
+def test_a_half_typed_text_begins_it_and_a_mistyped_one_is_about_as_long(random, text):
+    assert text.strip().startswith(spelling.half_typed(text, random))
+    assert abs(len(spelling.mistyped(text, random)) - len(text)) <= 6
 
 
-def test_an_unfinished_word_asks_for_every_word_that_it_begins():
-    keywords = keywords_of(0)
-    assert keywords["tambo"] == ([0, 1], [])
-    assert keywords["tambos"] == ([0], [])
+def test_a_short_word_is_never_mistyped_and_a_long_one_in_many_ways():
+    random = Random(0)
+    assert {spelling.mistyped("bank", random) for _ in range(100)} == {"bank"}
+    slips = {spelling.mistyped("pharmacy", random) for _ in range(1000)}
+    assert {"pharmcy", "pharmmacy", "phramacy", "pharnacy", "pharmasy"} <= slips
 
 
-def test_a_word_for_a_kind_is_no_keyword():
-    assert not any("hotel" in text for text in keywords_of(0))
-    assert not keywords_of(3)
-
-
-def test_a_word_that_many_places_have_is_no_keyword():
-    chain = [Place("Saint Arnold", ("bar",)), *5 * [Place("Saint", ("bar",))]]
-    index = KeywordIndex(chain, (), Random(0))
-    assert {index.of(0).text for _ in range(50)} <= {"arnold", "arnol"}
-
-
-def test_a_surplus_word_comes_with_the_places_that_have_it():
-    index = KeywordIndex(PLACES, {"hotel"}, Random(0))
-    keywords = index.of(4)
-    for _ in range(50):
-        text, holders = index.misremembered(keywords)
-        surplus = set(text.split()) - set(keywords.text.split())
-        assert len(text.split()) == len(keywords.text.split()) + len(surplus)
-        words = [words_of(f"{place.name} {place.street}") for place in PLACES]
-        assert holders == {i for i, own in enumerate(words) if own & surplus}
-
-
-def test_part_of_the_name_ranks_between_the_name_and_any_other():
+def test_every_way_of_typing_a_name_finds_its_place():
     generator = RequestGenerator(PLACES, Random(0))
-    drawn = (generator.request(5) for _ in range(4000))
-    asked = [each for each in drawn if each["query"].lower() == "odeon" and not each["pattern"]]
-    labels = {
-        (place["name"].title(), place["label"]) for each in asked for place in each["candidates"]
-    }
-    assert ("Hotel Tambosi", PARTIAL_LABEL) in labels
-    assert all((name == "Odeon") == (grade >= LOWEST_RELEVANT_LABEL) for name, grade in labels)
+    winners = {}
+    for each in (generator.request(5) for _ in range(6000)):
+        best = max(each["candidates"], key=lambda place: place["label"])
+        if best["label"] >= LOWEST_RELEVANT_LABEL and each["pattern"] not in (
+            "other_name",
+            "sight",
+        ):
+            winners.setdefault(each["query"].lower(), set()).add(best["name"].title())
+    assert winners["zephyr q"] == winners["zephyrquay"] == {"Zephyr Quay"}
+    assert winners["st arnold"] <= {"Saint Arnold", "St Arnold"}
+    assert winners["picture h"] == {"Odeon"}
+    assert "Odeon" in winners["3 kirk lane"]
 
 
 def test_one_chains_catalogue_still_gives_an_order_to_learn():
     places = [Place("Spar", (kind,)) for kind in 3 * ["supermarket", "fuel"]]
     generator = RequestGenerator(places, Random(0))
     for _ in range(300):
-        assert len({each["label"] for each in generator.request(4)["candidates"]}) > 1
+        request = generator.request(4)
+        labels = {each["label"] for each in request["candidates"]}
+        assert len(labels) > 1 or request["pattern"] == "nothing"
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,18 @@
 """Requests for chains and sights, with something ruled out or a bound, and in other spellings."""
 
 import re
-from itertools import product
+from itertools import chain, product
 from random import Random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from h2ce.synthesize.book import LANGUAGES, wording
 from h2ce.synthesize.bounds import Bound
 from h2ce.synthesize.generator import RequestGenerator
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL
-from h2ce.synthesize.wording import LANGUAGES, wording
 
 KINDS = ["pizza_restaurant", "thai_restaurant", "supermarket", "gas_station", "castle"]
 NAMES = ["Arvo", "Belka", "Corvin", "Dunmar", "Elwick", "Farro"]
@@ -25,7 +25,7 @@ PLACES = [
 @pytest.fixture(scope="module")
 def drawn():
     generator = RequestGenerator(PLACES, Random(0))
-    return [generator.request(8) for _ in range(4000)]
+    return [generator.request(8) for _ in range(6000)]
 
 
 def split(drawn, pattern):
@@ -35,14 +35,15 @@ def split(drawn, pattern):
         ranked = sorted(each["candidates"], key=lambda place: -place["label"])
         right = [place for place in ranked if place["label"] >= LOWEST_RELEVANT_LABEL]
         found.append((each["query"].lower(), right, ranked[len(right) :]))
-    assert len(found) > 100
+    assert len(found) > 50
     return found
 
 
 def test_every_request_has_a_right_place_and_a_wrong_one_within_its_size(drawn):
     for each in drawn:
         labels = [place["label"] for place in each["candidates"]]
-        assert min(labels) < LOWEST_RELEVANT_LABEL <= max(labels)
+        assert min(labels) < LOWEST_RELEVANT_LABEL
+        assert (max(labels) < LOWEST_RELEVANT_LABEL) == (each["pattern"] == "nothing")
         assert len(labels) <= 8
 
 
@@ -54,11 +55,39 @@ def test_a_near_branch_under_a_longer_name_often_beats_the_bare_name_far_away(dr
 
 def test_a_sight_beats_its_namesakes_unless_one_of_those_is_asked_for(drawn):
     bare = [each for each in split(drawn, "sight") if each[0] in ("arvoca", "belkaca")]
-    assert all([place["name"].lower() for place in right] == [query] for query, right, _ in bare)
-    assert any(place["name"] == "Arvoca Kiosk" for _, _, wrong in bare for place in wrong)
+    assert all(query in [place["name"].lower() for place in right] for query, right, _ in bare)
+    assert any(query in place["name"].lower() for query, _, wrong in bare for place in wrong)
     asked = [right[0] for query, right, _ in split(drawn, "sight") if "car park" in query]
     assert asked
     assert not any("castle" in str(place["categories"]) for place in asked)
+
+
+def test_a_place_in_the_town_that_is_named_is_right_however_far_away_it_is(drawn):
+    far = 0
+    for _, right, wrong in split(drawn, "town"):
+        assert len({place["address"].rpartition(", ")[2] for place in right}) == 1
+        nearest_wrong = min(place.get("distance_km", 1e9) for place in wrong)
+        far += right[0].get("distance_km", 0) > 100 > nearest_wrong and right[0]["label"] > 55
+    assert far > 50
+
+
+def test_only_a_place_with_the_attribute_is_right(drawn):
+    asked = [each for each in drawn if each["pattern"] in ("halal", "kosher")]
+    assert asked
+    for each in asked:
+        right = [p for p in each["candidates"] if p["label"] >= LOWEST_RELEVANT_LABEL]
+        assert all(each["pattern"] in place["attributes"] for place in right)
+
+
+def test_a_product_or_a_dish_finds_the_kind_that_has_it(drawn):
+    for pattern, ending, sought in (
+        ("goods", "su", "milk|eggs|flour"),
+        ("dishes", "th", "curry|tom"),
+    ):
+        asking = (own for query, own, _ in split(drawn, pattern) if re.search(sought, query))
+        names = [place["name"].lower() for place in chain(*asking)]
+        assert names
+        assert all(name.endswith(ending) or re.search(sought, name) for name in names)
 
 
 def test_what_is_ruled_out_is_there_and_is_never_right(drawn):
@@ -99,7 +128,7 @@ def test_cases_spellings_and_missing_ratings_all_occur(drawn):
     spelt = {tuple(place.get("categories", ())) for place in places}
     assert {("fuel",), ("Supermarket",), ("Thai",), ("Tankstelle",), ()} <= spelt
     mixed = [r for r in drawn if len({"rating" in place for place in r["candidates"]}) == 2]
-    assert len(mixed) > 400
+    assert len(mixed) > 150
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

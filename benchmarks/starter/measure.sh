@@ -8,13 +8,11 @@ evaluate() { h2ce evaluate "$work/$1" --repository "$work/$2" --top-k 0 "${@:3}"
 
 mkdir -p "$work"
 h2ce export "$model" "$work/starter" --precision "$precision"
+python "$here/../retrieved/build.py" "$data/places" "$work"
+python "$here/behind_a_retriever.py" "$work/starter" "$work/$half.jsonl"
+
 python "$here/cases/draw.py" "$half" "$data/places/monaco.jsonl" "$work/cases.jsonl"
 evaluate cases.jsonl starter --by case --by language
-
-# An eleventh of them again, large enough for the screen.
-python "$here/cases/draw.py" "$half" "$data/places/monaco.jsonl" "$work/all-hundreds.jsonl" 100
-awk 'NR % 11 == 0' "$work/all-hundreds.jsonl" >"$work/hundreds.jsonl"
-evaluate hundreds.jsonl starter
 
 python "$here/../msrd.py" "$data/msrd" "$work/films.jsonl"
 h2ce export cross-encoder/mmarco-mMiniLMv2-L12-H384-v1 "$work/backbone" --format h2ce --precision "$precision"

@@ -1,44 +1,28 @@
-"""Draw requests for the kinds of place in OpenStreetMap's editor, in its translators' words.
+"""What OpenStreetMap's editor knows of kinds of place: their names, and the terms that find them.
 
-python benchmarks/starter/presets.py SCHEMA.tgz PLACES_FOLDER REQUESTS CANDIDATES SEED [PART] >FILE
-
-A model soon knows the phrase book's nouns by heart. These are too many for that, so it learns what
-to do with a noun that it only half knows. SCHEMA is the package @openstreetmap/id-tagging-schema.
-PART is `eighth` for every eighth kind alone, or `rest` for the others.
+A model soon knows the phrase book by heart. These words are too many for that, so it learns what to
+do with one that it only half knows. They are from the package @openstreetmap/id-tagging-schema.
 """
 
 import json
 import re
-import sys
 import tarfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from random import Random
 
-import msgspec
-from catalogues import HELD_OUT_KINDS, invented, real_catalogues
+from held_out import is_near_held_out
 
-from h2ce.synthesize.generator import RequestGenerator
-from h2ce.synthesize.wording import LANGUAGES, Kind, without_accents
+from h2ce.synthesize.book import ANY_LANGUAGE, KINDS, LANGUAGES, NEEDS, Kind, Need, kinds_of
 
+OTHER_LANGUAGES = "ru", "zh-CN", "ja", "ko", "ar", "el", "pl", "tr"
+"""Only the names of kinds are taken from these, so that the backbone does not forget them."""
 PLACE_TAG = re.compile(
-    "(aerialway|aeroway|amenity|attraction|building|club|craft|education|emergency|healthcare"
-    "|historic|landuse|leisure|man_made|military|natural|office|playground|shop|tourism|waterway)"
-    "/(?!yes$)([a-z_]+)"
+    "(amenity|craft|education|healthcare|historic|leisure|office|shop|tourism)/"
+    "(?:(?:restaurant|fast_food|doctors)/)?(?!yes$)([a-z_]+)"
 )
-NEAR_HELD_OUT = (
-    "moto|scooter|watch|clock|relo[gj]|uhr|orolog|horlog|diplom|consul|konsul|gambl|gaming"
-    "|bookmaker|spring|drinking|water.well|fire|feuerwehr|pomp[ie]|bombe|brandweer|driver|driving"
-    "|insur|as+[ei][cg]ur|assur|government|civic|city hall|public.building"
-)
-"""Parts of words for kinds close to a held-out one. Matching too much only loses a few presets."""
-HELD_OUT_NOUNS = [
-    without_accents(n) for kind in HELD_OUT_KINDS for n in chain(*kind.nouns.values())
-]
-HELD_OUT_TEXT = re.compile("|".join([NEAR_HELD_OUT, *map(re.escape, HELD_OUT_NOUNS)]))
-TERMS_AS_NOUNS, INVENTED_OF_A_KIND = 2, 8
+MOST_KINDS_OF_A_TERM = 3
 
 Translation = dict[str, dict[str, str]]
 """For each tag, such as "shop/bakery", its `name`, and perhaps `aliases` and search `terms`."""
@@ -47,66 +31,52 @@ Translation = dict[str, dict[str, str]]
 def read_translations(schema: Path) -> dict[str, Translation]:
     translations = {}
     with tarfile.open(schema) as archive:
-        for language in LANGUAGES:
-            file = archive.extractfile(f"package/dist/translations/{language}.json")
-            assert file is not None
-            translations[language] = json.load(file)[language]["presets"]["presets"]
+        for file in archive:
+            folder, _, language = file.name.removesuffix(".json").rpartition("/")
+            if folder.endswith("translations") and language in (*LANGUAGES, *OTHER_LANGUAGES):
+                text = archive.extractfile(file)
+                assert text is not None
+                translations[language] = json.load(text)[language]["presets"]["presets"]
     return translations
 
 
-def names_of(preset: dict[str, str]) -> list[str]:
+def kinds_and_needs(translations: dict[str, Translation]) -> tuple[list[Kind], list[Need]]:
+    """The kinds that the phrase book lacks, and further words for any kind."""
+    new, asked_by = dict[str, Kind](), defaultdict[tuple[str, str], list[str]](list)
+    for family, label, presets in _presets(translations):
+        names = {language: _names(preset) for language, preset in presets.items()}
+        if known := kinds_of(label) or kinds_of(names["en"][0].lower()):
+            kind = known[0]
+        else:
+            nouns = {key: own for key, own in names.items() if own and key in LANGUAGES}
+            kind = new.setdefault(label, Kind(re.compile(label), nouns, family))
+        for language, preset in presets.items():
+            terms = preset.get("terms", "").split(",") if language in LANGUAGES else []
+            for text in [*names[language], *(term for term in terms if len(term) > 3)]:
+                asked_by[language, text.strip().lower()].append(kind.name)
+    nouns_in_use = (chain(*kind.nouns.values()) for kind in [*KINDS, *new.values()])
+    taken = {text.lower() for text in chain(*nouns_in_use, (need.text for need in NEEDS))}
+    needs = [
+        Need(text, language if language in LANGUAGES else ANY_LANGUAGE, list(Counter(kinds)), [])
+        for (language, text), kinds in asked_by.items()
+        if len({*kinds}) <= MOST_KINDS_OF_A_TERM and not (text in taken or is_near_held_out(text))
+    ]
+    return list(new.values()), needs
+
+
+def _presets(
+    translations: dict[str, Translation],
+) -> Iterator[tuple[str, str, dict[str, dict[str, str]]]]:
+    """Each with its tag's key, its value as words, and its texts by language."""
+    for tag in filter(None, map(PLACE_TAG.fullmatch, translations["en"])):
+        presets = {language: own.get(tag[0], {}) for language, own in translations.items()}
+        names = chain(*(_names(own) for key, own in presets.items() if key in LANGUAGES))
+        if _names(presets["en"]) and not any(map(is_near_held_out, [tag[0], *names])):
+            yield tag[1], tag[2].replace("_", " "), presets
+
+
+def _names(preset: dict[str, str]) -> list[str]:
     """Without what only a mapper needs, such as "(Unspecified Type)"."""
     given = f"{preset.get('name', '')}\n{preset.get('aliases', '')}"
     names = re.split("\n|/", re.sub(r"\(.*?\)", "", given))
     return [name.strip() for name in names if name.strip()]
-
-
-def terms_of(preset: dict[str, str]) -> list[str]:
-    return [term.strip() for term in preset.get("terms", "").split(",") if len(term.strip()) > 3]
-
-
-def is_held_out(text: str) -> bool:
-    return bool(HELD_OUT_TEXT.search(without_accents(text)))
-
-
-def kinds(translations: dict[str, Translation]) -> Iterator[Kind]:
-    uses = Counter(
-        (language, text)
-        for language, translation in translations.items()
-        for preset in translation.values()
-        for text in {*map(str.lower, names_of(preset) + terms_of(preset))}
-    )
-    tags = [tag for tag in map(PLACE_TAG.fullmatch, translations["en"]) if tag]
-    values = Counter(tag[2] for tag in tags)
-    for tag in tags:
-        presets = {language: each.get(tag[0], {}) for language, each in translations.items()}
-        names = {language: names_of(preset) for language, preset in presets.items()}
-        if not names["en"] or any(map(is_held_out, chain([tag[0]], *names.values()))):
-            continue
-        # A term that two kinds share would make a right answer a wrong one.
-        terms = {
-            language: [t for t in terms_of(preset) if uses[language, t] == 1 and not is_held_out(t)]
-            for language, preset in presets.items()
-        }
-        nouns = {each: own + terms[each][:TERMS_AS_NOUNS] for each, own in names.items() if own}
-        labels = [re.sub("[^a-z]+", " ", names["en"][0].lower()).strip()]
-        if values[tag[2]] == 1:  # "farm" is a shop, a building and a use of land.
-            labels.append(tag[2].replace("_", " "))
-        yield Kind(re.compile("|".join(labels)), nouns, list(chain(*terms.values())), tag[1])
-
-
-def main(
-    schema: str, source: str, requests: str, candidates: str, seed: str, part: str = "all"
-) -> None:
-    random, book = Random(int(seed)), list(kinds(read_translations(Path(schema))))
-    eighth = book[::8]
-    book = {"all": book, "eighth": eighth, "rest": [k for k in book if k not in eighth]}[part]
-    real = list(chain(*real_catalogues(Path(source)).values()))
-    places = list(invented(book, INVENTED_OF_A_KIND, real, random))
-    generator = RequestGenerator(places, random, book)
-    drawn = (generator.request(int(candidates)) for _ in range(int(requests)))
-    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(drawn))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -16,7 +16,7 @@ def synthesize(
     requests: Annotated[int, Option(min=1, help="How many requests to draw.")] = 2000,
     candidates: Annotated[
         int, Option(min=2, max=MAX_CANDIDATES, help="The most places in each.")
-    ] = 12,
+    ] = 50,
     seed: int = 0,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",

@@ -1,75 +1,74 @@
 """What every way of asking needs: places drawn from the catalogue, and the query's wording."""
 
-from collections.abc import Container, Sequence
-from itertools import chain, islice
+from collections.abc import Sequence
 from random import Random
 
+from msgspec.structs import replace
+
+from h2ce.synthesize.book import LANGUAGES, TOWNS, wording
 from h2ce.synthesize.index import PlaceIndex
 from h2ce.synthesize.namesakes import Namesakes
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.question import Question
-from h2ce.synthesize.wording import (
-    LANGUAGES,
-    word_query,
-    wording,
-)
+from h2ce.synthesize.rules import Grade, Intent
+from h2ce.synthesize.spelling import as_a_sign, as_typed
 
-_RELATED_SHARE = 0.5
+_TERSE_SHARE = 0.6
+"""Of queries that are typed into a search box. The others are as if spoken to an assistant."""
 
 
 class Asker:
     def __init__(self, index: PlaceIndex, namesakes: Namesakes, random: Random) -> None:
         self._index, self._places = index, index.places
         self._namesakes, self._random = namesakes, random
+        self._towns = [[town] for town in sorted({place.town for place in self._places} - {""})]
 
-    def worded(self, bare: Question, *condition: str) -> Question:
-        """From a question whose query is only its subject: a noun, or a name."""
-        query = word_query(bare.intent, bare.language, bare.query, self._random, *condition)
-        return bare._replace(query=query)
-
-    def located(self, question: Question) -> Question:
-        """Now and then with a street, which narrows the answers, or with the town of them all."""
-        random, answers = self._random, question.answers
-        street, towns = answers[0].street, {place.town for place in answers} - {""}
-        if street and random.random() < 0.06:
-            on_street = wording(question.language, "on_street", random)
-            return question._replace(
-                query=on_street.format(question.query, street),
-                answers=[place for place in answers if place.street == street],
-                related=question.related + [place for place in answers if place.street != street],
-                hidden=question.hidden - {"address"},
-            )
-        if len(towns) == 1 and random.random() < 0.1:
-            in_town = wording(question.language, "in_town", random)
-            return question._replace(query=in_town.format(question.query, *towns))
+    def worded(self, question: Question, *condition: str) -> Question:
+        """Around its query so far. A condition is a list of the phrase book, and its words."""
+        random, language, query = self._random, question.language, question.query
+        is_terse = random.random() < _TERSE_SHARE
+        if not (question.intent is Intent.NAME and (condition or is_terse)):
+            tries = 4 if condition or is_terse else 1
+            query = wording(language, question.intent, random, tries).format(query)
+        if condition:
+            query = wording(language, condition[0], random).format(query, condition[1])
+        if not is_terse and random.random() < 0.3:
+            query = wording(language, "extras", random).format(query)
+        question.query = as_typed(query, random)
         return question
+
+    def in_a_town(self, question: Question) -> Question:
+        """Half of its right places are in another town, where some are named after this one."""
+        random, (town, *other_names), [home, *_] = self._random, self.town(), self.town()
+        asked, places = random.choice([town, *other_names]), []
+        for at, (grade, place) in enumerate(question.places):
+            if home == town or not at % 2:
+                places.append((grade, place.moved_to(town)))
+                continue
+            if (chance := random.random()) < 0.12 and question.intent is not Intent.NAME:
+                place = replace(place, name=as_a_sign(asked, place.name, random))
+            elif chance > 0.92:
+                place = replace(place, address=f"{asked} {place.street.rpartition(' ')[2] or 'St'}")
+            places.append((min(grade, Grade.RELATED), place.moved_to(home)))
+        words = wording(question.language, "in_town", random).format(question.query, asked)
+        question.query, question.places, question.town = words, places, town
+        question.pattern, question.hidden = "town", question.hidden - {"address"}
+        question.intent = Intent.PLAIN if question.intent is Intent.NEAREST else question.intent
+        return self.worded(question)
+
+    def town(self) -> list[str]:
+        """Its names. A catalogue of one town could not show that the town matters."""
+        is_own = self._random.random() < min(0.4, len(self._towns) / 100)
+        return self._random.choice(self._towns if is_own else TOWNS)
 
     def maybe(self, key: str, chance: float) -> set[str]:
         return {key} if self._random.random() < chance else set()
 
     def language(self) -> str:
-        return self._random.choice([LANGUAGES[0], *LANGUAGES])
+        return self._random.choice([LANGUAGES[0], LANGUAGES[0], *LANGUAGES])
 
-    def few(self, pool: Sequence[int], size: int) -> list[int]:
-        """Enough for a request of that size, however large the catalogue."""
-        return self._random.sample(pool, min(len(pool), 4 * size))
+    def share(self, size: int, low: float, high: float) -> int:
+        return max(1, round(size * self._random.uniform(low, high)))
 
     def some(self, pool: Sequence[int], count: int) -> list[Place]:
         return [self._places[i] for i in self._random.sample(pool, min(count, len(pool)))]
-
-    def others(
-        self,
-        related: Sequence[int],
-        barred: Container[int],
-        count: int,
-        related_share: float = _RELATED_SHARE,
-    ) -> tuple[list[Place], list[Place]]:
-        """At most `count` places: some of the related ones, and others that are not barred."""
-        everyone, avoided = range(len(self._places)), set(related)
-        # In a small catalogue, few of those drawn may be allowed, and few in all.
-        drawn = chain(self.few(everyone, count), everyone)
-        allowed = (i for i in drawn if i not in barred and i not in avoided)
-        rest = list(dict.fromkeys(islice(allowed, 2 * count)))
-        wanted = sum(self._random.random() < related_share for _ in range(count))
-        close = self.some(related, max(wanted, count - len(rest)))
-        return close, [self._places[index] for index in rest[: count - len(close)]]

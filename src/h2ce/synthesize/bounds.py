@@ -3,59 +3,11 @@
 from random import Random
 from typing import NamedTuple, Self
 
-from h2ce.synthesize.wording import DISTANCES_IN_WORDS, wording
+from h2ce.synthesize.book import DISTANCES_IN_WORDS, wording
 
 _METRES = 100, 150, 200, 250, 300, 300, 400, 500, 500, 500, 600, 700, 750, 800, 900, 1000, 1500
-_KILOMETRES = (
-    0.5,
-    1,
-    1,
-    1,
-    1.5,
-    2,
-    2,
-    2,
-    2.5,
-    3,
-    3,
-    4,
-    5,
-    5,
-    6,
-    7,
-    8,
-    10,
-    10,
-    12,
-    15,
-    20,
-    25,
-    30,
-    50,
-)
-_STARS = (
-    3,
-    3.5,
-    3.5,
-    3.6,
-    3.7,
-    3.8,
-    3.9,
-    4,
-    4,
-    4,
-    4,
-    4.1,
-    4.2,
-    4.2,
-    4.3,
-    4.4,
-    4.5,
-    4.5,
-    4.5,
-    4.6,
-    4.7,
-)
+_KILOMETRES = 0.5, 1, 1, 1, 1.5, 2, 2, 2, 2.5, 3, 3, 4, 5, 5, 6, 7, 8, 10, 10, 12, 15, 20, 30, 50
+_STARS = 3, 3.5, 3.5, 3.6, 3.7, 3.8, 3.9, 4, 4, 4, 4, 4.1, 4.2, 4.2, 4.3, 4.4, 4.5, 4.5, 4.6, 4.7
 
 
 class Bound(NamedTuple):

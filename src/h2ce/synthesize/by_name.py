@@ -1,129 +1,195 @@
-"""Queries for a place by its name, by a word of it, for a chain, and for a sight."""
+"""Queries for a place by its name, however it is typed; for a chain, a sight and an address."""
 
+import re
+from collections.abc import Callable
 from random import Random
 
 from msgspec.structs import replace
 
+from h2ce.synthesize import spelling
 from h2ce.synthesize.asking import Asker
+from h2ce.synthesize.book import kinds_of
 from h2ce.synthesize.index import PlaceIndex, words_of
-from h2ce.synthesize.keywords import KeywordIndex
 from h2ce.synthesize.lookalikes import Lookalikes
 from h2ce.synthesize.namesakes import Namesakes
 from h2ce.synthesize.places import Place
 from h2ce.synthesize.question import Question
-from h2ce.synthesize.rules import Intent
-from h2ce.synthesize.wording import (
-    as_remembered,
-    as_spelt,
-    as_typed,
-    kind_in_phrase_book,
-)
+from h2ce.synthesize.rules import Grade, Intent
+from h2ce.synthesize.spelling import as_a_sign, folded
 
-_SURPLUS_WORD_SHARE = 0.35
-"""Of requests by keywords. With no place that has every word, the one with most must win."""
-_LOOKALIKE_SHARE = 0.5
-"""Of a named place's near misses."""
+_NUMBER = re.compile(r"\b\d+\b")
 
 
 class NameAsker(Asker):
     def __init__(self, index: PlaceIndex, namesakes: Namesakes, random: Random) -> None:
         super().__init__(index, namesakes, random)
-        self._keywords = KeywordIndex(index.places, index.kind_words, random)
         self._lookalikes = Lookalikes((place.name for place in index.places), random)
+        self._shortened = [p for p in self._places if self._abbreviated(p.name) != p.name]
 
     def by_name(self, size: int) -> Question:
-        place = self._random.choice(self._places)
-        question = self._for_name(
-            [place], as_remembered(place.name, self._random), size, self.language()
-        )
-        hidden = self.maybe("categories", 0.2) | self.maybe("address", 0.4)
-        return self.worded(self.located(question._replace(hidden=hidden)))
+        """Now and then without its first or last word, or with its words in another order."""
+        random, place = self._random, self._place()
+        if len(words := place.name.split()) > 2 and random.random() < 0.35:
+            del words[random.choice([0, -1, 1])]
+        if len(words) > 1 and random.random() < 0.08:
+            words.append(words.pop(0))
+        question = self._for_name([place], " ".join(words), size, "name")
+        if random.random() < 0.3:
+            question.query = spelling.run_together(question.query, random) or question.query
+        return self.worded(question)
 
-    def by_keywords(self, size: int) -> Question | None:
-        random = self._random
-        keywords = self._keywords.of(random.randrange(len(self._places)))
-        if keywords is None:
+    def by_half_typed_name(self, size: int) -> Question:
+        place = self._place()
+        typed = spelling.half_typed(self._random.choice(place.names), self._random)
+        question = self._for_name([place], typed, size, "half_typed_name")
+        question.query = spelling.as_typed(typed, self._random)
+        return question
+
+    def by_mistyped_name(self, size: int) -> Question:
+        return self._respelt(self._place(), spelling.mistyped, size, "mistyped_name")
+
+    def by_abbreviation(self, size: int) -> Question | None:
+        """By its initials, or with short forms in either the query or the name."""
+        random, place = self._random, self._place()
+        if len(spelling.initials(place.name, random)) > 2:
+            return self._respelt(place, spelling.initials, size, "abbreviation")
+        if not self._shortened:
             return None
-        query, barred = keywords.text, {*keywords.matches, *keywords.partial_matches}
-        if random.random() < _SURPLUS_WORD_SHARE:
-            query, also_asked_for = self._keywords.misremembered(keywords)
-            barred |= also_asked_for
-        answers = self.some(keywords.matches, random.randint(1, size // 2))
-        partial = self.some(keywords.partial_matches, random.randint(0, size // 2))
-        alike = [i for i in self.few(self._index.like(answers[0]), size) if i not in barred]
-        related, unrelated = self.others(alike, barred, size - len(answers) - len(partial))
-        query, hidden = as_typed(as_spelt(query, random), random), self.maybe("categories", 0.3)
-        return Question(query, Intent.NAME, "any", answers, related, unrelated, hidden, partial)
+        place = random.choice(self._shortened)
+        if random.random() < 0.7:
+            return self._respelt(place, spelling.abbreviated, size, "abbreviation")
+        short = replace(place, name=self._abbreviated(place.name))
+        return self.worded(self._for_name([short], place.name, size, "abbreviation"))
+
+    def by_other_name(self, size: int) -> Question:
+        """Few catalogues have enough, so a place's own name may be made its other one."""
+        random, place = self._random, self._place()
+        if not place.other_names:
+            [other] = self.some(self._index.like(place), 1)
+            short = spelling.initials(place.name, random)
+            alias = short if len(short) > 2 and random.random() < 0.3 else place.name
+            place = replace(other, other_names=(alias,))
+        asked = random.choice(place.other_names)
+        return self.worded(self._for_name([place], asked, size, "other_name"))
+
+    def by_keyword(self, size: int) -> Question | None:
+        """A telling word or two of the name, and perhaps the place's kind in any language."""
+        random, place, language = self._random, self._place(), self.language()
+        own = [word for word in place.name.split() if words_of(word) - self._index.kind_words]
+        if not own:
+            return None
+        words = " ".join(own[random.randrange(len(own)) :][: random.choice([1, 2, 3])])
+        if random.random() < 0.5:
+            return self.worded(self._for_name([place], words, size, "keyword"))
+        query = as_a_sign(self._index.noun_for(place.labels[0], language, random), words, random)
+        question = self._for_name([place], words, size, "keyword", language)
+        question.demote(Grade.PARTIAL, lambda other: other.labels[0] not in place.labels)
+        question.query = query
+        return self.worded(question)
 
     def by_chain(self, size: int) -> Question:
         """The first answers are the branches with longer names."""
         random, language, first = self._random, self.language(), self._namesakes.chain()
-        count = random.randint(min(2, size - 1), max(1, size - 1) if size < 4 else size * 2 // 3)
+        count = min(size - 1, self.share(size, 0.25, 0.65))
         longer = self._namesakes.branches(first, language, random.randint(1, (count + 1) // 2))
-        bare = [
-            replace(first, address=random.choice(self._places).address)
-            for _ in range(count - len(longer))
-        ]
-        question = self._for_name([*longer, *bare], first.name, size, language, first)
-        intent = Intent.NEAREST if random.random() < 0.2 else Intent.NAME
-        return self.worded(question._replace(intent=intent, pattern="chain"))
+        bare = [replace(first, address=self._place().address) for _ in range(count - len(longer))]
+        question = self._for_name([*longer, *bare], first.name, size, "chain", language, first)
+        if random.random() < 0.35:
+            return self.in_a_town(question)
+        question.intent = Intent.NEAREST if random.random() < 0.25 else Intent.NAME
+        return self.worded(question)
 
-    def by_sight(self, size: int) -> Question | None:
-        """Or for one of the places that are named after it."""
-        if not self._namesakes.sights:
-            return None
+    def by_sight(self, size: int) -> Question:
+        """Among its parts and what is named after it, or for one of those."""
         random, language, sight = self._random, self.language(), self._namesakes.sight()
-        around = self._namesakes.named_after(sight, language, random.randint(size // 2, size - 1))
-        question = self._for_name([sight], sight.name, size - len(around), language)
-        question = question._replace(
-            partial_matches=[*around, *question.partial_matches], pattern="sight"
-        )
-        kind = kind_in_phrase_book(around[-1].labels[0])
-        if kind is None or random.random() > 0.3:
+        around = self._namesakes.named_after(sight, language, self.share(size, 0.3, 0.7))
+        question = self._for_name([sight], sight.name, size, "sight", language)
+        question.places[1:1] = [(Grade.PARTIAL, each) for each in around]
+        if not (kinds := kinds_of(around[-1].labels[0])) or random.random() > 0.3:
             return self.worded(question)
-        answers = [each for each in around if kind.categories.fullmatch(each.labels[0])]
-        elsewhere = [
-            replace(each, categories=answers[0].categories) for each in question.unrelated[:1]
-        ]
-        rest = [each for each in around if each not in answers]
-        question = question._replace(
-            query=random.choice(kind.nouns[language]),
-            answers=answers,
-            partial_matches=elsewhere,
-            related=[sight, *rest, *question.related],
-            unrelated=question.unrelated[1:],
-        )
+        answers = [each for each in around if kinds[0].categories.fullmatch(each.labels[0])]
+        question.query, question.places = random.choice(kinds[0].nouns[language]), []
+        question.add(Grade.RIGHT, answers)
+        question.add(Grade.PARTIAL, [replace(self._place(), categories=answers[0].categories)])
+        question.add(Grade.RELATED, [sight, *(each for each in around if each not in answers)])
         return self.worded(question, "beside", sight.name)
 
-    def _for_name(
-        self, answers: list[Place], name: str, size: int, language: str, place: Place | None = None
+    def by_address(self, size: int) -> Question | None:
+        """A street, or one house in it."""
+        random, place = self._random, self._place()
+        line, street = (place.address or "").partition(",")[0], place.street
+        if not (street and street in line and (number := _NUMBER.search(line))):
+            return None
+        asks_for_house = random.random() < 0.6
+        query = as_a_sign(number[0], street, random) if asks_for_house else street
+        query = self._abbreviated(query) if random.random() < 0.3 else query
+
+        def is_wrong(_: int, other: Place) -> bool:
+            return other.street != street and not other.has_words(street)
+
+        question = Question(query, Intent.NAME, "en", [(Grade.RIGHT, place)], is_wrong, "address")
+        for _ in range(self.share(size, 0.2, 0.5)):
+            house = _NUMBER.sub(str(int(number[0][:6]) + random.randint(1, 99)), line, 1)
+            neighbour = replace(self._place(), address=house)
+            question.add(Grade.PARTIAL if asks_for_house else Grade.RIGHT, [neighbour])
+        if elsewhere := self._lookalikes.of(line, street):
+            question.add(Grade.RELATED, [replace(self._place(), address=elsewhere)])
+        return self.worded(question)
+
+    def _respelt(
+        self, place: Place, respell: Callable[[str, Random], str], size: int, pattern: str
     ) -> Question:
-        """With only the name for a query. `place` is the one that lookalikes take after."""
-        random, index, place = self._random, self._index, place or answers[0]
-        alike = self.few(index.like(place), size)
-        sharing = index.sharing_a_word(place)
-        # A place whose name holds every word of the query cannot be called a wrong answer.
-        namesakes = index.with_words_of(name) if words_of(name) else sharing
-        pool = random.choice([alike, self.few(sorted(sharing), size) or alike])
-        close = [i for i in pool if i not in namesakes and self._places[i].name != place.name]
-        related, unrelated = self.others(close, sharing | {*alike}, size - len(answers), 0.65)
-        unrelated = [each for each in unrelated if each.name != place.name]
-        related = [self._maybe_disguised(other, place, name) for other in related]
-        partial = [other for other in related if _has_half_of(name, other)]
-        related = [other for other in related if other not in partial]
-        subject, hidden = as_spelt(name, random), self.maybe("address", 0.4)
-        return Question(
-            subject, Intent.NAME, language, answers, related, unrelated, hidden, partial
-        )
+        typed = respell(place.name, self._random) or place.name
+        question = self._for_name([place], place.name, size, pattern)
+        question.spare(lambda other: other.has_words(typed))
+        question.query = typed
+        return self.worded(question)
 
-    def _maybe_disguised(self, other: Place, wanted: Place, asked_as: str) -> Place:
-        """The other place, or a lookalike of the wanted one at its address."""
-        is_disguised = self._random.random() < _LOOKALIKE_SHARE
-        if is_disguised and (name := self._lookalikes.of(wanted.name, asked_as)):
-            return replace(other, name=name, categories=wanted.categories)
-        return other
+    def _for_name(
+        self,
+        answers: list[Place],
+        asked: str,
+        size: int,
+        pattern: str,
+        language: str = "",
+        model: Place | None = None,
+    ) -> Question:
+        """With only the words for a query. `model` is the place that lookalikes take after."""
+        random, model = self._random, model or answers[0]
+
+        def grade(place: Place) -> Grade:
+            return grade_by_name(asked, place, model, pattern == "half_typed_name")
+
+        def is_wrong(_: int, place: Place) -> bool:
+            return grade(place) <= Grade.RELATED
+
+        question = Question(asked, Intent.NAME, language or self.language(), [], is_wrong, pattern)
+        question.add(Grade.RIGHT, answers)
+        found = self._index.retriever.search(asked, size)
+        rivals = self.some(found, self.share(size, 0.2, 0.55))
+        for other in self.some(self._index.like(model), self.share(size, 0.1, 0.35)):
+            disguise = self._lookalikes.of(model.name, asked) if random.random() < 0.65 else None
+            rivals.append(replace(other, name=disguise) if disguise else other)
+        random.shuffle(rivals)
+        question.places += [(grade(each), each) for each in rivals if each not in answers]
+        question.hidden = self.maybe("categories", 0.1 * (pattern not in ("keyword", "sight")))
+        return question
+
+    def _place(self) -> Place:
+        return self._random.choice(self._places)
+
+    def _abbreviated(self, text: str) -> str:
+        return spelling.abbreviated(text, self._random)
 
 
-def _has_half_of(name: str, place: Place) -> bool:
-    asked = words_of(name)
-    return bool(asked) and 2 * len(asked & words_of(place.name)) >= len(asked)
+def grade_by_name(asked: str, place: Place, wanted: Place, unfinished: bool) -> Grade:
+    """For a place that a retriever found beside the one that is wanted."""
+    text, is_alike = folded(asked), place.labels[0] in wanted.labels
+    for name in map(folded, place.names):
+        if name == text or name.startswith(text if unfinished else text + " "):
+            return Grade.RIGHT if unfinished or is_alike or name == text else Grade.LOOSE
+    if place.has_words(asked, unfinished):
+        return Grade.LOOSE
+    if (words := words_of(asked)) and 2 * len(words & words_of(place.name)) >= len(words):
+        return Grade.PARTIAL
+    return Grade.RELATED if is_alike else Grade.WRONG

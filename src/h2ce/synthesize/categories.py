@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from h2ce.synthesize.index import TRUSTED_LABELS, PlaceIndex
 from h2ce.synthesize.places import Place
-from h2ce.synthesize.wording import as_a_sign
+from h2ce.synthesize.spelling import as_a_sign
 
 _CASES: list[Callable[[str], str]] = [str, str, str.title, str.title, str.capitalize, str.upper]
 _NONE_SHARE = 0.2
@@ -31,7 +31,7 @@ class Respelling:
         return replace(place, categories=tuple(filter(None, spelt)) or labels)
 
     def _synonym(self, label: str) -> str:
-        kind = self._index.kind_of(label)
+        kind = self._index.kind_of.get(label)
         return self._random.choice(kind.spellings) if kind else label
 
     def _in_the_language(self, label: str) -> str:
@@ -42,7 +42,7 @@ class Respelling:
 
     def _grouped(self, label: str) -> str:
         """As in "Coffee & Tea", "Bakeries", "Shopping > Shoes" and "amenity=cafe"."""
-        random, kind = self._random, self._index.kind_of(label)
+        random, kind = self._random, self._index.kind_of.get(label)
         first, second = (self._index.noun_for(label, "en", random) for _ in range(2))
         key = random.choice(["amenity=", "shop=", "shop:", "poi."])
         forms = [
@@ -55,4 +55,4 @@ class Respelling:
     def _told_by_its_name(self, place: Place) -> Place:
         own = [word for word in place.name.split() if word.lower() not in self._index.kind_words]
         name = as_a_sign(self._in_the_language(place.labels[0]), " ".join(own[:2]), self._random)
-        return replace(place, name=name.strip(), categories=())
+        return replace(place, name=name, categories=())

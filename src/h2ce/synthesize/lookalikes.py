@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from random import Random
 
-from h2ce.synthesize.wording import without_accents
+from h2ce.synthesize.spelling import folded
 
 # Not `\w`, which would cut Hindi and Thai words at their vowel signs.
 _WORD_OR_NUMBER = re.compile(r"\d+|[^\s\d!-/:-@\u2010-\u201f]{3,}")
@@ -20,19 +20,20 @@ class Lookalikes:
     def __init__(self, names: Iterable[str], random: Random) -> None:
         # A chain counts once, or its brand would pass for a common word.
         words = [word for name in set(names) for word in _WORD_OR_NUMBER.findall(name)]
-        self._uses = Counter(map(_folded, words))
+        self._uses = Counter(map(folded, words))
         self._words: list[str] = sorted({word for word in words if not word.isdecimal()})
         self._random = random
 
     def of(self, name: str, asked_as: str) -> str | None:
         """The name with its rarest word changed, among those that the query gives, if it can be."""
-        words = _WORD_OR_NUMBER.findall(asked_as)
+        begun = tuple(_WORD_OR_NUMBER.findall(asked_as))
+        words = [word for word in _WORD_OR_NUMBER.findall(name) if word.startswith(begun)]
         if not words or not self._words:
             return None
-        telling = min(words, key=lambda word: (self._uses[_folded(word)], -len(word)))
+        telling = min(words, key=lambda word: (self._uses[folded(word)], -len(word)))
         other = self._in_place_of(telling)
         # "Joes" for "Joe", or "Muller" for "Müller", may still mean the same place.
-        if _folded(other) in _folded(name) or _folded(telling) in _folded(other):
+        if folded(other) in folded(name) or folded(telling) in folded(other):
             return None
         return _WORD_OR_NUMBER.sub(lambda word: other if word[0] == telling else word[0], name)
 
@@ -45,7 +46,3 @@ class Lookalikes:
         return self._random.choice(
             self._words[max(0, at - _ALPHABETICAL_REACH) : at + _ALPHABETICAL_REACH]
         )
-
-
-def _folded(text: str) -> str:
-    return without_accents(text).casefold()

@@ -1,18 +1,27 @@
 """The rules that label a place. docs/training.md states them in words."""
 
 import math
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
-RELATED_LABEL = 8
-"""Not what was asked for, though close to it. Without this grade a model unlearns degrees."""
-PARTIAL_LABEL = 18
-"""Has part of the name that was asked for, so is the best guess if none has all of it."""
 LOWEST_RELEVANT_LABEL, TOP_LABEL = 30, 100
 
 _HERE_KM, _FARTHEST_KM = 0.01, 1000
 _SENSIBLE_KM, _STARS_LOST_FAR_AWAY = 60, 1.3
 _STARS_OF_DOUBT, _UNKNOWN_REVIEWS = 2.5, 30
 _UNRATED_STARS, _FEWEST_STARS = 2.8, 1
+
+
+class Grade(IntEnum):
+    """How well a place fits the query's words. Below `LOOSE`, the value is its label."""
+
+    WRONG = 0
+    RELATED = 8
+    """Not what was asked for, though close to it. Without this grade a model unlearns degrees."""
+    PARTIAL = 18
+    """Has part of what was asked for, so is the best guess if none has all of it."""
+    LOOSE = 60
+    """It will do, as a supermarket does for "bread". It gets this share of a right one's worth."""
+    RIGHT = 100
 
 
 class Intent(StrEnum):
@@ -23,7 +32,11 @@ class Intent(StrEnum):
 
 
 def label(
-    intent: Intent, distance_km: float | None, rating: float | None, reviews: int | None
+    intent: Intent,
+    distance_km: float | None,
+    rating: float | None,
+    reviews: int | None,
+    grade: Grade = Grade.RIGHT,
 ) -> float:
     """For a place that was asked for. It depends on that place alone, as stage 1 does.
 
@@ -44,12 +57,12 @@ def label(
     }[intent]
     span = TOP_LABEL - LOWEST_RELEVANT_LABEL
     # Whole labels would tie distances that are a sixth apart.
-    return round(LOWEST_RELEVANT_LABEL + span * max(0.0, worth), 1)
+    return round(LOWEST_RELEVANT_LABEL + span * max(0.0, worth) * grade / Grade.RIGHT, 1)
 
 
 def label_past_a_bound(own: float) -> float:
     """For a place of the kind, too far or too low for the query. It keeps its order among those."""
-    return round(RELATED_LABEL + (PARTIAL_LABEL - RELATED_LABEL) * own / TOP_LABEL, 1)
+    return round(Grade.RELATED + (Grade.PARTIAL - Grade.RELATED) * own / TOP_LABEL, 1)
 
 
 def _proven_stars(rating: float, reviews: int | None) -> float:
