@@ -1,6 +1,10 @@
-"""The places that the starter is trained on: real ones, chains, and invented ones of every kind."""
+"""The places that the starter is trained on: real ones, chains, and invented ones of every kind.
+
+python benchmarks/starter/catalogues.py PLACES_FOLDER OUTPUT_FOLDER writes them, without the chains.
+"""
 
 import json
+import sys
 import tarfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 from random import Random
 
+import msgspec
 from held_out import is_held_out
 from msgspec.structs import replace
 
@@ -87,3 +92,17 @@ def _labels(kind: Kind, random: Random) -> tuple[str, ...]:
         return (label.replace(" ", "_"),)
     cuisine = label.removesuffix(" restaurant").replace(" ", "_")
     return random.choice(["restaurant", "restaurant", "fast_food"]), cuisine
+
+
+def main(source: Path, output: Path) -> None:
+    real = real_catalogues(source)
+    more = list(invented(KINDS, list(chain(*real)), [], Random(0)))
+    output.mkdir(parents=True, exist_ok=True)
+    for name, places in zip([*SOURCES, "invented"], [*real, more], strict=True):
+        (output / name).with_suffix(".jsonl").write_bytes(
+            msgspec.json.Encoder().encode_lines(places)
+        )
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -44,16 +44,15 @@ def kinds_and_needs(translations: dict[str, Translation]) -> tuple[list[Kind], l
     """The kinds that the phrase book lacks, and further words for any kind."""
     new, asked_by = dict[str, Kind](), defaultdict[tuple[str, str], list[str]](list)
     for family, label, presets in _presets(translations):
-        names = {language: _names(preset) for language, preset in presets.items()}
+        names = {language: names_of(preset) for language, preset in presets.items()}
         if known := kinds_of(label) or kinds_of(names["en"][0].lower()):
             kind = known[0]
         else:
             nouns = {key: own for key, own in names.items() if own and key in LANGUAGES}
             kind = new.setdefault(label, Kind(re.compile(label), nouns, family))
         for language, preset in presets.items():
-            terms = preset.get("terms", "").split(",") if language in LANGUAGES else []
-            for text in [*names[language], *(term for term in terms if len(term) > 3)]:
-                asked_by[language, text.strip().lower()].append(kind.name)
+            for text in names[language] + (terms_of(preset) if language in LANGUAGES else []):
+                asked_by[language, text.lower()].append(kind.name)
     nouns_in_use = (chain(*kind.nouns.values()) for kind in [*KINDS, *new.values()])
     taken = {text.lower() for text in chain(*nouns_in_use, (need.text for need in NEEDS))}
     needs = [
@@ -70,13 +69,17 @@ def _presets(
     """Each with its tag's key, its value as words, and its texts by language."""
     for tag in filter(None, map(PLACE_TAG.fullmatch, translations["en"])):
         presets = {language: own.get(tag[0], {}) for language, own in translations.items()}
-        names = chain(*(_names(own) for key, own in presets.items() if key in LANGUAGES))
-        if _names(presets["en"]) and not any(map(is_near_held_out, [tag[0], *names])):
+        names = chain(*(names_of(own) for key, own in presets.items() if key in LANGUAGES))
+        if names_of(presets["en"]) and not any(map(is_near_held_out, [tag[0], *names])):
             yield tag[1], tag[2].replace("_", " "), presets
 
 
-def _names(preset: dict[str, str]) -> list[str]:
+def names_of(preset: dict[str, str]) -> list[str]:
     """Without what only a mapper needs, such as "(Unspecified Type)"."""
     given = f"{preset.get('name', '')}\n{preset.get('aliases', '')}"
     names = re.split("\n|/", re.sub(r"\(.*?\)", "", given))
     return [name.strip() for name in names if name.strip()]
+
+
+def terms_of(preset: dict[str, str]) -> list[str]:
+    return [term.strip() for term in preset.get("terms", "").split(",") if len(term) > 3]
