@@ -168,12 +168,13 @@ class KindAsker(Asker):
         return question
 
     def _maybe_named_after(self, words: str, group: Group, place: Place) -> Place:
-        """Its name may then be all that tells it from others of a broader kind."""
+        """Its name, in any language, may then be all that tells it from a broader kind."""
         random = self._random
-        if random.random() > 0.15 or words.count(" ") > 1:
+        if random.random() > 0.16:
             return place
-        if not place.has_words(words):
-            place = replace(place, name=as_a_sign(words, self._namesakes.chain().name, random))
+        if words.count(" ") > 1 or random.random() < 0.4:
+            words = random.choice(random.choice(list(group.kind.nouns.values())))
+        place = replace(place, name=as_a_sign(words, self._namesakes.chain().name, random))
         broadest = [group.kind, *kinds_of(group.kind.name)][-1]
         is_vague = broadest.breadth() > group.kind.breadth() and random.random() < 0.6
         return replace(place, categories=(broadest.name,)) if is_vague else place

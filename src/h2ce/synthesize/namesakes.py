@@ -62,6 +62,7 @@ class Namesakes:
         nouns = random.choices([*_NAMED_AFTER_SIGHTS], [*_NAMED_AFTER_SIGHTS.values()], k=count)
         for noun in nouns:
             kind, is_bare = _KIND_CALLED[noun], random.random() < (0.7 if noun in _STOPS else 0.1)
+            kind = random.choice(KINDS) if random.random() < 0.3 and not is_bare else kind
             sign = as_a_sign(random.choice(kind.nouns[language]), sight.name, random)
             address = random.choice([sight, *random.sample(index.places, 1)]).address
             label = random.choice(kind.spellings[:3]).replace(" ", "_")
