@@ -115,9 +115,7 @@ def main(schema: str, catalogues: str, part: str, requests: str, count: str, see
     nouns = [noun for noun in nouns if (noun.text in unseen) == (part == "fit")]
     places = overture[:PLACES_TO_FIT_ON]
     if part != "fit":
-        places = (
-            4 * overture[PLACES_TO_FIT_ON:] + read("porto") + read("munich") + read("invented")[::3]
-        )
+        places = 4 * overture[PLACES_TO_FIT_ON:] + read("porto") + read("munich")
     drawer = Drawer(nouns, places, Random(int(seed)))
     drawn = (drawer.request(int(count)) for _ in range(int(requests)))
     sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(drawn))
