@@ -197,3 +197,25 @@ def test_an_escape_in_a_file_reaches_the_terminal_as_text(tmp_path):
         with pytest.raises(InvalidRequestError, match=r"\[2J score.*h2ce inspect") as refusal:
             read_catalogue(path, reading=Reading(columns))
         assert "\x1b" not in str(refusal.value)
+
+
+CAFES = [{"name": "Sol", "lat": 41.1, "lon": -8.6}, {"name": "Mar", "lat": 41.2, "lon": -8.6}]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "columns"),
+    [
+        ({"city": "Porto", "cafes": CAFES}, {}),
+        ({"name": "Porto", "lat": 41.1, "lon": -8.6, "results": CAFES}, {}),
+        ({"name": "Porto", "lat": 41.1, "lon": -8.6, "cafes": CAFES}, {"places": "cafes"}),
+    ],
+)
+def test_a_wrapper_may_have_fields_of_a_place(tmp_path, wrapper, columns):
+    path = write_lines(tmp_path / "reply.json", [wrapper])
+    assert read_catalogue(path, reading=Reading(columns)) == CAFES
+
+
+def test_a_list_that_is_passed_over_is_named(tmp_path, capsys):
+    path = write_lines(tmp_path / "reply.json", [{"cafes": CAFES, "bars": [{"name": "Lua"}]}])
+    assert read_catalogue(path) == CAFES
+    assert "`cafes` is read, and not: bars" in capsys.readouterr().err

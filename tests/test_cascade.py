@@ -69,11 +69,11 @@ def test_the_best_survivors_lead_and_all_others_follow_in_one_order(values, top_
         assert (np.diff(ranked.order[in_order == value]) > 0).all()
 
 
-def test_a_survivor_that_stage_1_rejects_drags_no_score_down():
+@pytest.mark.parametrize("top_k", [None, 20, 30])
+def test_a_survivor_that_stage_1_rejects_drags_no_score_down(top_k):
     good, poor, impostor = np.linspace(2, 4, 69), np.linspace(-6, -4, 30), -3.5
-    ranked = rank_numbers(
-        [*good, *poor, impostor], Plan.of(CASCADE), screen=lambda v: np.where(v == impostor, 9, v)
-    )
+    values, plan = [*good, *poor, impostor], Plan.of(CASCADE, top_k)
+    ranked = rank_numbers(values, plan, screen=lambda v: np.where(v == impostor, 9, v))
     assert (ranked.score >= 0.5).sum() == 69
     assert (ranked.order[69], ranked.stage[69]) == (99, 1)
 

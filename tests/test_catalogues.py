@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from h2ce import InvalidRequestError
+from h2ce import InvalidRequestError, Reranker
 from h2ce.client.catalogue import rank_all
 from h2ce.data.files.catalogue import read_catalogue
 from h2ce.fields.cells import Notation, number_in
@@ -181,6 +181,15 @@ def test_a_catalogue_larger_than_a_request_ranks_as_one_request_would(tiny_clien
     whole, in_parts = ask(places), rank_all(ask, places, 10)
     assert_same_ranking(in_parts, whole)
     assert [each.id for each in in_parts[:20]] == [each.id for each in whole[:20]]
+
+
+def test_copies_push_no_contender_out_of_a_large_catalogue(cascade_repository, monkeypatch):
+    monkeypatch.setattr("h2ce.client.catalogue.MAX_CANDIDATES", 40)
+    places, ask = invented_places(12), partial(Reranker(cascade_repository).rerank, "nearest cafe")
+    places += [places[ask(places, top_k=0)[0].index]] * 30
+    whole, in_parts = ask(places), rank_all(ask, places, None)
+    assert len({each.pointwise for each in whole if each.stage == 2}) > 1
+    assert in_parts.order == whole.order
 
 
 def test_the_command_ranks_a_catalogue_as_it_does_a_request(tiny_server, tiny_client, tmp_path):

@@ -328,6 +328,27 @@ def test_a_nodes_text_is_its_name_unless_its_metadata_has_one():
     assert seen(*node) == seen({"name": "Sol", "rating": 4.9, "categories": ["a, b"]} | HERE)
 
 
+@pytest.mark.parametrize("odd", ["@context", "Price ($)", "# of seats"])
+def test_a_written_place_may_start_with_any_key(odd):
+    place = {"name": "Sol", "rating": 4.9}
+    record = {odd: "x"} | place
+    documents = [yaml.dump(record, sort_keys=False), as_llama_index(record, "Sol")]
+    assert [seen(each) for each in as_candidates(documents, H2CE)] == [seen(place)] * 2
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"place_type": ""},
+        {"Category Icon": "cafe.png", "category": "nan"},
+        {"chain": "No", "branch": "Yes", "name_src": "osm"},
+    ],
+    ids=str,
+)
+def test_a_key_that_only_resembles_a_field_changes_nothing(keys):
+    assert seen({"place_name": "Sol"} | keys) == seen({"name": "Sol"})
+
+
 def test_a_body_may_start_with_a_byte_order_mark(api):
     body = json.dumps({"query": "sushi", "texts": ["Sol"]}).encode("utf-8-sig")
     assert api.post("/rerank", content=body).status_code == 200
@@ -335,7 +356,8 @@ def test_a_body_may_start_with_a_byte_order_mark(api):
 
 def test_a_boost_is_passed_on(folder):
     record = {"name": "Sol", "boost": 1.5}
-    documents = as_candidates([*documents_of(record), {"text": "Sol", "boost": 1.5}], H2CE)
+    beside_text = {"text": "Sol", "boost": 1.5}, as_llama_index({"boost": 1.5}, "Sol")
+    documents = as_candidates([*documents_of(record), *beside_text], H2CE)
     ways = [*from_each_file(folder, record, Reading()), *documents]
     assert {float(each["boost"]) for each in ways} == {1.5}
 

@@ -43,8 +43,12 @@ def rank_all(
             advance("")
     scored: list[Result] = sorted((r for each in rankings for r in each), key=lambda r: r.index)
     logits = np.array([each.pointwise for each in scored], np.float32)
-    leaders = max(FEWEST_LEADERS, DEFAULT_TOP_K if top_k is None else top_k)
-    logits = capped(logits, np.array([each.stage > 0 for each in scored]), leaders)
+    survived = np.array([each.stage > 0 for each in scored])
+    distinct = max(FEWEST_LEADERS, DEFAULT_TOP_K if top_k is None else top_k)
+    # Copies have one logit, and must not push other contenders out.
+    lowest = np.unique(logits[survived])[-distinct:][0]
+    leaders = min(MAX_CANDIDATES, int(np.sum(logits[survived] >= lowest)))
+    logits = capped(logits, survived, leaders)
     order = np.argsort(-logits, kind="stable").tolist()
 
     compared = ranked(order[:leaders], top_k)

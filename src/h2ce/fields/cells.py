@@ -9,7 +9,7 @@ from typing import Any
 from h2ce.api.errors import InvalidRequestError
 from h2ce.fields.columns import KM_IN, Column, ColumnError, Rank, column_of
 
-NO_TEXT = {"", "-", "–", "—", "n/a", "N/A", "#N/A", "null", "NULL", "NaN", "\\N"}
+NO_TEXT = {"", "-", "–", "—", "n/a", "N/A", "#N/A", "null", "NULL", "NaN", "nan", "\\N"}
 """Fewer than for a number, since "None" and "NA" can be names."""
 _NO_NUMBER = {each.lower() for each in NO_TEXT} | {"?", "na", "none", "k.a.", "n.a.", "n/d"}
 _NO_NUMBER |= {"unknown", "unrated", "not rated", "no rating"}

@@ -22,7 +22,7 @@ def flattened(record: dict[str, Any]) -> dict[str, Any]:
         name, _, address = str((flat := {**flat}).pop("display_name")).partition(", ")
         has_address = any(key.partition(".")[0] == "address" for key in flat)
         flat |= {"name": flat.get("name") or name} | ({} if has_address else {"address": address})
-    if "place_name" in flat and "place_type" in flat:  # Mapbox's is the address.
+    if "text" in flat and type(flat.get("place_type")) is list:  # Mapbox's name is the address.
         flat = {"address" if key == "place_name" else key: cell for key, cell in flat.items()}
     return flat
 

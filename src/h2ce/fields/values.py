@@ -12,8 +12,10 @@ from h2ce.fields.points import point_in
 
 ReadCell = Callable[[Any, str, Column, Notation], Any]
 _LETTER = re.compile(r"[^\W\d_]")
-_NO_CATEGORY = {"node", "way", "relation", "feature", "place", "poi", "yes", "no", "amenity"}
-_NO_CATEGORY |= {"tourism", "leisure", "point_of_interest", "establishment"}
+_YEAR = re.compile(r"(19|20)\d\d")  # Databases write the year 0000 or 9999 for never.
+_ANSWERS = {"yes", "no", "true", "false"}
+_NO_CATEGORY = {"node", "way", "relation", "feature", "place", "poi", "amenity", "tourism"}
+_NO_CATEGORY |= {"leisure", "point_of_interest", "establishment", *_ANSWERS}
 """Kinds of record, and OpenStreetMap's groups of kinds. They tell no place from another."""
 _HAS_IT = {"true", "yes", "only", "designated", "wlan", "free", "leashed"}
 _PHRASES = {"wheelchair": "wheelchair accessible", "dog": "dogs allowed", "takeout": "takeaway"}
@@ -32,7 +34,9 @@ def _text(cell: Any, heading: str, column: Column, notation: Notation) -> str | 
         return None
     if is_ours or heading == "text":
         return text if column.field == "name" or text not in NO_TEXT else None
-    is_a_code = column.field in ("branch", "city") and not _LETTER.search(text)
+    is_a_code = column.field in ("branch", "city") and (
+        not _LETTER.search(text) or text.lower() in _ANSWERS
+    )
     return None if (text := text.strip()) in NO_TEXT or is_a_code or is_id_or_url(text) else text
 
 
@@ -46,7 +50,7 @@ def _items(cell: Any, heading: str, column: Column, notation: Notation) -> list[
         items = [item.rpartition(" > ")[2] for item in cells.items_in(cell, separators)]
     except InvalidRequestError:
         return None
-    no_words = _NO_CATEGORY if column.field == "categories" else ()
+    no_words = _NO_CATEGORY if column.field == "categories" else _ANSWERS
     words = (item for item in items if _LETTER.search(item) and item.lower() not in no_words)
     return [item for item in words if not is_id_or_url(item)] or None
 
@@ -62,7 +66,7 @@ def _attribute(cell: Any, heading: str, column: Column, notation: Notation) -> l
 def _closed(cell: Any, heading: str, column: Column, notation: Notation) -> bool | None:
     """For good. A bare `closed` or a `status` must say so, since it may mean closed for now."""
     words = str(cell).strip().lower()
-    is_affirmed = words in YES or ("date" in heading.lower() and bool(re.search(r"\d{4}", words)))
+    is_affirmed = words in YES or ("date" in heading.lower() and bool(_YEAR.search(words)))
     return ("closed" in words and "permanent" in words) or (column.is_sure and is_affirmed) or None
 
 

@@ -10,6 +10,8 @@ from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.pipeline.arrays import Bools, Floats, falling
 
 FEWEST_SURVIVORS, FEWEST_LEADERS = 12, 5
+_SPARE_SURVIVORS = 2
+"""Beyond the top K. With none, a survivor that stage 1 rejects would lead, and cap the dropped."""
 _WORTH_SCREENING = 0.75
 """Of stage 1's arithmetic. A smaller saving is not worth the risk of dropping the right answer."""
 
@@ -40,7 +42,8 @@ class Screen:
         return np.argsort(np.argsort(-estimates, kind="stable")) < count
 
     def _places(self, candidates: int, top_k: int) -> int:
-        return max(FEWEST_SURVIVORS, top_k, math.ceil(round(self.share * candidates, 6)))
+        by_share = math.ceil(round(self.share * candidates, 6))
+        return max(FEWEST_SURVIVORS, top_k + _SPARE_SURVIVORS, by_share)
 
 
 @dataclass(frozen=True)

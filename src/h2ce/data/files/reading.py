@@ -78,9 +78,13 @@ class Reading:
             return row
         return {name: cell for heading, cell in row.items() if (name := self.heading_for(heading))}
 
+    @property
+    def chosen_list(self) -> str | None:
+        return self.columns.get(_LIST_CHOICE)
+
     def one_of(self, where: str | Path, lists: Collection[str]) -> str:
         """The list or sheet that holds the places. Where several might, the user must choose."""
-        if (chosen := self.columns.get(_LIST_CHOICE)) in lists or (len(lists) == 1 and not chosen):
+        if (chosen := self.chosen_list) in lists or (len(lists) == 1 and not chosen):
             return chosen or next(iter(lists))
         flags = " or ".join(flags_for(name, _LIST_CHOICE) for name in [*lists][:5])
         raise InvalidRequestError(printable(f"{where}: say where the places are, with {flags}"))

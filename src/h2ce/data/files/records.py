@@ -30,7 +30,7 @@ class BadRecord(NamedTuple):
 Scanned = tuple[str, dict[str, Any] | BadRecord]
 
 
-def note(path: Path, words: str) -> None:
+def note(path: Path | str, words: str) -> None:
     console.print(printable(f"{path}: {words}"))
 
 

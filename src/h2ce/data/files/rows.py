@@ -7,7 +7,7 @@ from typing import Any
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.parquet import parquet_records
 from h2ce.data.files.reading import Reading, suffix_of
-from h2ce.data.files.records import BadRecord, Row, Scanned, scan_json
+from h2ce.data.files.records import BadRecord, Row, Scanned, note, scan_json
 from h2ce.data.files.table import TABLE_SUFFIXES, read_table
 from h2ce.fields.columns import ADDRESS_PARTS, POSITION_FIELDS, Rank, column_of
 from h2ce.fields.nesting import flattened
@@ -15,6 +15,7 @@ from h2ce.fields.nesting import flattened
 _PARQUET_SUFFIXES = ".parquet", ".geoparquet"
 _JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".jsonld", ".geojson", ".geojsonl", ".geojsonseq"
 _OF_A_PLACE = {"name", "categories", "address", "rating", *ADDRESS_PARTS, *POSITION_FIELDS}
+_WRAPPED = "places", "businesses", "candidates", "results"
 _RECORDS_JUDGED = 20
 
 
@@ -52,25 +53,37 @@ def _rows_in(where: str, record: dict[str, Any], reading: Reading, unwraps: bool
     """A record may only wrap its places, as GeoJSON and the replies of APIs do."""
     if (row := flattened(record)).get("type") == "Feature":
         del row["type"]  # It is GeoJSON's own, and no column.
-    if not unwraps or not (lists := _lists_of_places(row)):
+    named = _lists_in(row) if unwraps else {}
+    if not named or not (lists := _lists_of_places(row, named, reading.chosen_list)):
         yield where, row
         return
-    for number, each in enumerate(row[key := reading.one_of(where, lists)], 1):
+    key = reading.one_of(where, lists)
+    if others := [other for other in named if other != key and "name" in named[other]]:
+        note(where, f"the list `{key}` is read, and not: {', '.join(others)}")
+    for number, each in enumerate(row[key], 1):
         if each and key.endswith(("hits", "docs", "points")):
             each.pop("score", None)  # It is the search engine's.
         yield from _rows_in(f"{where}, {key} item {number}", each or {}, reading, unwraps)
 
 
-def _lists_of_places(row: dict[str, Any]) -> list[str]:
-    """A list is known by what it holds. A place's `menu` or `features` are its own."""
-    lists = {
+def _lists_in(row: dict[str, Any]) -> dict[str, set[str]]:
+    """Each list of records, with the fields of a place that they have."""
+    return {
         key: _fields_in(cell)
         for key, cell in row.items()
         if type(cell) is list and any(cell) and {*map(type, cell)} <= {dict, type(None)}
     }
-    if not lists or (own := _fields_in([row])) - {"name"}:
-        return [key for key in lists if key in ("places", "businesses", "candidates")]
-    likely = [key for key, fields in lists.items() if fields > {"name"}]
+
+
+def _lists_of_places(
+    row: dict[str, Any], lists: dict[str, set[str]], chosen: str | None
+) -> list[str]:
+    """A list is known by what it holds. A place's `menu` or `features` are its own."""
+    if chosen in lists:
+        return [chosen]
+    own, likely = _fields_in([row]), [key for key in lists if lists[key] > {"name"}]
+    if own - {"name"}:
+        return [key for key in lists if key in _WRAPPED or (key in likely and "name" not in own)]
     return likely if likely or own else [key for key in lists if "name" in lists[key]] or [*lists]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.reading import Reading, suffix_of
-from h2ce.data.files.records import Row
+from h2ce.data.files.records import Row, note
 from h2ce.fields.columns import column_of
 from h2ce.terminal.tables import printable
 
@@ -83,6 +83,9 @@ def _sheet_lines(path: Path, worth: Worth, reading: Reading) -> Lines:
     worths = {n: [*map(worth, rows[:_LINES_TO_HEADER])] for n, rows in sheets.items() if rows}
     if worths:
         name = reading.one_of(path, [n for n in worths if max(worths[n])[0]] or worths)
+        if len(worths) > 1 and not reading.chosen_list:
+            others = ", ".join(other for other in worths if other != name)
+            note(path, f"the sheet `{name}` is read, and not: {others}")
         start = worths[name].index(max(worths[name]))
         for number, row in enumerate(sheets[name][start:], start + 1):
             yield f"{path}, row {number}", list(map(_cell, row))

@@ -21,7 +21,7 @@ Document = str | dict[str, Any]
 
 _decode = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
 _OPENS_AN_OBJECT = re.compile(r"\s*\{\s*[\"']")
-_KEY_AND_VALUE = re.compile(r"(\w[\w .:-]{0,99}?):(?: (.*)|$)", re.MULTILINE)
+_KEY_AND_VALUE = re.compile(r"(\S.{0,99}?):(?: (.*)|$)", re.MULTILINE)
 _LITERAL = re.compile(r"\[.*\]|\{.*\}")
 _MOST_EVENTS, _LONGEST_YAML = 400, 16 * 1024
 
@@ -41,7 +41,8 @@ def as_candidates(
     objects = [each for each in documents if isinstance(each, dict)]
     if rank_fields and objects and not any(each.keys() & rank_fields for each in objects):
         raise InvalidRequestError("no document has any of the `rank_fields`")
-    reader, keys, main_field = format.reader(), format.keys, format.string_field or "text"
+    reader, keys = format.reader(["boost"]), format.keys
+    main_field = format.string_field or "text"
     candidates: list[Candidate] = []
     joined_size = 0
     for index, document in enumerate(documents):
