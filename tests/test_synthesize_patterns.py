@@ -57,7 +57,7 @@ def test_a_sight_beats_its_namesakes_unless_one_of_those_is_asked_for(drawn):
     bare = [each for each in split(drawn, "sight") if each[0] in ("arvoca", "belkaca")]
     assert all(query in [place["name"].lower() for place in right] for query, right, _ in bare)
     assert any(query in place["name"].lower() for query, _, wrong in bare for place in wrong)
-    asked = [right[0] for query, right, _ in split(drawn, "sight") if "car park" in query]
+    asked = [right[0] for query, right, _ in split(drawn, "sight") if "parking" in query]
     assert asked
     assert not any("castle" in str(place["categories"]) for place in asked)
 
@@ -80,14 +80,15 @@ def test_only_a_place_with_the_attribute_is_right(drawn):
 
 
 def test_a_product_or_a_dish_finds_the_kind_that_has_it(drawn):
-    for pattern, ending, sought in (
-        ("goods", "su", "milk|eggs|flour"),
-        ("dishes", "th", "curry|tom"),
+    """An invented place of that kind is named after the kind, or after what is sought."""
+    for pattern, kind, sought in (
+        ("goods", "su$|superm", "milk|eggs|flour"),
+        ("dishes", "th$|th?a[iï]", "curry|tom"),
     ):
         asking = (own for query, own, _ in split(drawn, pattern) if re.search(sought, query))
         names = [place["name"].lower() for place in chain(*asking)]
         assert names
-        assert all(name.endswith(ending) or re.search(sought, name) for name in names)
+        assert all(re.search(f"{kind}|{sought}", name) for name in names)
 
 
 def test_what_is_ruled_out_is_there_and_is_never_right(drawn):

@@ -15,7 +15,7 @@ from h2ce.fields.nesting import flattened
 _PARQUET_SUFFIXES = ".parquet", ".geoparquet"
 _JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".jsonld", ".geojson", ".geojsonl", ".geojsonseq"
 _OF_A_PLACE = {"name", "categories", "address", "rating", *ADDRESS_PARTS, *POSITION_FIELDS}
-_WRAPPED = "places", "businesses", "candidates", "results"
+_WRAPPED = "places", "businesses", "candidates"
 _RECORDS_JUDGED = 20
 
 
@@ -83,7 +83,8 @@ def _lists_of_places(
         return [chosen]
     own, likely = _fields_in([row]), [key for key in lists if lists[key] > {"name"}]
     if own - {"name"}:
-        return [key for key in lists if key in _WRAPPED or (key in likely and "name" not in own)]
+        inside = [key for key in likely if key == "results" or "name" not in own]
+        return [key for key in lists if key in (*_WRAPPED, *inside)]
     return likely if likely or own else [key for key in lists if "name" in lists[key]] or [*lists]
 
 
