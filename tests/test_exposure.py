@@ -92,7 +92,7 @@ def test_unfinished_handshakes_make_room_and_an_idle_caller_delays_no_stop(certi
         rest = stack.enter_context(subprocess.Popen([*command, *options], stderr=subprocess.PIPE))
         stack.callback(rest.kill)
         assert rest.stderr.readline().startswith(b"Ready")
-        for _ in range(1100):
+        for _ in range(2000):
             stack.enter_context(socket.create_connection(("127.0.0.1", port)))
         trusting = ssl.create_default_context(cafile=cert)
         api = stack.enter_context(httpx.Client(verify=trusting, trust_env=False))

@@ -4,6 +4,7 @@ import asyncio
 import math
 import resource
 import socket
+from collections.abc import Sized
 from contextlib import suppress
 from typing import Any
 
@@ -34,15 +35,17 @@ _NEWCOMERS: dict[int, socket.socket] = {}
 class Listener(socket.socket):
     """Where files run short, the oldest handshake makes room for a new one."""
 
+    def __init__(self, bound: socket.socket, connections: Sized) -> None:
+        super().__init__(fileno=bound.detach())
+        self._connections = connections
+
     def accept(self) -> tuple[socket.socket, Any]:
         newcomer, address = super().accept()
-        descriptor = newcomer.fileno()  # It is the lowest that was free, so it counts the files.
-        _NEWCOMERS.pop(descriptor, None)
-        while descriptor >= _files_for_connections() and _NEWCOMERS:
+        _NEWCOMERS.pop(newcomer.fileno(), None)
+        while _NEWCOMERS and len(_NEWCOMERS) + len(self._connections) >= _files_for_connections():
             with suppress(OSError):  # It has closed already.
                 _NEWCOMERS.pop(next(iter(_NEWCOMERS))).shutdown(socket.SHUT_RDWR)
-                break
-        _NEWCOMERS[descriptor] = newcomer
+        _NEWCOMERS[newcomer.fileno()] = newcomer
         return newcomer, address
 
 

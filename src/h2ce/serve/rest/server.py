@@ -52,7 +52,7 @@ class Api:
         self._server = uvicorn.Server(config)
         self._connections: set[Any] = self._server.server_state.connections
         bound = listening_socket(settings.host, settings.port, "the rerank API")
-        listener = Listener(fileno=bound.detach())
+        listener = Listener(bound, self._connections)
         self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
         self._thread.start()
         while not self._server.started:
