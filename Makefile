@@ -26,9 +26,10 @@ demo: $(READY)
 prove: $(READY)
 	$(BIN)/python export/prove.py
 
-# Most of the time goes on exporting and starting up, which take one core.
+# Most of the time goes on exporting and starting up, which take one core. By default the files
+# with the fewest tests would run last, and those are the slowest.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow -s

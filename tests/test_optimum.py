@@ -24,6 +24,7 @@ def export_with_optimum(tmp_path_factory):
     return export
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "settings"),
     [
