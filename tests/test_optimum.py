@@ -47,6 +47,7 @@ def test_it_is_served_behind_the_same_tensors(
     assert logits_of(alone) == pytest.approx(expected[:1], abs=SAME)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "options", "cause"),
     [
