@@ -26,6 +26,7 @@ def check(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_it_runs_without_our_other_dependencies_and_says_what_it_skipped(check):
     absent = ["msgspec", "pydantic", "tritonclient", "typer", "rich"]
     done, report = check(at_start=f"sys.modules.update(dict.fromkeys({absent}))")
