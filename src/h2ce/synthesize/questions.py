@@ -6,7 +6,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from h2ce.synthesize.book import ATTRIBUTES, KINDS, LANGUAGES, NEEDS, Kind, Need
+from h2ce.synthesize.book import ATTRIBUTES, LANGUAGES, Kind, Need
 from h2ce.synthesize.by_kind import KindAsker
 from h2ce.synthesize.by_name import NameAsker
 from h2ce.synthesize.categories import Respelling
@@ -23,11 +23,7 @@ class Questions:
     """Draws from one catalogue, so that a request's places all belong to one region."""
 
     def __init__(
-        self,
-        places: Sequence[Place],
-        random: Random,
-        kinds: Sequence[Kind] = KINDS,
-        needs: Sequence[Need] = NEEDS,
+        self, places: Sequence[Place], random: Random, kinds: Sequence[Kind], needs: Sequence[Need]
     ) -> None:
         self._index, self._random = PlaceIndex(places, kinds), random
         self._namesakes = Namesakes(self._index, random)
