@@ -76,7 +76,9 @@ def test_requests_of_the_usual_size_are_enough_to_fit_a_screen_on(tmp_path):
 
 def test_a_place_of_a_kind_beats_one_that_is_only_named_after_it():
     kinds = 10 * ["park", "hotel", "bank"]
-    questions = Questions([Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0))
+    questions = Questions(
+        [Place(f"No. {i}", (k,)) for i, k in enumerate(kinds)], Random(0), KINDS, NEEDS
+    )
     drawn = (questions.draw(6) for _ in range(2000))
     graded = [each for q in drawn if q.query.lower() == "park" for each in q.places]
     lures = [grade for grade, p in graded if p.labels == ("hotel",) and "Park" in p.name]
@@ -128,7 +130,7 @@ def test_a_street_narrows_the_answers():
     addresses = ["1 Elm Road, Ayr", "2 Oak Lane, Ayr", "3 Elm Road, Ayr"]
     kinds = product(["bank", "cafe"], addresses)
     places = [Place(f"No. {i}", (kind,), address) for i, (kind, address) in enumerate(kinds)]
-    questions = Questions(places, Random(0))
+    questions = Questions(places, Random(0), KINDS, NEEDS)
     drawn = (questions.draw(5) for _ in range(1000))
     asking = (each for each in drawn if "elm road" in each.query.lower() and not each.pattern)
     assert {p.street for each in asking for p in each.graded(Grade.RIGHT)} == {"Elm Road"}
@@ -139,7 +141,7 @@ def test_a_suite_is_not_taken_for_a_town():
     places = [
         Place(f"No. {i}", (kind,), "1 Elm Road, Suite 4, Ayr") for i, kind in enumerate(kinds)
     ]
-    questions = Questions(places, Random(0))
+    questions = Questions(places, Random(0), KINDS, NEEDS)
     assert not any("suite" in questions.draw(3).town.lower() for _ in range(300))
 
 
@@ -214,7 +216,9 @@ def test_every_choice_in_the_phrase_book_has_a_list_or_options():
 
 def test_a_name_is_never_read_as_a_choice():
     kinds = 2 * ["bank", "cafe"]
-    questions = Questions([Place(f"<{i}|x> {{0}}", (k,)) for i, k in enumerate(kinds)], Random(0))
+    questions = Questions(
+        [Place(f"<{i}|x> {{0}}", (k,)) for i, k in enumerate(kinds)], Random(0), KINDS, NEEDS
+    )
     queries = [questions.draw(3).query.lower() for _ in range(300)]
     assert any("<1|x> {0}" in query and len(query) > 12 for query in queries)
 
