@@ -22,8 +22,8 @@ from h2ce.api.target import DeviceKind, EngineName, Precision, Target
 from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.reading import Reading
 from h2ce.evaluate.metrics import Values, grades, ndcg, paired_difference
-from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, stage_2_name
-from h2ce.evaluate.run import TREES, Evaluation, Settings
+from h2ce.evaluate.orders import INPUT_ORDER, STAGE_1, TREES, stage_2_name
+from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.evaluate.trec import TrecFiles
 from h2ce.export.run import export
 from h2ce.models.checkpoint import CONFIG_FILE, Model, load_model
@@ -135,7 +135,7 @@ class Ablation:
         rows = []
         for title, variant, run, baseline in wanted:
             path = self.work / "runs" / variant / files.name_of(run)
-            own = by_query[title] = ndcg(5, graded, files.read(path))
+            own = by_query[title] = ndcg(5, graded, [each.order for each in files.read(path)])
             [row] = (each for each in reports[variant]["tables"][0]["rows"] if each["run"] == run)
             interval = paired_difference(own, 0 * own)
             rows.append(

@@ -171,7 +171,7 @@ def test_a_file_in_doubt_is_refused_with_the_cause(tmp_path, name, content, caus
 def test_a_number_reads_back_in_any_notation(thousandths, places, marks):
     text = f"{(km := round(thousandths / 1000, places)):,.{places}f}"
     cell = text.translate(str.maketrans(".,", marks))
-    notation = Notation([{"km": f"0{marks[0]}5"}])
+    notation = Notation(lambda: [{"km": f"0{marks[0]}5"}])
     assert number_in(cell, column_of("km"), notation, "km") == km
 
 

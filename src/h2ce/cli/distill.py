@@ -23,7 +23,7 @@ def distill(
         Option(
             metavar="MODEL",
             help="Start from this smaller model, or its screen. It needs the same tokenizer.",
-            show_default="the model's first layers",
+            show_default="the model's own screen, or else its first layers",
         ),
     ] = None,
     validation: Annotated[
@@ -81,6 +81,7 @@ def distill(
     seed: Annotated[int, Option(min=0)] = Settings.seed,
     device: options.TrainingDevice = Resources.device,
     save_every: options.SaveEvery = 60,
+    places: options.Places = None,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
@@ -103,11 +104,12 @@ def distill(
         contender_margin,
         step_candidates,
     )
-    reading = options.reading(column, encoding)
+    reading = options.reading(column, encoding, places)
     teacher = load_model(model, format)
     start = None if student is None else load_student(student, teacher)
     pass_tokens = Resources.pass_tokens * (1 if device == "cpu" else 4)  # A screen is small.
     resources = Resources(device, pass_tokens, save_every_seconds=save_every)
     report = distill(teacher, requests, output, settings, start, validation, resources, reading)
-    print(*report.lines(), sep="\n", flush=True)
+    if report:
+        print(*report.lines(), sep="\n", flush=True)
     console.print(f"Wrote the checkpoint to {output}.")

@@ -21,12 +21,16 @@ def evaluate(
     model: options.LocalModel = None,
     format: options.Format = None,
     device: options.Device = None,
+    details: Annotated[
+        bool,
+        Option("--details", help="Also measure each stage without the cascade, which is slower."),
+    ] = False,
     top_k: Annotated[
         list[int] | None,
         Option(
             min=0,
             max=MAX_TOP_K,
-            help="A K for stage 2; repeat it for several. The largest sets the cost.",
+            help="Show the details at this K; repeat it for several. The largest sets the cost.",
             show_default="5 and 10",
         ),
     ] = None,
@@ -54,26 +58,29 @@ def evaluate(
     runs: Annotated[
         Path | None, Option(metavar="DIR", file_okay=False, help="Write TREC runs and qrels here.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print all details as JSON.")] = False,
     position_bias: options.PositionBias = None,
+    places: options.Places = None,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Measure input order, each exact stage, and the cascade on labels or clicks."""
+    """Tell whether a model beats the order in a click log, or in labelled requests."""
     import msgspec
 
     from h2ce.evaluate.report import print_report
     from h2ce.evaluate.run import Evaluation, Settings
 
     source = Source(url, tls, tls_ca, timeout, repository, model, format, device, served_model)
+    details = details or as_json or bool(top_k)
+    top_ks = top_k or Settings.top_ks
     settings = Settings(
-        top_k or Settings.top_ks, cutoff, by or (), relevant_from, against, position_bias, tree
+        top_ks, cutoff, by or (), relevant_from, against, position_bias, tree, details
     )
-    reading = options.reading(column, encoding)
+    reading = options.reading(column, encoding, places)
     with source.opened() as reranker:
         evaluation = Evaluation(file, settings, reading.for_format(reranker.model_info().format))
         report = evaluation.run(reranker, runs)
     if as_json:
         print(msgspec.json.encode(report).decode())
     else:
-        print_report(report)
+        print_report(report, details)

@@ -38,6 +38,15 @@ Columns = Annotated[
     ),
 ]
 Encoding = Annotated[str, Option(help="Of the files that are read, such as cp1252 or utf-16.")]
+Places = Annotated[
+    Path | None,
+    Option(
+        metavar="CATALOGUE",
+        exists=True,
+        dir_okay=False,
+        help="Give the results' ids their fields from this file of places.",
+    ),
+]
 PositionBias = Annotated[
     float | None,
     Option(
@@ -107,7 +116,7 @@ ApiKey = Annotated[
 MaxBodyBytes = Annotated[int, Option(min=1, help="The rerank API's limit on a request.")]
 
 
-def reading(columns: list[str] | None, encoding: str) -> Reading:
+def reading(columns: list[str] | None, encoding: str, places: Path | None = None) -> Reading:
     try:
         "".encode(encoding)
     except LookupError:
@@ -117,7 +126,7 @@ def reading(columns: list[str] | None, encoding: str) -> Reading:
         raise BadParameter("--column takes FIELD=HEADING, such as 'rating=Guide score'")
     if len(chosen := {field.strip(): heading for field, _, heading in pairs}) < len(pairs):
         raise BadParameter("--column names one field twice")
-    return Reading(chosen, encoding)
+    return Reading(chosen, encoding, places=places)
 
 
 def above_zero(value: float | None) -> float | None:

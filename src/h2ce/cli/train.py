@@ -95,6 +95,7 @@ def train(
     save_precision: Annotated[
         SavePrecision, Option(help="fp16 halves the checkpoint.")
     ] = Resources.save_precision,
+    places: options.Places = None,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
@@ -122,6 +123,9 @@ def train(
         seed=seed,
     )
     resources = Resources(device, pass_tokens, gradient_checkpointing, save_every, save_precision)
-    reading, start = options.reading(column, encoding), load_model(model, format, to_train=True)
+    reading, start = (
+        options.reading(column, encoding, places),
+        load_model(model, format, to_train=True),
+    )
     summary = train(start, data, output, recipe, validation, resources, reading)
     console.print(*summary.lines(), f"Wrote the checkpoint to {output}.", sep="\n")

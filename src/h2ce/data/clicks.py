@@ -5,30 +5,36 @@ first depends on its rank alone. The chance of a look is taken to be rank ** -ex
 """
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from h2ce.api.geo import Origin, split_position
 from h2ce.data.files.requests import Request
 from h2ce.data.judgements import Amounts
-from h2ce.fields.columns import words_in
+from h2ce.fields.columns import is_of_availability
 from h2ce.pipeline.formats.schema import DISTANCE_KEY
 
 _USUAL_EXPONENT = 1.0
 _STEEPEST, _HALVINGS = 3.0, 16
-_WIDEST_ERROR = 0.15
-_OF_AVAILABILITY = {"open", "closed", "available", "stock"}
-"""Other keys that the model does not read may tell what the user did, as `viewed` and `booked` do.
-Showings that were grouped by those would seem to have no bias."""
+_WIDEST_ERROR, _WIDEST_ERROR_OF_SHUFFLES_ALONE = 0.15, 0.05
 
 
 class Page(NamedTuple):
+    """Each array has a value for each of the request's candidates."""
+
     request: Request
     ranks: NDArray[np.int_]
     clicks: Amounts
+    views: Amounts
+    same_as: NDArray[np.int_]
+    """The first candidate that is the same result."""
+    order: NDArray[np.int_]
+    """The candidates as they were shown."""
+    is_shuffled: bool
 
 
 class PositionBias(msgspec.Struct, frozen=True):
@@ -44,57 +50,74 @@ class PositionBias(msgspec.Struct, frozen=True):
 
 
 def estimate_bias(pages: Sequence[Page], keys_of_model: Collection[str]) -> PositionBias:
-    """From results that one query showed at several ranks, whose relevance then cancels out."""
-    log_ranks = np.log(np.concatenate([page.ranks for page in pages]))
-    clicks = np.concatenate([page.clicks for page in pages])
-    logged = {key for page in pages for place in page.request.candidates for key in place}
-    states = (key for key in logged if _OF_AVAILABILITY.intersection(words_in(key)))
-    keys = sorted({"id", "name", *keys_of_model, *states} - {"lat", "lon"})
-    results = _numbered(result for page in pages for result in _results(page, keys))
-    exponent, error = _fit(results, log_ranks, clicks)
+    """From groups of showings in which the rank says nothing of relevance.
+
+    One such group is a shuffled page. Another is one result at several ranks, which rests on
+    more assumptions, and so counts only where the shuffled pages are too few.
+    """
+    sizes = [len(page.ranks) for page in pages]
+    of_page = np.repeat(np.arange(len(pages)), sizes)
+    are_shuffled = np.repeat([page.is_shuffled for page in pages], sizes)
+    showings = np.concatenate([(page.ranks, page.clicks, page.views) for page in pages], axis=1)
+    exponent, error = _fit(of_page[are_shuffled], *showings[:, are_shuffled])
+    sources = ["shuffled pages"] if are_shuffled.any() else []
+    if error > _WIDEST_ERROR_OF_SHUFFLES_ALONE and not are_shuffled.all():
+        results = np.fromiter(_results(pages, keys_of_model), np.int64, len(of_page))
+        exponent, error = _fit(np.where(are_shuffled, of_page, results), *showings)
+        sources.append("results that moved")
     if error <= _WIDEST_ERROR:
-        return PositionBias(exponent, f"estimated to ±{2 * error:.2f} from results that moved")
+        return PositionBias(exponent, f"estimated to ±{2 * error:.2f} from {' and '.join(sources)}")
     # Better results are shown first, so clicks fall off at least as steeply as looks do.
-    of_page = np.repeat(np.arange(len(pages)), [len(page.ranks) for page in pages])
     return PositionBias(
-        min(_USUAL_EXPONENT, _fit(of_page, log_ranks, clicks)[0]),
-        "assumed, since too few results were shown at several ranks; --position-bias sets it",
+        min(_USUAL_EXPONENT, _fit(of_page, *showings)[0]),
+        "assumed, since too few results were shuffled or moved; --position-bias sets it",
     )
 
 
-def _results(page: Page, keys: Sequence[str]) -> Iterator[Hashable]:
+def _results(pages: Sequence[Page], keys_of_model: Collection[str]) -> Iterator[int]:
     """Equal for a place that is as relevant each time: for one query, from about as far away, and
     with the same fields. One that moves down because it has closed says nothing of the bias.
     """
-    request = page.request
-    where = request.position and tuple(round(degrees, 3) for degrees in request.position)
-    asked = " ".join(request.query.casefold().split()), where
-    for place in request.candidates:
-        yield asked, repr([_roughly(key, place.get(key)) for key in keys])
+    # Other keys that the model does not read may tell what the user did, as `viewed` and `booked`
+    # do. Showings that were grouped by those would seem to have no bias.
+    logged = set[str]().union(*(place for page in pages for place in page.request.records))
+    states = filter(is_of_availability, logged)
+    keys = {"id", "name", "lat", "lon", *keys_of_model, *states} - {DISTANCE_KEY}
+    for page in pages:
+        words, written = split_position(page.request.query)
+        query, origin = " ".join(words.casefold().split()), Origin(page.request.position, written)
+        for place in page.request.records:
+            fields = [_roughly(key, place[key]) for key in keys if key in place]
+            yield hash((query, _how_far(place, origin), *fields))
+
+
+def _how_far(place: dict[str, Any], origin: Origin) -> object:
+    """In steps of two fifths. Where it is unknown, only users at about one spot are alike."""
+    km = place.get(DISTANCE_KEY)
+    km = origin.distance_km(place.get("lat"), place.get("lon")) if km is None else km
+    if isinstance(km, float | int) and km >= 0:
+        return round(2 * math.log2(km + 0.1))
+    return tuple(round(degrees, 3) for degrees in origin.explicit or ()), origin.written
 
 
 def _roughly(key: str, value: object) -> object:
-    if key == "id" or not isinstance(value, float | int) or not 0 <= value < 1e15:
-        return value
-    return round(2 * math.log2(value + 0.1)) if key == DISTANCE_KEY else f"{value:.2g}"
+    if key in ("id", "lat", "lon") or not isinstance(value, float | int) or not 0 <= value < 1e15:
+        return str(value) if isinstance(value, list | dict) else value
+    return f"{value:.2g}"
 
 
-def _numbered(keys: Iterable[Hashable]) -> NDArray[np.int_]:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
-
-
-def _fit(groups: NDArray[np.int_], log_ranks: Amounts, clicks: Amounts) -> tuple[float, float]:
+def _fit(
+    keys: NDArray[np.int_], ranks: Amounts, clicks: Amounts, views: Amounts
+) -> tuple[float, float]:
     """The exponent under which each group's clicks most likely fall on the ranks that they did,
     and its standard error. This is the conditional likelihood of Aslanyan and Porwal (2019).
     """
+    groups, log_ranks = np.unique(keys, return_inverse=True)[1], np.log(ranks)
     counts, (low, high) = np.bincount(groups, clicks), (0.0, _STEEPEST)
     for _ in range(_HALVINGS):
-        looks = np.exp(-(exponent := (low + high) / 2) * log_ranks)
-        shares = looks / np.bincount(groups, looks)[groups]
-        mean, square = (
-            np.bincount(groups, shares * log_ranks**power, len(counts)) for power in (1, 2)
-        )
+        looks = views * np.exp(-(exponent := (low + high) / 2) * log_ranks)
+        shares = looks / np.maximum(np.bincount(groups, looks), 1e-300)[groups]
+        mean, square = (np.bincount(groups, shares * log_ranks**power) for power in (1, 2))
         is_too_flat = counts @ mean > clicks @ log_ranks
         low, high = (exponent, high) if is_too_flat else (low, exponent)
     information = float(counts @ (square - mean**2))

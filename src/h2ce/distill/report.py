@@ -1,23 +1,17 @@
 """What a cascade gains and loses on the held-out requests."""
 
-import time
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Self
 
 import msgspec
 import numpy as np
 
-from h2ce.engines.base import Engine
 from h2ce.evaluate.agreement import CUTOFF
 from h2ce.evaluate.metrics import Difference, paired_difference
-from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade, Plan
-from h2ce.pipeline.flow import Pipeline
+from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade
 from h2ce.pipeline.layout import Stage
 from h2ce.train.fitting import in_words
 from h2ce.train.held_out import HeldOut
-
-_SECONDS_OF_TIMING = 15
 
 
 class Quality(msgspec.Struct):
@@ -31,8 +25,6 @@ class Report(msgspec.Struct):
     has_stage_2: bool
     arithmetic: float
     """As a share of the exact ranking's."""
-    exact_ms: float
-    cascade_ms: float
     agreement: float
     worst_agreement: float
     same_first_five: float
@@ -42,13 +34,8 @@ class Report(msgspec.Struct):
     quality: dict[str, Quality]
 
     @classmethod
-    def of(
-        cls,
-        held_out: HeldOut,
-        cascade: Cascade,
-        engines: Mapping[Stage, Engine],
-    ) -> Self:
-        exact, own = held_out.under(Cascade()), held_out.under(cascade)
+    def of(cls, held_out: HeldOut, cascade: Cascade) -> Self:
+        exact, own = held_out.under(Cascade(), is_slow=True), held_out.under(cascade)
         agreement = own.against(exact).ndcg
         overlaps = [
             np.isin(theirs.order[:CUTOFF], ours.order[:CUTOFF]).mean()
@@ -68,9 +55,8 @@ class Report(msgspec.Struct):
         return cls(
             len(winners),
             cascade,
-            Stage.PAIRWISE in engines,
+            Stage.PAIRWISE in held_out.layout.stages,
             own.work / exact.work,
-            *_milliseconds(held_out, cascade, engines),
             float(agreement.mean()),
             float(agreement.min()),
             100 * float(np.mean(overlaps)),
@@ -91,10 +77,8 @@ class Report(msgspec.Struct):
         if self.has_stage_2:
             yield in_words(self.cascade.contenders)
         yield f"Against the exact ranking, on the {self.requests:,} requests that it was fitted on:"
-        times = f"{self.cascade_ms:,.0f} ms for {self.exact_ms:,.0f}, in torch"
         rows = {
             "Arithmetic": f"{1 / self.arithmetic:.1f} times less",
-            "Time": f"{self.exact_ms / self.cascade_ms:.1f} times less: {times}",
             "Agreement": (
                 f"nDCG@5 {self.agreement:.2f} with its scores as gains, and at worst "
                 f"{self.worst_agreement:.2f}; {self.same_first_five:.1f}% of its first five stay"
@@ -104,18 +88,3 @@ class Report(msgspec.Struct):
         for name, each in self.quality.items():
             rows[name] = f"{each.exact:.2f} by the labels, and changed by {each.change}"
         yield from (f"  {name:<11} {words}" for name, words in rows.items())
-
-
-def _milliseconds(
-    held_out: HeldOut, cascade: Cascade, engines: Mapping[Stage, Engine]
-) -> tuple[float, float]:
-    """Of a request, exact and with the cascade, in turns."""
-    pipeline, seconds = Pipeline(replace(held_out.layout, cascade=cascade), engines), []
-    for request in held_out.requests:
-        for plan in (Plan(), Plan.of(cascade)):
-            start = time.perf_counter()
-            pipeline(request, plan)
-            seconds.append(time.perf_counter() - start)
-        if sum(seconds) > _SECONDS_OF_TIMING:
-            break
-    return 1000 * float(np.mean(seconds[::2])), 1000 * float(np.mean(seconds[1::2]))

@@ -37,9 +37,17 @@ class Split(NamedTuple):
 
     @classmethod
     def of(
-        cls, path: Path, validation: Path | None, seed: int, reading: Reading = AS_IT_IS
+        cls,
+        path: Path,
+        validation: Path | None,
+        seed: int,
+        reading: Reading = AS_IT_IS,
+        has_screen: bool = False,
     ) -> Self:
-        """No query is on both sides, since a screen that has met a query flatters itself on it."""
+        """No query is on both sides, since a screen that has met a query flatters itself on it.
+
+        Where there is a screen to start from, a side that has too few queries is left empty.
+        """
         teaching = _by_query(path, seed, reading)
         pool = _by_query(validation, seed, reading) if validation else teaching
         large = {
@@ -49,13 +57,11 @@ class Split(NamedTuple):
         }
         wanted = len(large) if validation else _count_to_hold_out(large.values())
         held_out = dict(list(large.items())[:wanted])
-        _check_enough(
-            validation or path,
-            pool,
-            len(held_out),
-            f"with {FEWEST_CANDIDATES} candidates or more, to judge",
-        )
         rest = [own for query, own in teaching.items() if query not in held_out]
+        if has_screen and min(len(held_out), len(rest)) < FEWEST_QUERIES:
+            return cls(_in_turns(teaching.values()) if len(teaching) >= FEWEST_QUERIES else [], [])
+        to_judge = f"with {FEWEST_CANDIDATES} candidates or more, to judge"
+        _check_enough(validation or path, pool, len(held_out), to_judge)
         _check_enough(path, teaching, len(rest), "besides those held out, to teach")
         return cls(_in_turns(rest), [own[0] for own in held_out.values()])
 
@@ -119,7 +125,8 @@ def _check_enough(path: Path, groups: dict[str, list[Found]], usable: int, purpo
         raise InvalidRequestError(
             f"the requests in {path} are {fault} to tell: it takes {FEWEST_QUERIES} different "
             f"queries {purpose} a screen, and its {requests:,} requests have {usable}. Give "
-            f"{2 * FEWEST_QUERIES} different queries or more, since some teach and others judge"
+            f"{2 * FEWEST_QUERIES} different queries or more, since some teach and others judge, "
+            "or a --student that has a screen and the model's format"
         )
 
 

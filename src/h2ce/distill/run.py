@@ -12,7 +12,7 @@ from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
 from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.distill.report import Report
-from h2ce.distill.requests import Split
+from h2ce.distill.requests import FEWEST_CANDIDATES, FEWEST_QUERIES, Split
 from h2ce.distill.settings import Settings
 from h2ce.distill.student import matching_loss, new_screen
 from h2ce.distill.teacher import taught
@@ -20,7 +20,6 @@ from h2ce.engines.base import Engine
 from h2ce.engines.torch import frozen_engine, torch_device, torch_engine
 from h2ce.models.checkpoint import (
     CHECKPOINT_VERSION,
-    TOKEN_VECTORS,
     Model,
     save_checkpoint,
     weights_file,
@@ -32,12 +31,12 @@ from h2ce.storage.publishing import published_folder
 from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.progress import console
 from h2ce.train.examples import Examples
-from h2ce.train.fitting import fit_contenders, fit_screen
+from h2ce.train.fitting import fit_screen, refit_contenders
 from h2ce.train.held_out import HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint, check_is_new, unfinished_folder
-from h2ce.train.trainable import Trainable
+from h2ce.train.trainable import Trainable, screen_to_store
 from h2ce.train.workers import Workers
 
 
@@ -50,35 +49,44 @@ def distill(
     validation: Path | None = None,
     resources: Resources = Resources(),  # noqa: B008
     reading: Reading = AS_IT_IS,
-) -> Report:
-    """Calling this again continues a run that was stopped, from all that its settings share."""
+) -> Report | None:
+    """Calling this again continues a run that was stopped, from all that its settings share.
+
+    There is no report if no requests could be held out.
+    """
     check_is_new(output)
     device, work = Device.named(resources.device), unfinished_folder(output)
     workers = Workers(torch_device(device))
+    if Stage.SCREEN in model.config.stages and not (settings.layers or settings.feed_forward):
+        student = student or model
     model = _with_screen(model, student, settings)
-    split = Split.of(requests, validation, settings.seed, reading.for_format(model.config.format))
+    given, reading = _given_screen(model, student), reading.for_format(model.config.format)
+    console.print(f"Reading {requests}")
+    split = Split.of(requests, validation, settings.seed, reading, has_screen=bool(given))
     judging, judgements = split.judging(model.tokenizer), split.judgements(model.config.format.keys)
-    lessons = split.lessons(model.tokenizer, settings.tokens, settings.seed)
-    work.mkdir(parents=True, exist_ok=True)
-
     data = [sha256_of(path) for path in (requests, validation) if path]
-    scoring = model.digest(
-        model.config.format, data, reading.columns, reading.encoding, settings.tokens, settings.seed
-    )
-    learning = (student or model).digest(
-        scoring, replace(settings, max_loss=0, contenders=None, contender_margin=0)
-    )
     engines = {stage: _engine(model, stage, device, settings) for stage in model.config.stages[1:]}
-    path = work / f"logits-{scoring[:16]}.npy"
-    examples = taught(engines[Stage.POINTWISE], lessons, path, resources.save_every_seconds)
-    resume_point = ResumePoint(work / f"screen-{learning[:16]}.safetensors", learning)
-    model.weights[Stage.SCREEN] |= _learn(
-        model, examples, settings, resources, workers, resume_point
-    )
+    work.mkdir(parents=True, exist_ok=True)
+    if split.teaching:
+        lessons = split.lessons(model.tokenizer, settings.tokens, settings.seed)
+        scoring = model.digest(
+            model.config.format, data, reading.fingerprint, settings.tokens, settings.seed
+        )
+        learning = (student or model).digest(
+            scoring, replace(settings, max_loss=0, contenders=None, contender_margin=0)
+        )
+        path = work / f"logits-{scoring[:16]}.npy"
+        examples = taught(engines[Stage.POINTWISE], lessons, path, resources.save_every_seconds)
+        resume_point = ResumePoint(work / f"screen-{learning[:16]}.safetensors", learning)
+        model.weights[Stage.SCREEN] |= _learn(
+            model, examples, settings, resources, workers, resume_point
+        )
+    else:
+        console.print(f"It takes {FEWEST_QUERIES} queries to teach a screen, so it stays as it is.")
     engines[Stage.SCREEN] = _engine(model, Stage.SCREEN, device, settings)
 
     held_out = HeldOut(model.layout, engines, judging, judgements)
-    cascade = _fit(held_out, settings)
+    cascade = _fit(held_out, given, settings)
     if cascade.screen is None:
         none = (
             f"no screen saves work within a loss of {settings.max_loss:g}. Give more requests, "
@@ -87,12 +95,25 @@ def distill(
         if cascade.contenders is None:
             raise ModelError(none)
         console.print(f"h2ce: {none}. {output} has contenders alone; delete it to try again.")
-    report = Report.of(held_out, cascade, engines)
+    elif cascade.screen is given:
+        console.print(
+            f"The screen still passes on its best {given.share:.0%}. Another share must be shown "
+            f"to do, on at least {FEWEST_QUERIES} queries with {FEWEST_CANDIDATES} candidates each."
+        )
+    report = Report.of(held_out, cascade) if judging else None
     made_from = {"student": student and student.source.label, "data_sha256": data, "report": report}
     _publish(model, cascade, asdict(settings) | made_from, output)
     if cascade.screen:
         shutil.rmtree(work)
     return report
+
+
+def _given_screen(model: Model, student: Model | None) -> Screen | None:
+    """The share of the screen that teaching starts from, if that reads what the model reads."""
+    if student is None or not (screen := (student.config.cascade or Cascade()).screen):
+        return None
+    theirs, ours = ((each.config.format, each.config.screen_encoder) for each in (student, model))
+    return replace(screen, cost=model.layout.cost(Stage.SCREEN)) if theirs == ours else None
 
 
 def _engine(model: Model, stage: Stage, device: Device, settings: Settings) -> Engine:
@@ -143,28 +164,26 @@ def _learn(
     return {name: tensor.half().float() for name, tensor in trainable.learned().items()}
 
 
-def _fit(held_out: HeldOut, settings: Settings) -> Cascade:
+def _fit(held_out: HeldOut, given: Screen | None, settings: Settings) -> Cascade:
     layout, max_loss = held_out.layout, settings.max_loss
     contenders = (layout.cascade or Cascade()).contenders
-    # Without labels, stage 2 can only be judged by itself, which is no reason to undo a fit.
-    is_fitted = contenders and contenders.loss and max(contenders.loss) <= max_loss
     if Stage.PAIRWISE not in layout.stages:
         contenders = None
     elif settings.contenders is not None:
         contenders = Contenders(settings.contenders, settings.contender_margin)
-    elif held_out.has_labels or not is_fitted:
-        contenders = fit_contenders(held_out, max_loss)
-    return Cascade(
-        contenders, fit_screen(held_out, contenders, layout.cost(Stage.SCREEN), max_loss)
-    )
+    elif held_out.requests:
+        loses_too_much = contenders and max(contenders.loss or [0]) > max_loss
+        contenders = refit_contenders(held_out, None if loses_too_much else contenders, max_loss)
+    if not held_out.requests:
+        return Cascade(contenders, given)
+    cost = layout.cost(Stage.SCREEN)
+    return Cascade(contenders, fit_screen(held_out, contenders, cost, max_loss, given))
 
 
 def _publish(model: Model, cascade: Cascade, record: dict[str, object], output: Path) -> None:
     """The model's own stages stay the same to the bit."""
     own = dict(model.weights)
-    screen = own.pop(Stage.SCREEN)
-    if torch.equal(screen[TOKEN_VECTORS], own[Stage.POINTWISE][TOKEN_VECTORS]):
-        screen = {name: tensor for name, tensor in screen.items() if name != TOKEN_VECTORS}
+    screen = screen_to_store(own.pop(Stage.SCREEN), own[Stage.POINTWISE])
     config = msgspec.structs.replace(
         model.config,
         version=CHECKPOINT_VERSION,

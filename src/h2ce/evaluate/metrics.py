@@ -1,7 +1,9 @@
 """trec_eval's measures for each request, and how sure a difference between two runs is."""
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import ir_measures
 import msgspec
@@ -15,8 +17,14 @@ Values = NDArray[np.float64]
 """One for each request, in percent."""
 
 _FINEST_GRADE = 1000
-_RESAMPLES = 2000
+_RESAMPLES, _MOST_TURNS = 2000, 60
 _FEWEST_FOR_AN_INTERVAL = 20  # A bootstrap over fewer is far too sure of itself.
+
+
+class Scored(NamedTuple):
+    order: Order
+    scores: Sequence[float] = ()
+    """By candidate. Equal ones are tied."""
 
 
 class Difference(msgspec.Struct):
@@ -52,6 +60,32 @@ def measured(measure: Any, graded: Sequence[Sequence[int]], orders: Sequence[Ord
     for found in ir_measures.pytrec_eval.iter_calc([measure], qrels, run):
         values[int(found.query_id)] = 100 * found.value
     return values
+
+
+def measured_over_ties(
+    measure: Any, graded: Sequence[Sequence[int]], run: Sequence[Scored]
+) -> Values:
+    """Tied candidates take each other's places in turn, since a model leaves them in the file's
+    order, and that may follow the labels.
+    """
+    turns = [(n, each) for n, own in enumerate(run) for each in _in_turns(graded[n], own.scores)]
+    requests = [n for n, _ in turns]
+    values = measured(measure, [each for _, each in turns], [run[n].order for n in requests])
+    means: Values = np.bincount(requests, values) / np.bincount(requests)
+    return means
+
+
+def _in_turns(graded: Sequence[int], scores: Sequence[float]) -> Iterator[list[int]]:
+    by_score = defaultdict[float, list[int]](list)
+    for index, score in enumerate(scores):
+        by_score[score].append(index)
+    ties = [own for own in by_score.values() if len({graded[index] for index in own}) > 1]
+    count = min(_MOST_TURNS, math.lcm(*map(len, ties)))
+    for turn in range(count):
+        turned = np.array(graded)
+        for own in ties:
+            turned[own] = np.roll(np.sort(turned[own]), turn * len(own) // count)
+        yield turned.tolist()
 
 
 def ndcg(cutoff: int, graded: Sequence[Sequence[int]], orders: Sequence[Order]) -> Values:

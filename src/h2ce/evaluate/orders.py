@@ -12,6 +12,7 @@ from h2ce.api.result import Ranking
 from h2ce.pipeline.copeland import net_wins
 
 INPUT_ORDER, STAGE_1, CASCADE = "input order", "stage 1", "cascade"
+AGAINST, TREES = "compared run", "trees"
 
 
 def stage_2_name(top_k: int, half_matrix: bool) -> str:
@@ -24,7 +25,7 @@ def orders_in(ranking: Ranking, top_ks: Sequence[int]) -> dict[str, list[int]]:
     rows = [compared.index(index) for index in stage_1[: len(compared)]]
     preferences = _matrix(ranking)[np.ix_(rows, rows)]
 
-    orders = {INPUT_ORDER: list(range(len(ranking))), STAGE_1: stage_1}
+    orders = {STAGE_1: stage_1}
     for k in top_ks:
         full = preferences[:k, :k]
         half = np.triu(full) + np.tril(1 - full.T, -1)
@@ -34,6 +35,11 @@ def orders_in(ranking: Ranking, top_ks: Sequence[int]) -> dict[str, list[int]]:
                 len(top) :
             ]
     return orders
+
+
+def logits_in(ranking: Ranking) -> list[float]:
+    """Stage 1's, in the request's order."""
+    return [result.pointwise for result in sorted(ranking, key=lambda result: result.index)]
 
 
 def asymmetries(ranking: Ranking) -> NDArray[np.float64]:

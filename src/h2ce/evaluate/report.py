@@ -7,6 +7,7 @@ import numpy as np
 
 from h2ce.data.clicks import PositionBias
 from h2ce.evaluate.metrics import Difference, Values
+from h2ce.evaluate.verdict import Verdict, print_verdicts
 from h2ce.terminal.tables import print_rows, printable
 
 
@@ -57,6 +58,7 @@ class CascadeSummary(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
+    verdicts: list[Verdict]
     left_out: int
     """Requests with no relevant candidate, on which every order scores 0."""
     truncated: int
@@ -67,8 +69,10 @@ class Report(msgspec.Struct):
     tables: list[Table]
 
 
-def print_report(report: Report) -> None:
-    for table in report.tables:
+def print_report(report: Report, details: bool = True) -> None:
+    measure, requests = next(iter(report.tables[0].rows[0].measures)), report.tables[0].requests
+    print_verdicts(report.verdicts, measure, requests, is_a_log=bool(report.position_bias))
+    for table in report.tables if details else report.tables[1:]:
         title = "All" if table.field is None else f"{table.field} = {table.group}"
         print(printable(f"{title[:120]}: {table.requests:,} requests"))
         print_rows([_cells(row, report.baseline) for row in table.rows], left=("Run",))
@@ -76,7 +80,7 @@ def print_report(report: Report) -> None:
             shares = (f"{share:.1f}% at K={k}" for k, share in table.stage_1_recall.items())
             print(f"Relevant candidates in stage 1's top K: {', '.join(shares)}")
         print()
-    if cascade := report.cascade:
+    if details and (cascade := report.cascade):
         print(
             f"The cascade passes {cascade.survivors:.0f}% of the candidates to stage 1, and "
             f"{cascade.contenders:.1f} a request to stage 2. Every other run is exact.\n"
@@ -86,7 +90,7 @@ def print_report(report: Report) -> None:
         )
         if cascade.degraded:
             print(f"Requests that lost a stage to the timeout: {cascade.degraded:,}")
-    if gaps := report.asymmetry:
+    if details and (gaps := report.asymmetry):
         print(
             f"|M(A,B) + M(B,A) - 1| over {gaps.pairs:,} pairs: mean {gaps.mean:.3f}, "
             f"95th percentile {gaps.p95:.3f}, largest {gaps.max:.3f}"
@@ -94,7 +98,8 @@ def print_report(report: Report) -> None:
     if report.position_bias:
         print(report.position_bias)
     if report.left_out:
-        print(f"Requests left out, having no relevant candidate: {report.left_out:,}")
+        lacking = "click" if report.position_bias else "relevant candidate"
+        print(f"Requests left out, having no {lacking}: {report.left_out:,}")
     if report.truncated:
         print(f"Candidates cut by the token limit: {report.truncated:,}")
 

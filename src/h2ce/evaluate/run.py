@@ -17,17 +17,26 @@ from h2ce.data.clicks import PositionBias
 from h2ce.data.files.labels import LabelledRequest, read_labelled
 from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import blamed_on
-from h2ce.evaluate.metrics import Order, Values, grades, measured, ndcg, paired_difference
-from h2ce.evaluate.orders import CASCADE, INPUT_ORDER, STAGE_1, asymmetries, orders_in, stage_2_name
+from h2ce.evaluate.metrics import Scored, Values, grades, measured_over_ties, paired_difference
+from h2ce.evaluate.orders import (
+    AGAINST,
+    CASCADE,
+    INPUT_ORDER,
+    STAGE_1,
+    TREES,
+    asymmetries,
+    logits_in,
+    orders_in,
+    stage_2_name,
+)
 from h2ce.evaluate.report import Asymmetry, CascadeSummary, Report, Row, Table
 from h2ce.evaluate.trec import TrecFiles
+from h2ce.evaluate.verdict import Verdict
 from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.progress import progress_bar
 
 if TYPE_CHECKING:
     from h2ce import Client, Reranker
-
-AGAINST, TREES = "compared run", "trees"
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,8 @@ class Settings:
     """Of a click log. None estimates it."""
     tree: Path | None = None
     """Requests for the baseline's trees to learn from."""
+    details: bool = True
+    """Whether a model with a cascade is also measured without it, which takes far longer."""
 
 
 class Evaluation:
@@ -79,7 +90,8 @@ class Evaluation:
         self._weights = np.array([each.weight_in_a_mean(settings.cutoff) for each in judgements])
         self._binary = [[int(self._is_relevant(label)) for label in each] for each in labels]
         self._trec = TrecFiles(given, kept)
-        self._runs: dict[str, list[Order]] = defaultdict(list)
+        self._runs: dict[str, list[Scored]] = defaultdict(list)
+        self._runs[INPUT_ORDER] = [Scored(range(len(each))) for each in labels]
         if settings.against:
             self._runs[AGAINST] = self._trec.read(settings.against)
 
@@ -91,54 +103,68 @@ class Evaluation:
                     f"the runs would be written over {against}; name a new folder"
                 )
         has_cascade = reranker.model_info().cascade is not None
-        rankings = _rankings(reranker, self._requests, max(self._top_ks, default=0))
-        gaps = np.concatenate([asymmetries(ranking) for ranking in rankings])
-        for ranking in rankings:
-            for name, order in orders_in(ranking, self._top_ks if len(gaps) else ()).items():
-                self._runs[name].append(order)
-        if self._settings.tree:
-            from h2ce.evaluate.tree import TreeRanker
-
-            taught = self._for_trees, _rankings(reranker, self._for_trees, top_k=0)
-            trees = TreeRanker(reranker.model_info().format, *taught)
-            self._runs[TREES] = list(map(trees.order, self._requests, rankings))
+        exact = self._rank_exactly(reranker, self._settings.details or not has_cascade)
+        gaps = np.concatenate([[], *map(asymmetries, exact)])
+        served = exactly = stage_2_name(self._top_ks[-1], False) if len(gaps) else STAGE_1
         if cascaded := _rankings(reranker, self._requests, None) if has_cascade else []:
-            self._runs[CASCADE] = [ranking.order for ranking in cascaded]
+            self._runs[served := CASCADE] = [Scored(own.order, logits_in(own)) for own in cascaded]
         if runs_folder:
-            own = {name: orders for name, orders in self._runs.items() if name != AGAINST}
+            own = {name: run for name, run in self._runs.items() if name != AGAINST}
             self._trec.write(runs_folder, self._graded, own)
 
-        values = {name: self._measures(orders) for name, orders in self._runs.items()}
-        let_in = {k: measured(R @ k, self._binary, self._runs[STAGE_1]) for k in self._top_ks}
-        baseline = AGAINST if self._settings.against else STAGE_1
+        values = {name: self._measures(run) for name, run in self._runs.items()}
+        ndcgs = {name: next(iter(own.values())) for name, own in values.items()}
+        let_in = {
+            k: measured_over_ties(R @ k, self._binary, self._runs[STAGE_1])
+            for k in (self._top_ks if exact else ())
+        }
+        baseline = next(name for name in (AGAINST, STAGE_1, INPUT_ORDER) if name in values)
         return Report(
+            verdicts=[
+                Verdict.of(served, rival, ndcgs, self._weights)
+                for rival in (INPUT_ORDER, AGAINST, TREES)
+                if rival in ndcgs
+            ],
             left_out=self._left_out,
-            truncated=sum(result.truncated for ranking in rankings for result in ranking),
+            truncated=sum(result.truncated for own in exact or cascaded for result in own),
             baseline=baseline,
             position_bias=self._bias,
             asymmetry=Asymmetry.of(gaps) if len(gaps) else None,
-            cascade=self._summary(rankings, cascaded) if cascaded else None,
+            cascade=self._summary(exact, cascaded, exactly, ndcgs) if exact and cascaded else None,
             tables=[
                 _table(field, group, members, self._weights, values, let_in, baseline)
                 for (field, group), members in self._groups().items()
             ],
         )
 
+    def _rank_exactly(self, reranker: "Client | Reranker", in_full: bool) -> list[Ranking]:
+        """The trees need stage 1's logits, even where no exact run is asked for."""
+        if not (in_full or self._settings.tree):
+            return []
+        rankings = _rankings(reranker, self._requests, in_full * max(self._top_ks, default=0))
+        top_ks = self._top_ks if any(each.preferences for each in rankings) else ()
+        logits = list(map(logits_in, rankings))
+        for ranking, own in zip(rankings, logits, strict=True):
+            for name, order in orders_in(ranking, top_ks).items():
+                self._runs[name].append(Scored(order, own))
+        if self._settings.tree:
+            from h2ce.evaluate.tree import TreeRanker
+
+            taught = list(map(logits_in, _rankings(reranker, self._for_trees, top_k=0)))
+            trees = TreeRanker(reranker.model_info().format, self._for_trees, taught)
+            self._runs[TREES] = list(map(Scored, map(trees.order, self._requests, logits), logits))
+        return rankings
+
     def _is_relevant(self, label: float) -> bool:
         return label > 0 and label >= (self._settings.relevant_from or 0)
 
-    def _summary(self, exact: Sequence[Ranking], cascaded: Sequence[Ranking]) -> CascadeSummary:
-        was, now = (
-            ndcg(self._settings.cutoff, self._graded, [each.order for each in own])
-            for own in (exact, cascaded)
-        )
-        worst, stages = (
-            int(np.argmin(now - was)),
-            [result.stage for each in cascaded for result in each],
-        )
-        compared = any(each.preferences for each in exact)
+    def _summary(
+        self, exact: list[Ranking], cascaded: list[Ranking], against: str, ndcgs: dict[str, Values]
+    ) -> CascadeSummary:
+        was, now = ndcgs[against], ndcgs[CASCADE]
+        worst, stages = int(np.argmin(now - was)), [each.stage for own in cascaded for each in own]
         return CascadeSummary(
-            against=stage_2_name(self._top_ks[-1], False) if compared else STAGE_1,
+            against=against,
             change=paired_difference(now, was, self._weights),
             worst_change=float(now[worst] - was[worst]),
             worst_request=self._requests[worst].where,
@@ -151,12 +177,12 @@ class Evaluation:
             degraded=sum(each.degraded for each in cascaded),
         )
 
-    def _measures(self, orders: Sequence[Order]) -> dict[str, Values]:
+    def _measures(self, run: Sequence[Scored]) -> dict[str, Values]:
         """nDCG comes first, and is the one that runs are compared by."""
         k = self._settings.cutoff
         binary = {"MRR": RR, "P@1": P @ 1, f"P@{k}": P @ k}
-        return {f"nDCG@{k}": measured(nDCG @ k, self._graded, orders)} | {
-            name: measured(measure, self._binary, orders) for name, measure in binary.items()
+        return {f"nDCG@{k}": measured_over_ties(nDCG @ k, self._graded, run)} | {
+            name: measured_over_ties(measure, self._binary, run) for name, measure in binary.items()
         }
 
     def _groups(self) -> dict[tuple[str | None, str | None], list[int]]:
@@ -208,6 +234,5 @@ def _table(
             run, means, None if run == baseline else paired_difference(own, base, weights[members])
         )
 
-    runs = sorted(values, key=lambda run: run != INPUT_ORDER)
     recall = {k: mean(each) for k, each in let_in.items()}
-    return Table(field, group, len(members), list(map(row, runs)), recall)
+    return Table(field, group, len(members), list(map(row, values)), recall)

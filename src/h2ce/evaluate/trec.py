@@ -1,5 +1,6 @@
 """Runs and labels as the files that trec_eval reads."""
 
+import math
 import re
 import zlib
 from collections import defaultdict
@@ -13,7 +14,7 @@ import ir_measures
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.labels import LabelledRequest
 from h2ce.data.files.requests import Request
-from h2ce.evaluate.metrics import Order
+from h2ce.evaluate.metrics import Scored
 from h2ce.terminal.progress import console
 
 QRELS_FILE = "labels.qrels"
@@ -38,24 +39,25 @@ class TrecFiles:
         return "-".join(re.findall(r"\w+", run.replace("=", "").lower())) + ".run"
 
     def write(
-        self, folder: Path, graded: Sequence[Sequence[int]], runs: Mapping[str, Sequence[Order]]
+        self, folder: Path, graded: Sequence[Sequence[int]], runs: Mapping[str, Sequence[Scored]]
     ) -> None:
         with (folder / QRELS_FILE).open("w") as file:
             for query, names, grades in zip(self._queries, self._candidates, graded, strict=True):
                 file.writelines(f"{query} 0 {n} {g}\n" for n, g in zip(names, grades, strict=True))
-        for title, orders in runs.items():
+        for title, run in runs.items():
             path = folder / self.name_of(title)
             with path.open("w") as file:
-                for query, names, order in zip(
-                    self._queries, self._candidates, orders, strict=True
+                for query, names, (order, scores) in zip(
+                    self._queries, self._candidates, run, strict=True
                 ):
-                    file.writelines(
-                        f"{query} Q0 {names[index]} {rank} {len(order) + 1 - rank} {path.stem}\n"
-                        for rank, index in enumerate(order, 1)
-                    )
+                    written: dict[float, int] = {}  # Ties stay ties.
+                    for rank, index in enumerate(order, 1):
+                        tie = scores[index] if scores else index
+                        score = written.setdefault(tie, len(order) + 1 - rank)
+                        file.write(f"{query} Q0 {names[index]} {rank} {score} {path.stem}\n")
 
-    def read(self, path: Path) -> list[Order]:
-        """A run over the same requests, ordered as trec_eval orders it."""
+    def read(self, path: Path) -> list[Scored]:
+        """A run over the same requests."""
         scored: dict[str, dict[str, float]] = defaultdict(dict)
         try:
             with path.open(encoding="utf-8-sig") as file:
@@ -65,17 +67,18 @@ class TrecFiles:
             raise InvalidRequestError(
                 f"{path} is not a TREC run: each line must be `QUERY Q0 CANDIDATE RANK SCORE TAG`"
             ) from None
-        orders: list[Order] = []
+        run = []
         for query, names in zip(self._queries, self._candidates, strict=True):
             scores = scored.get(query)
             if not scores or not scores.keys() <= set(names):
                 cause = "ranks other candidates for" if scores else "lacks"
                 raise InvalidRequestError(f"{path} {cause} request {query}, so cannot be compared")
             ranked = sorted(scores, key=lambda name: (scores[name], name), reverse=True)
-            orders.append([names.index(name) for name in ranked])
-        if sum(map(len, orders)) < sum(map(len, self._candidates)):
+            order = [names.index(name) for name in ranked]
+            run.append(Scored(order, [scores.get(name, -math.inf) for name in names]))
+        if sum(len(each.order) for each in run) < sum(map(len, self._candidates)):
             console.print(f"{path} leaves some candidates unranked, and they count as not found")
-        return orders
+        return run
 
 
 def _names(ids: Sequence[object]) -> list[str] | None:

@@ -6,7 +6,6 @@ import numpy as np
 import xgboost
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.api.result import Ranking
 from h2ce.data.files.labels import LabelledRequest
 from h2ce.evaluate.agreement import CUTOFF
 from h2ce.evaluate.metrics import Order, Values, grades
@@ -28,14 +27,14 @@ class TreeRanker:
     """LambdaMART. A fifth of its requests choose how many trees it keeps."""
 
     def __init__(
-        self, format: Format, requests: Sequence[LabelledRequest], rankings: Sequence[Ranking]
+        self, format: Format, requests: Sequence[LabelledRequest], logits: Sequence[Sequence[float]]
     ) -> None:
         if len(requests) < _FEWEST_REQUESTS:
             raise InvalidRequestError(
                 f"the trees need {_FEWEST_REQUESTS} requests whose labels differ, to learn from"
             )
         self._render = Renderer(format)
-        features = list(map(self._features, requests, rankings))
+        features = list(map(self._features, requests, logits))
         graded = grades([each.judgements.gains.tolist() for each in requests])
 
         def matrix(chosen: Sequence[int]) -> xgboost.DMatrix:
@@ -57,16 +56,14 @@ class TreeRanker:
             callbacks=[xgboost.callback.EarlyStopping(rounds=_PATIENCE, save_best=True)],
         )
 
-    def order(self, request: LabelledRequest, ranking: Ranking) -> Order:
+    def order(self, request: LabelledRequest, logits: Sequence[float]) -> Order:
         """Trees give many ties, which the logit breaks."""
-        features = self._features(request, ranking)
+        features = self._features(request, logits)
         order: Order = np.lexsort(
             [-features[:, 0], -self._trees.inplace_predict(features)]
         ).tolist()
         return order
 
-    def _features(self, labelled: LabelledRequest, ranking: Ranking) -> Values:
-        logits = np.empty(len(ranking))
-        logits[ranking.order] = [result.pointwise for result in ranking]
+    def _features(self, labelled: LabelledRequest, logits: Sequence[float]) -> Values:
         numbers = self._render(labelled.request.encoded()).numbers
         return np.column_stack([logits, np.where(numbers[..., 1], numbers[..., 0], np.nan)])

@@ -25,7 +25,8 @@ def print_columns(
 ) -> None:
     """A row that would be refused is counted, so that one look shows every column's fault."""
     records, reader = [cells for _, cells in rows], reading.reader(["closed", *REQUEST_FIELDS])
-    notation, used, places, faults = Notation(records), dict[str, str](), [], dict[str, list[str]]()
+    notation, used = Notation(lambda: records), dict[str, str]()
+    places, faults = [], dict[str, list[str]]()
     for where, cells in rows:
         try:
             places.append(reader(cells, True, notation, used))

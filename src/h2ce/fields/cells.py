@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
@@ -32,12 +32,13 @@ _FACTOR_OF_SUFFIX = {
 }
 _LONGEST_NUMBER = _LONGEST_ID = 200
 _SMALL_NUMBERS = "rating", "lat", "lon", "label", "user_lat", "user_lon"
+_LABEL, _COUNT = Column("label"), Column("review_count")
 
 
 class Notation:
     """The decimal marks that a file's rows use. They are looked at only for a cell in doubt."""
 
-    def __init__(self, rows: Sequence[Mapping[str, Any]] = ()) -> None:
+    def __init__(self, rows: Callable[[], Iterable[Mapping[str, Any]]] = tuple) -> None:
         self._rows = rows
         self._marks: dict[str | None, str | None] = {}
 
@@ -62,7 +63,7 @@ class Notation:
         """Of one column, or of all those whose numbers never reach a thousand."""
         if heading not in self._marks:
             marks = set()
-            for key, cell in (item for row in self._rows for item in row.items()):
+            for key, cell in (item for row in self._rows() for item in row.items()):
                 is_small = (column := column_of(key)) and column.field in _SMALL_NUMBERS
                 if isinstance(cell, str) and (key == heading if heading else is_small):
                     digits = _split(cell)[0]
@@ -121,6 +122,24 @@ def number_in(cell: Any, column: Column, notation: Notation, heading: str = "") 
     if column.field == "review_count" and column.rank != Rank.OWN:
         raise InvalidRequestError(f"{number:g} is no count of reviews; is this column the rating?")
     return number
+
+
+def amount_in(cell: Any, is_count: bool = False) -> float | None:
+    """A label, a weight, a rank or a count: a finite number, 0 or more. None for anything else."""
+    if cell is None:
+        return None
+    try:
+        is_written = isinstance(cell, str) and not cell.isdecimal()
+        column = _COUNT if is_count else _LABEL
+        amount = number_in(cell, column, Notation()) if is_written else float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return amount if 0 <= amount < math.inf else None
+
+
+def id_in(cell: Any) -> str | None:
+    """As text, since one file may have 12 where another has "12", or pandas has written 12.0."""
+    return None if cell is None else str(cell).strip().removesuffix(".0")
 
 
 def text_in(cell: Any) -> str:

@@ -24,8 +24,10 @@ POINT_FIELDS = "lat_lon", "lon_lat", "point"
 POSITION_FIELDS = "lat", "lon", *POINT_FIELDS, "distance_km"
 ADDRESS_PARTS = "street", "house_number", "city"
 USER_FIELDS = "user_lat", "user_lon", "user_location"
-JUDGING_FIELDS = "label", "clicked", "shown_at"
-REQUEST_FIELDS = "query_id", "session_id", "query", *JUDGING_FIELDS, "weight", *USER_FIELDS
+JUDGING_FIELDS = "label", "clicked", "clicks", "shown_at"
+SHOWING_FIELDS = *JUDGING_FIELDS, "views", "page", "weight"
+SEARCH_FIELDS = "query_id", "session_id", "query", "shuffled", "action", "shown_ids", *USER_FIELDS
+REQUEST_FIELDS = *SEARCH_FIELDS, *SHOWING_FIELDS
 
 _VOCABULARY = tomllib.loads(Path(__file__).with_name("headings.toml").read_text("utf-8"))
 _DISTANCE, _AROUND = ({*_VOCABULARY[key].split()} for key in ("distance", "around_a_distance"))
@@ -108,6 +110,16 @@ def is_displaced(heading: str, headings: Iterable[str]) -> bool:
     """Whether another of a record's keys shows that this one means something else."""
     pattern = _VOCABULARY["not_beside"].get(unwrapped(heading).lower())
     return bool(pattern) and any(re.search(pattern, other) for other in headings)
+
+
+def is_of_availability(heading: str) -> bool:
+    return any(word in _VOCABULARY["availability"].split() for word in words_in(heading))
+
+
+def kinds_of_action(action: str) -> list[str]:
+    """Of click, impression and search: those that an event's action has a word for."""
+    words = {*words_in(action)}
+    return [kind for kind, known in _VOCABULARY["actions"].items() if words & {*known.split()}]
 
 
 def words_in(heading: str) -> list[str]:

@@ -14,6 +14,7 @@ from h2ce.data.judgements import Amounts, Judgements
 from h2ce.pipeline.arrays import Bools, Floats, Ints
 from h2ce.pipeline.sequences import Sequences, Template, Tokenized
 from h2ce.pipeline.tokenize import RequestTokenizer
+from h2ce.terminal.progress import progress_bar
 
 SAMPLED_OF_EACH_CLASS = 16
 DRAWN_FOR_PAIRS = 4
@@ -22,7 +23,7 @@ DRAWN_FOR_PAIRS = 4
 class Labelled(NamedTuple):
     tokens: Tokenized
     judgements: Judgements
-    """The file's highest label is 1, and so is its mean weight."""
+    """No label is above 1, and the file's mean weight is 1."""
 
 
 class Examples(NamedTuple):
@@ -58,26 +59,32 @@ def tokenized(
         raise InvalidRequestError(
             f"{path} has no candidate with a label above 0, or a click, and a weight above 0"
         )
-    highest = max(each.judgements.labels.max(initial=0) for each in requests)
+    are_clicks = requests[0].judgements.examination is not None  # A rate of clicks is a chance.
+    highest = 1 if are_clicks else max(own.judgements.labels.max(initial=0) for own in requests)
     usual = np.concatenate([each.judgements.weights for each in requests]).mean()
     found = []
-    for where, request, (labels, weights, examination) in requests:
-        with blamed_on(where, request.rows):
-            tokens = tokenizer(request.encoded())
-        found.append(Labelled(tokens, Judgements(labels / highest, weights / usual, examination)))
+    with progress_bar("Tokenizing the requests", len(requests)) as advance:
+        for where, request, (labels, weights, looks) in requests:
+            with blamed_on(where, request.rows):
+                tokens = tokenizer(request.encoded())
+            found.append(Labelled(tokens, Judgements(labels / highest, weights / usual, looks)))
+            advance("")
     return found
 
 
 def pointwise_examples(request: Labelled, random: np.random.Generator) -> Examples:
     labels, weights, examination = request.judgements
-    classes = [np.flatnonzero(own & (weights > 0)) for own in (labels > 0, labels == 0)]
-    chosen = np.concatenate([random.permutation(c)[:SAMPLED_OF_EACH_CLASS] for c in classes])
-    weights = weights[chosen]
-    if examination is not None:  # The model of clicks holds for the whole page, not for a sample.
-        stands_for = [max(1, len(each) / SAMPLED_OF_EACH_CLASS) for each in classes]
-        weights, examination = weights * np.where(labels[chosen], *stands_for), examination[chosen]
+    if examination is None:
+        classes = [np.flatnonzero(own & (weights > 0)) for own in (labels > 0, labels == 0)]
+        chosen = np.concatenate([random.permutation(c)[:SAMPLED_OF_EACH_CLASS] for c in classes])
+    else:
+        # A result that was seldom looked at says little by going unclicked, and costs as much as
+        # any other. So it is drawn only that often, and then stands for those that were not drawn.
+        chances = np.where(labels > 0, 1, examination)
+        chosen = np.flatnonzero((random.random(len(labels)) < chances) & (weights > 0))
+        weights, examination = weights / chances, examination[chosen]
     targets = labels[chosen].astype(np.float32)
-    return Examples(request.tokens.sequences.take(chosen), targets, weights, examination)
+    return Examples(request.tokens.sequences.take(chosen), targets, weights[chosen], examination)
 
 
 def pairwise_examples(

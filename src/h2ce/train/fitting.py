@@ -13,7 +13,7 @@ from h2ce.api.limits import DEFAULT_TOP_K
 from h2ce.evaluate.metrics import Values
 from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade, Contenders, Screen
 from h2ce.terminal.progress import progress_bar
-from h2ce.train.held_out import HeldOut
+from h2ce.train.held_out import HeldOut, Outcome
 
 USUAL_CONTENDERS, NO_CONTENDERS = Contenders(6, 5.0), Contenders(0, 0.0)
 _CONTENDER_MARGINS = 0.5, 1.0, 2.0, 3.0, 4.0, 5.0
@@ -24,15 +24,38 @@ _SHARES = 0.03, 0.06, 0.09, 0.12, 0.16, 0.2, 0.25, 0.3, 0.4, 0.5
 _LEAST_SAVING = 0.1
 _UNSEEN_FAILURE = 25.0
 """In points. One is counted into every standard error, or a few requests would seem sure."""
+_SURE = 2
+"""In standard errors."""
 
 
-def fit_anchor(held_out: HeldOut) -> float:
-    """The weight at which the paper's stage 2 gains most surely on stage 1, by the labels."""
+def fit_anchor(held_out: HeldOut, contenders: Contenders | None = None) -> float:
+    """The weight at which stage 2 gains most surely on stage 1, by the labels."""
+    held_out.under(cascade := Cascade(contenders), is_slow=True)
     stage_1, losses = np.array(held_out.quality(held_out.under(Cascade(NO_CONTENDERS)))), {}
     for anchor in (held_out.layout.anchor, *_ANCHORS):
-        own = held_out.quality(held_out.anchored(anchor).under(Cascade()))
+        own = held_out.quality(held_out.anchored(anchor).under(cascade))
         losses[anchor] = _cautious(stage_1 - np.array(own)).mean()
     return min(losses, key=losses.__getitem__)
+
+
+def refit_contenders(
+    held_out: HeldOut, given: Contenders | None, max_loss: float = 1.0
+) -> Contenders | None:
+    """Those that a model was given stay, unless labels or clicks speak for others.
+
+    More pairs cost time in every request, so they must gain beyond doubt. Clicks are too noisy to
+    choose among many settings, and are asked only whether stage 2 is of any use.
+    """
+    if given is None:
+        return fit_contenders(held_out, max_loss)
+    if not held_out.can_judge:
+        return given
+    other = NO_CONTENDERS if held_out.has_clicks else fit_contenders(held_out, max_loss)
+    before, after = held_out.under(Cascade(given), is_slow=True), held_out.under(Cascade(other))
+    losses = np.array(held_out.quality(before)) - np.array(held_out.quality(after))
+    if after.work > before.work:
+        return other if _cautious(losses, _SURE).mean() < 0 else given
+    return given if held_out.has_clicks and losses.mean() > max_loss / 2 else other
 
 
 def fit_contenders(held_out: HeldOut, max_loss: float = 1.0) -> Contenders | None:
@@ -44,7 +67,7 @@ def fit_contenders(held_out: HeldOut, max_loss: float = 1.0) -> Contenders | Non
     plain = [NO_CONTENDERS, USUAL_CONTENDERS, None]
     grid = product(range(2, DEFAULT_TOP_K + 1), _CONTENDER_MARGINS)
     options = list(dict.fromkeys([*plain, *(Contenders(*each) for each in grid)]))
-    work, measures, exact = {}, {}, held_out.under(Cascade())
+    work, measures, exact = {}, {}, held_out.under(Cascade(), is_slow=True)
     with progress_bar("Fitting the contenders", len(options)) as advance:
         for option in options:
             outcome = held_out.under(Cascade(option))
@@ -66,29 +89,38 @@ def fit_contenders(held_out: HeldOut, max_loss: float = 1.0) -> Contenders | Non
 
 
 def fit_screen(
-    held_out: HeldOut, contenders: Contenders | None, cost: float, max_loss: float
+    held_out: HeldOut,
+    contenders: Contenders | None,
+    cost: float,
+    max_loss: float,
+    given: Screen | None = None,
 ) -> Screen | None:
-    """The smallest share within the loss that the contenders leave. None if none saves work.
+    """The smallest share within the loss that the contenders leave. If none such saves work, the
+    `given` share stays, unless it surely loses more.
 
     A share is judged against the same model without a screen: by how far the two agree, or else by
     the labels. Those are the fairer judge, since lookalikes that change places are often equally
     good, but it takes many of them to show that a loss is small.
     """
-    unscreened = held_out.under(Cascade(contenders))
+    unscreened = held_out.under(Cascade(contenders), is_slow=True)
     quality = held_out.quality(unscreened)
     allowed = max_loss - np.maximum(0, (contenders and contenders.loss) or 0)
+
+    def is_within(outcome: Outcome, errors: float = 1) -> bool:
+        losses = [100 - np.array(outcome.against(unscreened))]
+        losses += [np.array(quality) - np.array(held_out.quality(outcome))] if quality else []
+        return any((_cautious(each, errors) <= allowed).all() for each in losses)
+
     # A smaller share would be hidden by the floor here, and then be applied to larger requests.
     least = FEWEST_SURVIVORS / median(len(each.truncated) for each in held_out.requests)
     shares = sorted({round(max(share, least), 3) for share in _SHARES})
-    with progress_bar("Fitting the screen", len(shares)) as advance:
-        for share in shares:
-            outcome = held_out.under(Cascade(contenders, screen := Screen(share, cost)))
-            losses = [100 - np.array(outcome.against(unscreened))]
-            losses += [np.array(quality) - np.array(held_out.quality(outcome))] if quality else []
-            if any((_cautious(each) <= allowed).all() for each in losses):
-                return screen if outcome.work < (1 - _LEAST_SAVING) * unscreened.work else None
-            advance("")
-    return None
+    for share in shares:
+        screen = Screen(share, cost)
+        outcome = held_out.under(Cascade(contenders, screen), is_slow=share == shares[0])
+        if outcome.work < (1 - _LEAST_SAVING) * unscreened.work and is_within(outcome):
+            return screen
+    may_stay = given and is_within(held_out.under(Cascade(contenders, given)), -_SURE)
+    return given if may_stay else None
 
 
 def in_words(contenders: Contenders | None) -> str:
@@ -98,13 +130,13 @@ def in_words(contenders: Contenders | None) -> str:
         return "Stage 2 gains little or nothing on held-out requests, so it runs only if asked for."
     return (
         f"Stage 2 compares the first {contenders.count} that are within {contenders.margin:g} "
-        f"logits of the best{' (not fitted)' if contenders.loss is None else ''}."
+        "logits of the best."
     )
 
 
-def _cautious(losses: Values) -> Values:
-    """From [measures, requests]: each measure's mean, and a standard error more."""
+def _cautious(losses: Values, errors: float = 1) -> Values:
+    """From [measures, requests]: each measure's mean, and so many standard errors more."""
     count = losses.shape[1]
-    errors = np.sqrt((losses.var(axis=1) + _UNSEEN_FAILURE**2 / count) / count)
-    cautious: Values = losses.mean(axis=1) + errors
+    error = np.sqrt((losses.var(axis=1) + _UNSEEN_FAILURE**2 / count) / count)
+    cautious: Values = losses.mean(axis=1) + errors * error
     return cautious

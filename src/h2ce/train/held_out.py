@@ -1,6 +1,7 @@
 """Held-out requests under one plan after another, through the same flow as the server."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -20,7 +21,8 @@ from h2ce.pipeline.layout import Layout, Stage
 from h2ce.pipeline.sequences import Sequences, Tokenized
 from h2ce.terminal.progress import progress_bar
 
-FEWEST_JUDGED = 20
+FEWEST_LABELLED, FEWEST_CLICKED = 20, 100
+"""Requests that can judge a setting. A page's clicks say far less than a request's labels."""
 
 
 class Measures(NamedTuple):
@@ -75,15 +77,10 @@ class HeldOut:
         self._judged = {index: own for index, own in given if own and own.has_positive}
         self._grades = grades([own.gains.tolist() for own in self._judged.values()])
         self._weights = np.array([own.weight_in_a_mean(CUTOFF) for own in self._judged.values()])
-        pipeline = Pipeline(layout, self._engines)
-        with progress_bar("Ranking the held-out requests", len(self.requests)) as advance:
-            for request in self.requests:
-                pipeline(request, Plan())
-                advance("")
-
-    @property
-    def has_labels(self) -> bool:
-        return len(self._judged) >= FEWEST_JUDGED
+        self.has_clicks = any(own and own.examination is not None for own in judgements)
+        self.can_judge = len(self._judged) >= (
+            FEWEST_CLICKED if self.has_clicks else FEWEST_LABELLED
+        )
 
     def anchored(self, anchor: float) -> Self:
         """The same requests and scores, with another weight on stage 1."""
@@ -91,12 +88,17 @@ class HeldOut:
         other.layout = replace(self.layout, anchor=anchor)
         return other
 
-    def under(self, cascade: Cascade) -> Outcome:
+    def under(self, cascade: Cascade, is_slow: bool = False) -> Outcome:
+        """It is slow, and shows its progress, where most of its sequences are not yet scored."""
         layout, plan = replace(self.layout, cascade=cascade), Plan.of(cascade)
         pipeline = Pipeline(layout, self._engines)
         for engine in self._engines.values():
             engine.tokens_asked = 0
-        rankings = [pipeline(request, plan) for request in self.requests]
+        rankings, bar = [], progress_bar("Ranking the held-out requests", len(self.requests))
+        with bar if is_slow else nullcontext(str) as advance:
+            for request in self.requests:
+                rankings.append(pipeline(request, plan))
+                advance("")
         tokens = {stage: engine.tokens_asked for stage, engine in self._engines.items()}
         return Outcome(rankings, layout.work(tokens))
 
@@ -104,7 +106,7 @@ class HeldOut:
         """By the labels, on the requests that have a positive one. Top-1 is nDCG@1, so a near tie
         between graded labels costs little.
         """
-        if not self.has_labels:
+        if not self.can_judge:
             return None
         orders = [outcome.rankings[index].order.tolist() for index in self._judged]
         weights = self._weights / self._weights.mean()

@@ -47,6 +47,8 @@ class StageTraining[Request]:
         resume_point.restore(state)
         record, total, count = state.record, len(batches), self.recipe.validations
         validated_steps = {math.ceil(total * part / count) for part in range(1, count + 1)}
+        if not total:
+            return record
         if record.steps == 0:
             self._validate(state)
         else:

@@ -18,16 +18,23 @@ from h2ce.data.files.labels import LabelledRequest, read_labelled
 from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import note
 from h2ce.engines.base import Engine
-from h2ce.models.checkpoint import CHECKPOINT_VERSION, Config, Model, base_of, save_checkpoint
+from h2ce.models.checkpoint import (
+    CHECKPOINT_VERSION,
+    CONFIG_FILE,
+    Config,
+    Model,
+    base_of,
+    save_checkpoint,
+)
 from h2ce.models.head import with_scalar_fusion, with_second_side
 from h2ce.models.lora import merge_adapters
 from h2ce.models.weights import Weights
-from h2ce.pipeline.cascade import Cascade, Contenders
+from h2ce.pipeline.cascade import Cascade, Contenders, Screen
 from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format
 from h2ce.pipeline.layout import TWO_STAGES, Stage
 from h2ce.pipeline.sequences import Sequences
 from h2ce.storage.publishing import published_folder
-from h2ce.storage.versioned import sha256_of
+from h2ce.storage.versioned import read_versioned, sha256_of
 from h2ce.terminal.progress import console
 from h2ce.train.examples import (
     Examples,
@@ -36,18 +43,19 @@ from h2ce.train.examples import (
     pointwise_examples,
     tokenized,
 )
-from h2ce.train.fitting import USUAL_CONTENDERS, fit_anchor, fit_contenders
-from h2ce.train.held_out import FEWEST_JUDGED, HeldOut
+from h2ce.train.fitting import USUAL_CONTENDERS, fit_anchor, refit_contenders
+from h2ce.train.held_out import HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint, check_is_new, unfinished_folder
 from h2ce.train.summary import Summary
-from h2ce.train.trainable import Trainable
+from h2ce.train.trainable import Trainable, screen_to_store
 from h2ce.train.validation import Validation
 from h2ce.train.workers import Workers, joined_workers
 
 _SAVED_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
 _SHORTLISTS = {"top-10": Contenders(DEFAULT_TOP_K, math.inf), "contenders": USUAL_CONTENDERS}
+_OF_STAGE_2 = "pairwise_epochs", "pairs_from", "anchor"
 
 
 def train(
@@ -79,7 +87,7 @@ def train(
         run.train()
         workers.totals(0)  # No worker is still reading a resume point when they are deleted.
         if workers.leads:
-            run.fit_stage_2()
+            run.fit_cascade()
             run.publish()
         return run.summary
 
@@ -100,6 +108,7 @@ class _Run:
         self._resources, self._workers = resources, workers
         given = None if recipe.position_bias is None else PositionBias(recipe.position_bias)
         reading, self._held_out = reading.for_format(model.config.format), list[Labelled]()
+        console.print(f"Reading {data}")
         requests, bias = read_labelled(data, given, reading)
         if bias:
             console.print(str(bias))
@@ -120,15 +129,11 @@ class _Run:
         self._validation = validation and Validation(self._held_out, self._layout, workers)
         if validation and sha256_of(validation) == sha256_of(data):
             raise InvalidRequestError("validation needs requests that are not trained on")
-        self._digest, self._unfinished = (
-            model.digest(self._config, reading.columns, reading.encoding),
-            unfinished_folder(output),
-        )
+        self._fingerprint, self._unfinished = reading.fingerprint, unfinished_folder(output)
         self._engines: dict[Stage, Engine] = {}
         self._learned: dict[Stage, Weights] = {}
         self.summary = Summary.of(judgements)
         self.summary.position_bias, self.summary.anchor = bias, self._config.anchor
-        self.summary.dropped_screen = Stage.SCREEN in model.config.stages
 
     def train(self) -> None:
         given = self._model.weights
@@ -155,30 +160,47 @@ class _Run:
                 partial(self._pairs, first.engine),
             )
 
-    def fit_stage_2(self) -> None:
-        if Stage.PAIRWISE not in self._config.stages:
-            return
-        # With too little to fit them on, a model's own say best how far its stage 2 can be trusted.
-        own = (self._model.config.cascade or Cascade()).contenders
-        contenders: Contenders | None = (
-            replace(own, loss=None) if own and own.count else USUAL_CONTENDERS
-        )
-        if len(self._held_out) >= FEWEST_JUDGED:
-            tokens, judgements = zip(*self._held_out, strict=True)
-            if (held_out := HeldOut(self._layout, self._engines, tokens, judgements)).has_labels:
-                if self._recipe.anchor:
-                    self.summary.anchor = fit_anchor(held_out)
-                contenders = fit_contenders(held_out.anchored(self.summary.anchor))
-        self.summary.cascade = Cascade(contenders)
+    def fit_cascade(self) -> None:
+        screen = _lasting_screen(self._model) if self.summary.position_bias else None
+        self.summary.dropped_screen = Stage.SCREEN in self._model.config.stages and not screen
+        if Stage.PAIRWISE in self._config.stages:
+            self.summary.cascade = Cascade(self._fit_stage_2(), screen)
+        elif screen:
+            self.summary.cascade = Cascade(None, screen)
+
+    def _fit_stage_2(self) -> Contenders | None:
+        own, summary = (self._model.config.cascade or Cascade()).contenders, self.summary
+        # A stage 2 that was of no use may be of some, now that it has been trained.
+        is_own = own and (own.count or not self._recipe.pairwise_epochs)
+        given = replace(own, loss=None) if own and is_own else USUAL_CONTENDERS
+        judged = [each for each in self._held_out if each.judgements.has_positive]
+        tokens, judgements = [each.tokens for each in judged], [each.judgements for each in judged]
+        held_out = HeldOut(self._layout, self._engines, tokens, judgements)
+        summary.is_stage_2_judged = held_out.can_judge
+        if not held_out.can_judge:
+            return given
+        if self._recipe.anchor:
+            summary.anchor = fit_anchor(held_out, given if held_out.has_clicks else None)
+        stays = given if is_own or held_out.has_clicks else None
+        return refit_contenders(held_out.anchored(summary.anchor), stays)
 
     def publish(self) -> None:
         record = self._config.training | {"summary": (summary := self.summary)}
+        config = msgspec.structs.replace(self._config, anchor=summary.anchor, training=record)
+        given, screens = self._model, {}
+        if summary.cascade and summary.cascade.screen:
+            stage_1 = given.weights[Stage.POINTWISE] | self._learned[Stage.POINTWISE]
+            screens[Stage.SCREEN] = screen_to_store(given.weights[Stage.SCREEN], stage_1)
         config = msgspec.structs.replace(
-            self._config, cascade=summary.cascade, anchor=summary.anchor, training=record
+            config,
+            stages=(*screens, *config.stages),
+            screen_encoder=given.config.screen_encoder if screens else None,
+            cascade=summary.cascade,
         )
         dtype = _SAVED_TYPES[self._resources.save_precision]
         with published_folder(self._output) as folder:
             save_checkpoint(folder, config, self._model.tokenizer_file, self._learned, dtype)
+            save_checkpoint(folder, config, self._model.tokenizer_file, screens, torch.float16)
         shutil.rmtree(self._unfinished)
 
     def _train_stage(
@@ -195,12 +217,20 @@ class _Run:
         training = StageTraining(
             stage, requests, sample, validate, recipe, self._resources, workers
         )
-        resume_point = ResumePoint(self._unfinished / f"{stage}.safetensors", self._digest)
-        self.summary.stages[stage] = training.fit(trainable, resume_point)
+        self.summary.stages[stage] = training.fit(trainable, self._resume_point(stage))
         # Without a base to refer to, a checkpoint must hold every weight.
         own, is_enough = trainable.learned(), config.base or not recipe.lora_rank
         self._learned[stage] = own if is_enough else merge_adapters(start | own)
         return trainable
+
+    def _resume_point(self, stage: Stage) -> ResumePoint:
+        """Stage 1's holds whatever stage 2's options are. Stage 2 has one for each set of those."""
+        config, training = self._config, self._config.training
+        if stage is Stage.POINTWISE:
+            training = {key: value for key, value in training.items() if key not in _OF_STAGE_2}
+        digest = self._model.digest(config.format, config.base, training, self._fingerprint)
+        name = stage if stage is Stage.POINTWISE else f"{stage}-{digest[:16]}"
+        return ResumePoint(self._unfinished / f"{name}.safetensors", digest)
 
     def _pairs(
         self, stage_1: Engine, requests: list[Labelled], randoms: list[np.random.Generator]
@@ -223,6 +253,21 @@ def _note_absent_fields(path: Path, requests: Sequence[LabelledRequest], format:
         absent.difference_update(*each.request.candidates)
     if absent:
         note(path, f"no candidate has {', '.join(sorted(absent))}, so nothing of that is learned")
+
+
+def _lasting_screen(model: Model) -> Screen | None:
+    """A log's pages are too short to fit a screen on, so training on one keeps the model's own.
+
+    It must still read what stage 1 reads, or it would drop places for want of a new field.
+    """
+    if not (screen := (model.config.cascade or Cascade()).screen):
+        return None
+    stored = read_versioned(model.source.folder / CONFIG_FILE, Config, CHECKPOINT_VERSION)
+    is_alike = (stored.format, stored.preparation) == (
+        model.config.format,
+        model.config.preparation,
+    )
+    return screen if is_alike else None
 
 
 def _trained_config(model: Model, data: Path, validation: Path | None, recipe: Recipe) -> Config:

@@ -11,6 +11,7 @@ from h2ce.evaluate.agreement import CUTOFF
 from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.layout import Stage
 from h2ce.train.fitting import in_words
+from h2ce.train.held_out import FEWEST_CLICKED, FEWEST_LABELLED
 
 
 class StageRecord(msgspec.Struct):
@@ -36,6 +37,7 @@ class Summary(msgspec.Struct):
     cascade: Cascade | None = None
     anchor: float = 0.0
     dropped_screen: bool = False
+    is_stage_2_judged: bool = False
     position_bias: PositionBias | None = None
 
     @classmethod
@@ -57,6 +59,9 @@ class Summary(msgspec.Struct):
         if self.position_bias:
             yield str(self.position_bias)
         for stage, record in self.stages.items():
+            if not record.steps:
+                yield f"{stage}: kept as it was given."
+                continue
             ties = f"; {record.tied_pairs:,} pairs with equal labels left out"
             yield (
                 f"{stage}: {record.examples:,} examples in {record.steps:,} steps"
@@ -70,7 +75,14 @@ class Summary(msgspec.Struct):
                 )
         if self.anchor:
             yield f"Stage 2 is anchored to stage 1, with a weight of {self.anchor:g}."
-        if self.cascade:
+        if self.cascade and Stage.PAIRWISE in self.stages:
             yield in_words(self.cascade.contenders)
+            if not self.is_stage_2_judged:
+                yield (
+                    f"Those settings were not fitted: that takes {FEWEST_LABELLED} labelled "
+                    f"requests in --validation, or {FEWEST_CLICKED} pages with a click."
+                )
+        if self.cascade and self.cascade.screen:
+            yield "The screen is kept as it was; `h2ce distill` teaches it what stage 1 learned."
         if self.dropped_screen:
             yield "The screen suited the earlier weights, and is left out; run `h2ce distill`."

@@ -11,6 +11,7 @@ from h2ce.evaluate.metrics import grades, ndcg
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Layout, Stage
+from h2ce.terminal.progress import progress_bar
 from h2ce.train.examples import Labelled
 from h2ce.train.workers import Workers
 
@@ -28,7 +29,10 @@ class Validation:
 
     def __call__(self, engines: Mapping[Stage, Engine]) -> float:
         layout = replace(self._layout, stages=tuple(engines))
-        pipeline = Pipeline(layout, engines)
-        orders = [pipeline(each, Plan()).order.tolist() for each in self._tokens]
+        pipeline, orders = Pipeline(layout, engines), []
+        with progress_bar("Validating", len(self._tokens)) as advance:
+            for tokens in self._tokens:
+                orders.append(pipeline(tokens, Plan()).order.tolist())
+                advance("")
         [total] = self._workers.totals(ndcg(CUTOFF, self._grades, orders) @ self._shares)
         return total

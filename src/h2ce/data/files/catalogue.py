@@ -1,6 +1,6 @@
 """A catalogue of places: CSV, Excel, JSON, JSON Lines, GeoJSON or Parquet."""
 
-from itertools import islice, repeat
+from itertools import islice
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -8,9 +8,9 @@ from typing import Any
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.places import FilePlaces
 from h2ce.data.files.reading import AS_IT_IS, INSPECT, Reading
-from h2ce.data.files.records import Row, blamed_on, note
+from h2ce.data.files.records import Row, Tally, blamed_on, note
 from h2ce.data.files.rows import place_rows
-from h2ce.fields.cells import is_id_or_url, looks_numeric
+from h2ce.fields.cells import Notation, is_id_or_url, looks_numeric
 from h2ce.fields.columns import ColumnError, likely_flag
 from h2ce.terminal.tables import printable
 
@@ -32,18 +32,23 @@ def places_by_row(
     rows = list(islice(place_rows(path, reading), one_too_many))
     if len(rows) == one_too_many:
         raise InvalidRequestError(f"{path} is past the limit of {limit:,} places")
-    file = FilePlaces(path, reading, ["closed"])
-    places = file.read(rows)
+    file, tally = FilePlaces(path, reading, ["closed"]), Tally(path)
+    notation = Notation(lambda: (cells for _, cells in rows))
+    places = [file.place(*row, notation) for row in rows]
     _check_names(path, file, places, reading)
     file.check_unread()
     if file.reader.main_field == "name":
-        _check_ratings(file, rows, places, reading)
-    are_empty = [place.keys() <= _NOT_A_PLACE_ALONE for place in places]
-    are_closed = [place.pop("closed", False) for place in places]
-    file.count("empty records, left out", rows, are_empty)
-    file.count("places that are closed for good, left out", rows, are_closed)
-    kept = {n: place for n, place in enumerate(places) if not (are_empty[n] or are_closed[n])}
-    file.count_unplaced((rows[number] for number in kept), kept.values())
+        _check_ratings(file, rows, places, reading, tally)
+    kept = {}
+    for number, place in enumerate(places):
+        if place.keys() <= _NOT_A_PLACE_ALONE:
+            tally.add("empty records, left out", rows[number][0])
+        elif place.pop("closed", False):
+            tally.add("places that are closed for good, left out", rows[number][0])
+        else:
+            kept[number] = place
+    file.count_unplaced(((rows[number][0], place) for number, place in kept.items()), tally)
+    tally.print()
     if unread := ", ".join(file.unread):
         note(path, f"columns not read: {shorten(unread, 200, placeholder=' and others')}{INSPECT}")
     return kept
@@ -65,9 +70,9 @@ def _check_names(
 
 
 def _check_ratings(
-    file: FilePlaces, rows: list[Row], places: list[dict[str, Any]], reading: Reading
+    file: FilePlaces, rows: list[Row], places: list[dict[str, Any]], reading: Reading, tally: Tally
 ) -> None:
-    headings, placeholders = [each for each in file.used if file.used[each] == "rating"], []
+    headings = [each for each in file.used if file.used[each] == "rating"]
     for row, place in zip(rows, places, strict=True):
         if 0 <= (rating := place.get("rating", -1)) <= 5:
             continue
@@ -77,5 +82,5 @@ def _check_ratings(
                 fault = f": a rating is from 0 to 5, not {rating:g}"
                 reading_out = "rating_out_of_10" if 5 < rating <= 10 else None
                 raise ColumnError(reading.columns.get(heading, heading), fault, reading_out)
-        placeholders += [row] if heading else []
-    file.count("ratings of -1, or of 0 from no votes, read as missing", placeholders, repeat(True))
+        if heading:
+            tally.add("ratings of -1, or of 0 from no votes, read as missing", row[0])

@@ -1,26 +1,21 @@
 """Requests whose candidates are judged: each by a `label`, or by whether it was `clicked`."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.clicks import Page, PositionBias, estimate_bias
+from h2ce.data.files.pages import pages_of
 from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.records import blamed_on, note
 from h2ce.data.files.requests import Request, read_requests
 from h2ce.data.judgements import Amounts, Judgements
-from h2ce.fields.cells import Notation, is_blank, number_in, yes_or_no
-from h2ce.fields.columns import JUDGING_FIELDS, Column
-
-_OF_A_LOG = {"clicked", "shown_at"}
-_LOWEST_RANK = 10_000  # So that a time is not taken for one.
-_OTHER_COLUMNS = (
-    "; --column shown_at=HEADING reads another, and --column label=HEADING reads labels"
-)
+from h2ce.fields.cells import amount_in, is_blank
+from h2ce.fields.columns import JUDGING_FIELDS
 
 
 class LabelledRequest(NamedTuple):
@@ -44,96 +39,68 @@ def read_labelled(
     path: Path, bias: PositionBias | None = None, reading: Reading = AS_IT_IS
 ) -> LabelledFile:
     """A key that the model reads judges nothing. A log's `bias` is estimated, if not given."""
-    found, keys_of_model = list(read_requests(path, reading)), reading.keys_of_model
-    candidates = (own for each in found for _, own in _candidates(*each))
-    given = {key for own in candidates for key in JUDGING_FIELDS if own.get(key) is not None}
+    found, keys = list(read_requests(path, reading)), reading.keys_of_model
+    given = {
+        key
+        for key in JUDGING_FIELDS
+        if any(own.get(key) is not None for _, request in found for own in request.records)
+    }
     if "label" in given or not given:
-        if "clicked" in given - keys_of_model:
+        if {"clicked", "clicks"} & given - keys:
             note(path, "its labels are read, and not its clicks; --column label= reads those")
-        judged = (LabelledRequest(*each, labels_of(*each, keys_of_model)) for each in found)
-        return LabelledFile(list(judged), None)
+        return LabelledFile([LabelledRequest(*own, labels_of(*own, keys)) for own in found], None)
 
-    if taken := _OF_A_LOG.intersection(keys_of_model):
+    are_counts = "clicks" in given - keys and "clicked" not in given
+    if taken := keys & {"shown_at", "views" if are_counts else "clicked"}:
         raise InvalidRequestError(f"{path} has no labels, and the format reads `{min(taken)}`")
-    top = 0 if all(map(_counts_from_0, found)) else 1
-    pages = [_page(*each, top) for each in found]
-    if not any(page.clicks.any() for page in pages):
-        raise InvalidRequestError(
-            f"{path} has no result that was `clicked`; --column clicked=HEADING reads another key"
-        )
-    bias, requests = bias or estimate_bias(pages, keys_of_model), []
-    for (where, request), page in zip(found, pages, strict=True):
-        weights = _weights(where, request, keys_of_model)
-        judgements = Judgements(page.clicks, weights, bias.examination(page.ranks))
-        requests.append(LabelledRequest(where, request, judgements))
-    return LabelledFile(requests, bias)
+    pages = pages_of(path, found, are_counts, keys)
+    with blamed_on(path):
+        bias = bias or estimate_bias(pages, keys)
+    placed = zip((where for where, _ in found), pages, strict=True)
+    return LabelledFile([_judged_by_clicks(*each, bias, keys) for each in placed], bias)
 
 
 def labels_of(where: str, request: Request, keys_of_model: Collection[str]) -> Judgements:
-    labels = []
-    for own_place, candidate in _candidates(where, request):
-        if (label := _amount(candidate.get("label"))) is None:
+    labels = [amount_in(candidate.get("label")) for candidate in request.records]
+    if None in labels:
+        with blamed_on(where, request.rows):
             raise InvalidRequestError(
-                f"{own_place} needs a `label` that is a number, 0 or more. In a click log, every "
-                "candidate has `shown_at` and `clicked` instead"
+                f"candidate {labels.index(None)} needs a `label` that is a number, 0 or more. In a "
+                "click log, every candidate has `shown_at` and `clicked` instead"
             )
-        labels.append(label)
     return Judgements(np.array(labels), _weights(where, request, keys_of_model))
 
 
-def _counts_from_0(found: tuple[str, Request]) -> bool:
-    ranks = [_amount(candidate.get("shown_at")) for _, candidate in _candidates(*found)]
-    return not ranks or (0 in ranks and (1 in ranks or len(ranks) == 1))
-
-
-def _page(where: str, request: Request, top: int) -> Page:
-    clicks: dict[int, bool] = {}
-    for own_place, candidate in _candidates(where, request):
-        rank = _amount(given := candidate.get("shown_at"))
-        if rank is None or rank % 1 or not top <= rank <= _LOWEST_RANK:
-            found = _OTHER_COLUMNS if given is None else ""
-            raise InvalidRequestError(
-                f"{own_place} needs a `shown_at` that is its rank on the page, from 1"
-                + (found or f", not {str(given)[:40]!r}")
-            )
-        if rank in clicks:
-            raise InvalidRequestError(
-                f"{own_place} is shown at {rank:g}, and so is another; each page needs a request, "
-                "or in a table a `query_id`, of its own"
-            )
-        with blamed_on(own_place):
-            clicks[int(rank)] = bool(yes_or_no("clicked", candidate.get("clicked")))
-    return Page(
-        request, np.array(list(clicks), int) + 1 - top, np.array(list(clicks.values()), float)
-    )
+def _judged_by_clicks(
+    where: str, page: Page, bias: PositionBias, keys_of_model: Collection[str]
+) -> LabelledRequest:
+    """With each result once, in the order in which they were shown."""
+    request, weights = page.request, _weights(where, page.request, keys_of_model)
+    amounts = page.views, page.clicks, page.views * bias.examination(page.ranks)
+    views, clicks, looks = (np.bincount(page.same_as, each, len(weights)) for each in amounts)
+    kept = [index for index in dict.fromkeys(page.same_as[page.order].tolist()) if views[index]]
+    if kept != list(range(len(weights))):
+        rows = [request.rows[i] if request.rows else f"{where}: candidate {i}" for i in kept]
+        candidates = [request.candidates[index] for index in kept]
+        request = msgspec.structs.replace(request, candidates=candidates, rows=rows)
+    views, clicks, looks, weights = np.array([views, clicks, looks, weights])[:, kept]
+    judgements = Judgements(clicks / views, weights * views, looks / views)
+    return LabelledRequest(where, request, judgements)
 
 
 def _weights(where: str, request: Request, keys_of_model: Collection[str]) -> Amounts:
     """A request's weight multiplies its candidates'."""
 
-    def weight(own_place: str, record: Mapping[str, Any]) -> float:
-        if "weight" in keys_of_model or is_blank(given := record.get("weight")):
+    def weight(record: Mapping[str, Any], index: int | None = None) -> float:
+        if "weight" not in record or "weight" in keys_of_model or is_blank(record["weight"]):
             return 1.0
-        if (amount := _amount(given)) is None:
-            raise InvalidRequestError(
-                f"{own_place}: `weight` must be a number, 0 or more, not {str(given)[:40]!r}"
-            )
+        if (amount := amount_in(record["weight"])) is None:
+            with blamed_on(where, request.rows):
+                raise InvalidRequestError(
+                    f"{'' if index is None else f'candidate {index}: '}`weight` must be a number, "
+                    f"0 or more, not {str(record['weight'])[:40]!r}"
+                )
         return amount
 
-    of_request = weight(where, request.fields)
-    return np.array([of_request * weight(*each) for each in _candidates(where, request)])
-
-
-def _candidates(where: str, request: Request) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    for index, candidate in enumerate(request.candidates):
-        own_place = request.rows[index] if request.rows else f"{where}: candidate {index}"
-        yield own_place, candidate if isinstance(candidate, dict) else {}
-
-
-def _amount(value: Any) -> float | None:
-    try:
-        is_written = isinstance(value, str)
-        amount = number_in(value, Column("label"), Notation()) if is_written else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return amount if 0 <= amount < math.inf else None
+    own = [weight(record, index) for index, record in enumerate(request.records)]
+    return weight(request.fields) * np.array(own)

@@ -1,7 +1,6 @@
 """A file's rows as places, and what its user should hear of the columns that were not read."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import msgspec
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.reading import INSPECT, Reading
-from h2ce.data.files.records import Row, blamed_on, note
+from h2ce.data.files.records import Row, Tally, blamed_on, note
 from h2ce.fields.cells import Notation, looks_numeric
 from h2ce.fields.columns import ColumnError, flags_for, hinted_field, key_of, words_in
 
@@ -23,32 +22,24 @@ class FilePlaces:
         """The field that each heading has fed so far."""
         self._others: dict[str, list[Any]] = {}
 
-    def read(self, rows: Sequence[Row], knows_origin: bool = True) -> list[dict[str, Any]]:
-        notation, places = Notation([cells for _, cells in rows]), []
-        for where, cells in rows:
-            try:
-                places.append(self.reader(cells, knows_origin, notation, self.used))
-                msgspec.json.encode(places[-1])  # Half of a surrogate pair fails here.
-            except (InvalidRequestError, UnicodeError):
-                with blamed_on(where):
-                    raise
-            for heading, cell in cells.items():
-                if heading not in self.used and cell not in (None, "", []):
-                    self._others.setdefault(heading, []).append(cell)
-        return places
+    def place(
+        self, where: str, cells: dict[str, Any], notation: Notation, knows_origin: bool = True
+    ) -> dict[str, Any]:
+        try:
+            place = self.reader(cells, knows_origin, notation, self.used)
+            msgspec.json.encode(place)  # Half of a surrogate pair fails here.
+        except (InvalidRequestError, UnicodeError):
+            with blamed_on(where):
+                raise
+        for heading, cell in cells.items():
+            if heading not in self.used and cell not in (None, "", []):
+                self._others.setdefault(heading, []).append(cell)
+        return place
 
     @property
     def unread(self) -> dict[str, list[Any]]:
         """The values of each column that has fed no field."""
         return {heading: each for heading, each in self._others.items() if heading not in self.used}
-
-    def candidate(self, cells: dict[str, Any], place: dict[str, Any]) -> dict[str, Any]:
-        """The place beside its row's keys, which a format that is not known yet may read.
-
-        A placeholder's key is left out, so that a server reads this as the same place again.
-        """
-        columns = zip(cells, map(self.reader.column, cells), strict=True)
-        return {key: cells[key] for key, c in columns if c is None or c.field in place} | place
 
     def check_unread(self, refuses: bool = True, but: Collection[str] = ()) -> None:
         """A ranking made without the file's distances or ratings would look like a result."""
@@ -63,15 +54,10 @@ class FilePlaces:
                 flags = flags_for(heading, field)
                 note(self._path, f"`{heading}` is not read; if it should be, pass {flags}{INSPECT}")
 
-    def count(self, what: str, rows: Iterable[Row], are_so: Iterable[bool]) -> None:
-        if found := [where for where, _ in compress(rows, are_so)]:
-            first = found[0].removeprefix(f"{self._path}, ")
-            note(self._path, f"{what}: {len(found):,}, first at {first}")
-
-    def count_unplaced(self, rows: Iterable[Row], places: Iterable[dict[str, Any]]) -> None:
-        if {"lat", "point"}.intersection(self.used.values()):
-            are_unplaced = (not ("lat" in place or "distance_km" in place) for place in places)
-            self.count("places with no position, or at 0, 0", rows, are_unplaced)
+    def count_unplaced(self, places: Iterable[Row], tally: Tally) -> None:
+        for where, place in places if {"lat", "point"} & {*self.used.values()} else ():
+            if "lat" not in place and "distance_km" not in place:
+                tally.add("places with no position, or at 0, 0", where)
 
 
 def _is_as_likely_as_not(heading: str, field: str, cells: Sequence[Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,11 +12,13 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.fields.columns import POINT_FIELDS, column_of, flags_for, hinted_field
 from h2ce.fields.place import GROUP_OF, PLACE_KINDS, PlaceReader
 from h2ce.pipeline.formats.schema import Format
+from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.tables import printable
 
 INSPECT = " (`h2ce inspect FILE` shows how each column is read)"
-_LIST_CHOICE = "places"
-"""As the FIELD of a choice, it picks one of a file's lists or sheets."""
+LIST_CHOICE, CLICK_CHOICE = "places", "click_action"
+"""As the FIELD of a choice, these name no column: one picks a file's list or sheet, and the other
+the events that are clicks."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Reading:
     encoding: str = "utf-8"
     format: Callable[[], Format] | None = None
     """The model's. It is asked for late, so that a file's worst faults show before it loads."""
+    places: Path | None = None
+    """A catalogue, which gives the ids in a file of requests their fields."""
 
     def for_format(self, format: Format) -> Self:
         return replace(self, format=lambda: format)
@@ -39,11 +43,17 @@ class Reading:
         fields = *PLACE_KINDS, "id", "boost", *more_fields
         return self.format().reader(fields) if self.format else PlaceReader(fields)
 
-    def text_of(self, path: Path) -> str:
+    @property
+    def fingerprint(self) -> object:
+        """All besides a file's bytes and the format that decides what is read from it."""
+        return self.columns, self.encoding, self.places and sha256_of(self.places)
+
+    def lines_of(self, path: Path) -> Iterator[str]:
         opener = gzip.open if path.suffix.lower() == ".gz" else open
         try:
             with opener(path, "rt", encoding=self.encoding) as file:
-                return str(file.read()).removeprefix("\ufeff")
+                yield str(file.readline()).removeprefix("\ufeff")
+                yield from map(str, file)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InvalidRequestError(f"{path} is not whole gzip: {error}") from None
         except UnicodeError:
@@ -66,8 +76,8 @@ class Reading:
 
         @cache
         def heading_for(heading: str) -> str:
-            for name, chosen in self.columns.items():
-                if chosen and _alike(chosen, heading):
+            for name, chosen in self._chosen_headings.items():
+                if is_alike(chosen, heading):
                     return name
             return "" if any(fields_of(heading) & fields_of(n) for n in self.columns) else heading
 
@@ -80,20 +90,24 @@ class Reading:
 
     @property
     def chosen_list(self) -> str | None:
-        return self.columns.get(_LIST_CHOICE)
+        return self.columns.get(LIST_CHOICE)
+
+    @property
+    def _chosen_headings(self) -> dict[str, str]:
+        return {f: h for f, h in self.columns.items() if h and f not in (LIST_CHOICE, CLICK_CHOICE)}
 
     def one_of(self, where: str | Path, lists: Collection[str]) -> str:
         """The list or sheet that holds the places. Where several might, the user must choose."""
         if (chosen := self.chosen_list) in lists or (len(lists) == 1 and not chosen):
             return chosen or next(iter(lists))
-        flags = " or ".join(flags_for(name, _LIST_CHOICE) for name in [*lists][:5])
+        flags = " or ".join(flags_for(name, LIST_CHOICE) for name in [*lists][:5])
         raise InvalidRequestError(printable(f"{where}: say where the places are, with {flags}"))
 
     def check_found(self, path: Path, headings: Iterable[str]) -> None:
         """`headings` are the file's own. A misspelt choice must not pass for an empty column."""
         found: Collection[str] = dict.fromkeys(headings if self.columns else ())
-        for name, chosen in self.columns.items():
-            if chosen and name != _LIST_CHOICE and not any(_alike(chosen, each) for each in found):
+        for chosen in self._chosen_headings.values():
+            if not any(is_alike(chosen, each) for each in found):
                 shown = ", ".join(filter(None, found))[:300]
                 raise InvalidRequestError(
                     printable(f"{path} has no column `{chosen}`; it has {shown}{INSPECT}")
@@ -108,5 +122,5 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _alike(chosen: str, heading: str) -> bool:
+def is_alike(chosen: str, heading: str) -> bool:
     return chosen.strip().casefold() == heading.strip().casefold()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ Row = tuple[str, dict[str, Any]]
 
 # Joined files hold more byte-order marks, RFC 8142 adds \x1e, and a chat adds fences.
 _BETWEEN_VALUES = re.compile(r"(?:[\s\ufeff\x1e]+|```\w*)*")
+_MOST_LINES = 20
 
 
 class BadRecord(NamedTuple):
@@ -34,10 +36,26 @@ def note(path: Path | str, words: str) -> None:
     console.print(printable(f"{path}: {words}"))
 
 
+class Tally:
+    """Counts of the records that were left out or read otherwise, each printed as one line."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._counts, self._firsts = path, Counter[str](), dict[str, str]()
+
+    def add(self, what: str, where: str) -> None:
+        self._counts[what] += 1
+        self._firsts.setdefault(what, where)
+
+    def print(self) -> None:
+        for what, count in self._counts.most_common(_MOST_LINES):
+            first = self._firsts[what].removeprefix(f"{self._path}, ")
+            note(self._path, f"{what}: {count:,}, first at {first}")
+
+
 def located(error: Exception, where: str | Path, rows: Sequence[str]) -> str:
     """In a table, each of a request's candidates has one of the `rows`, and is named by that."""
-    if rows and (candidate := re.match(r"candidate (\d+): (.*)", str(error), re.DOTALL)):
-        return f"{rows[int(candidate[1])]}: {candidate[2]}"
+    if rows and (candidate := re.match(r"candidate (\d+)(.*)", str(error), re.DOTALL)):
+        return f"{rows[int(candidate[1])]}{candidate[2]}"
     return f"{where}: {error}"
 
 
@@ -53,8 +71,18 @@ def blamed_on(where: str | Path, rows: Sequence[str] = ()) -> Iterator[None]:
 
 def scan_json(path: Path, reading: Reading) -> Iterator[Scanned]:
     """The records after a bad one still follow, if they can be found."""
-    text, decoder = reading.text_of(path), json.JSONDecoder()
-    line, start, end = 1, 0, 0
+    lines, name = reading.lines_of(path), str(path)
+    for number, line in enumerate(lines, 1):
+        try:
+            value = json.loads(line) if line.strip() else []
+        except (RecursionError, ValueError):  # A log may be too large to hold, so this comes last.
+            yield from _scan_text(path, "".join(["\n" * (number - 1), line, *lines]))
+        else:
+            yield from _records_in(value, name, number)
+
+
+def _scan_text(path: Path, text: str) -> Iterator[Scanned]:
+    decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
     while (found := _BETWEEN_VALUES.match(text, end)) and found.end() < len(text):
         line += text.count("\n", start, found.end())
         start = found.end()
@@ -65,11 +93,15 @@ def scan_json(path: Path, reading: Reading) -> Iterator[Scanned]:
             if (end := text.find("\n", start)) < 0 or not _is_json_lines(text):
                 return
             continue
-        if isinstance(value, list):
-            for place, item in enumerate(value, 1):
-                yield f"{path}, item {place}", _as_record(item)
-        else:
-            yield f"{path}, line {line}", _as_record(value)
+        yield from _records_in(value, str(path), line)
+
+
+def _records_in(value: object, file: str, line: int) -> Iterator[Scanned]:
+    if isinstance(value, list):
+        for place, item in enumerate(value, 1):
+            yield f"{file}, item {place}", _as_record(item)
+    else:
+        yield f"{file}, line {line}", _as_record(value)
 
 
 def _as_record(value: object) -> dict[str, Any] | BadRecord:

@@ -1,6 +1,7 @@
 """Requests in a file: a record for each, or a row for each candidate."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,21 @@ from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import split_position
 from h2ce.api.limits import MAX_CANDIDATES
 from h2ce.api.request import EncodedRequest, lat_lon
-from h2ce.data.files.places import FilePlaces
-from h2ce.data.files.reading import AS_IT_IS, INSPECT, Reading, suffix_of
-from h2ce.data.files.records import BadRecord, Row, Scanned, note
+from h2ce.data.files.lookup import lookup_for
+from h2ce.data.files.reading import AS_IT_IS, Reading, suffix_of
+from h2ce.data.files.records import BadRecord, Row, Scanned, Tally, note
+from h2ce.data.files.results import ResultReader
 from h2ce.data.files.rows import as_rows, scan_records
+from h2ce.data.files.searches import OF_THE_ENGINE, Search, in_any_spelling, searches_in
 from h2ce.data.files.table import TABLE_SUFFIXES, read_table
-from h2ce.fields import columns
-from h2ce.fields.columns import JUDGING_FIELDS, USER_FIELDS, column_of, flags_for, key_of
+from h2ce.fields.cells import Notation, id_in
+from h2ce.fields.columns import JUDGING_FIELDS, SHOWING_FIELDS, USER_FIELDS, column_of, key_of
 from h2ce.fields.nesting import flattened
 from h2ce.fields.position import origin_in
-from h2ce.terminal.tables import printable
 
-_OF_THE_ENGINE = ["score"]
 _OWN_KEYS = "query", "candidates", "id", "position"
-_SHARED_BY_ROWS = "query_id", "query", *USER_FIELDS
-_CHOSEN_OF_A_REQUEST = "query", "candidates", "position", "weight"
+_CHOSEN_OF_A_REQUEST = "query", "candidates", "position", "weight", "shuffled"
+_OF_EVENTS, _OF_A_SEARCH = {"action", "shown_ids"}, {"query_id", "session_id"}
 
 
 class Request(msgspec.Struct):
@@ -40,6 +41,11 @@ class Request(msgspec.Struct):
     rows: list[str] = []
     """In a table: where each candidate is."""
 
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        """The candidates, of which one that is only text has no keys."""
+        return [each if isinstance(each, dict) else {} for each in self.candidates]
+
     def encoded(self, top_k: int | None = None, exact: bool = False) -> EncodedRequest:
         return EncodedRequest.from_arguments(
             self.query, self.candidates, self.position, top_k, exact=exact
@@ -48,36 +54,63 @@ class Request(msgspec.Struct):
 
 def read_requests(path: Path, reading: Reading = AS_IT_IS) -> Iterator[tuple[str, Request]]:
     """Yield each after its place in the file, which later errors should quote."""
+    places: Mapping[str | None, dict[str, Any]] = {}
+    if reading.places:
+        places, reading = lookup_for(path, reading.places, reading)
+    tally, telling = Tally(path), {"name", "text", *reading.keys_of_model} - {"distance_km"}
+    has_ids = has_fields = has_position = False
     for where, request in scan_requests(path, reading):
         if isinstance(request, BadRecord):
             raise InvalidRequestError(f"{where}: {request.cause}")
+        has_ids = has_ids or any("id" in each for each in request.records)
+        if places:
+            _look_up(where, request, places, telling, tally)
+        has_fields = has_fields or not all(map(telling.isdisjoint, request.records))
+        has_position = has_position or _knows_origin(request)
         yield where, request
+    tally.print()
+    if places and not has_fields:
+        fault = f"no `id` in {path} is in {reading.places}; --column id=HEADING reads another"
+        raise InvalidRequestError(fault)
+    if reading.format and has_ids and not has_fields:
+        raise InvalidRequestError(
+            f"{path} has ids, and none of the fields that the model reads. `train`, `evaluate` and "
+            "`distill` look them up in --places CATALOGUE"
+        )
+    if places and not has_position:
+        note(path, "the catalogue gives no distance without `user_lat` and `user_lon`")
 
 
 def scan_requests(
     path: Path, reading: Reading = AS_IT_IS
 ) -> Iterator[tuple[str, Request | BadRecord]]:
-    """As `read_requests`, but those after a bad one still follow."""
-    if suffix_of(path) in TABLE_SUFFIXES:
-        return _grouped_rows(path, read_table(path, "query", reading), reading)
-    rest = scan_records(path, reading)
-    records = chain(first := list(islice(rest, 1)), rest)
-    if any(isinstance(record, dict) and _is_a_row(record, reading) for _, record in first):
-        return _grouped_rows(path, list(as_rows(path, records, reading)), reading)
-    return _whole_requests(path, records, reading)
+    """As `read_requests`, but those after a bad one still follow, and ids are not looked up."""
+    is_table = suffix_of(path) in TABLE_SUFFIXES
 
+    def rows() -> Iterator[Row]:
+        if is_table:
+            return read_table(path, "query", reading)
+        return as_rows(path, scan_records(path, reading), reading)
 
-def _is_a_row(record: dict[str, Any], reading: Reading) -> bool:
-    """A warehouse exports a log, or labels, with a record for each result."""
-    headings = list(map(reading.heading_for, record))
-    fields = {column.field for heading in headings if (column := column_of(heading))}
-    return "candidates" not in map(key_of, headings) and not fields.isdisjoint(JUDGING_FIELDS)
+    records = rows() if is_table else scan_records(path, reading)
+    first = list(islice(records, 1))
+    record = first[0][1] if first and isinstance(first[0][1], dict) else {}
+    headings = [*record] if is_table else [*map(reading.heading_for, flattened(record))]
+    fields = {c.field for c in map(column_of, headings) if c} - reading.keys_of_model
+    # A log of events may start with the record of a search, which lists no places.
+    is_bare = not is_table and list not in map(type, record.values()) and "shown_at" not in fields
+    is_judged = bool(fields & {*JUDGING_FIELDS} - {"shown_at"})
+    are_events = not is_judged and bool(fields & _OF_A_SEARCH and (is_bare or fields & _OF_EVENTS))
+    are_rows = are_events or is_judged or "shown_at" in fields
+    if is_table or (are_rows and "candidates" not in map(key_of, headings)):
+        return _as_requests(path, searches_in(path, rows, reading, are_events))
+    return _whole_requests(path, chain(first, records), reading)
 
 
 def _whole_requests(
     path: Path, records: Iterable[Scanned], reading: Reading
 ) -> Iterator[tuple[str, Request | BadRecord]]:
-    file, lacks_position = FilePlaces(path, reading, [*JUDGING_FIELDS, "weight"]), False
+    read, lacks_position = ResultReader(path, reading, SHOWING_FIELDS), False
     headings: dict[str, Any] = {}
     for where, record in records:
         if isinstance(record, BadRecord):
@@ -85,16 +118,16 @@ def _whole_requests(
             continue
         try:
             request, rows = _request(record, reading, headings)
-            knows_origin = bool(request.position or split_position(request.query)[1])
-            places = file.read([(f"candidate {i}", row) for i, row in rows.items()], knows_origin)
-            for (index, row), place in zip(rows.items(), places, strict=True):
-                request.candidates[index] = file.candidate(row, place)
-                lacks_position |= "lat" in place and not (knows_origin or "distance_km" in place)
+            notation, knows_origin = Notation(rows.values), _knows_origin(request)
+            for index, row in rows.items():
+                result = read.result(f"candidate {index}", row, notation, knows_origin)
+                request.candidates[index] = result
+            lacks_position = lacks_position or _lacks_position(request)
             yield where, request
         except (InvalidRequestError, msgspec.ValidationError, UnicodeError) as error:
             yield where, BadRecord(str(error), record.get("id"))
     reading.check_found(path, headings)
-    file.check_unread(refuses=False, but=_OF_THE_ENGINE)
+    read.file.check_unread(refuses=False, but=OF_THE_ENGINE)
     if lacks_position:
         note(path, "coordinates give no distance without a `position`")
 
@@ -103,7 +136,7 @@ def _request(
     record: dict[str, Any], reading: Reading, headings: dict[str, Any]
 ) -> tuple[Request, dict[int, dict[str, Any]]]:
     """And, by their index, the candidates that are objects. `headings` gains their keys."""
-    keys = _by_our_keys_too(record)
+    keys = in_any_spelling(record)
     for field in _CHOSEN_OF_A_REQUEST:
         if (chosen := reading.columns.get(field)) in keys:
             keys[field] = headings[chosen] = keys[chosen]
@@ -113,67 +146,66 @@ def _request(
             "record is one result, pass --column clicked=KEY or --column label=KEY"
         )
     request = msgspec.convert({key: keys[key] for key in _OWN_KEYS if key in keys}, Request)
-    request.fields = keys
+    request.fields = keys | {"candidates": request.candidates}
     request.position = lat_lon(request.position or origin_in(record, request.query))
     is_too_many = len(request.candidates) > MAX_CANDIDATES  # They will be refused, unread.
     candidates = enumerate(() if is_too_many else request.candidates)
     rows = {index: flattened(each) for index, each in candidates if isinstance(each, dict)}
-    headings |= {heading: None for row in rows.values() for heading in row}
+    for row in rows.values():
+        headings |= row
     return request, {index: reading.renamed(row) for index, row in rows.items()}
 
 
-def _grouped_rows(
-    path: Path, rows: list[Row], reading: Reading
-) -> Iterator[tuple[str, Request | BadRecord]]:
-    """Columns that are none of our fields pass as they are, for `evaluate --by`."""
-    file = FilePlaces(path, reading, columns.REQUEST_FIELDS)
-    headings = {heading: None for _, cells in rows for heading in cells}
-    fields = {heading: column.field for heading in headings if (column := column_of(heading))}
-    gives_distance = bool({*fields.values()} & {*USER_FIELDS, "distance_km"})
-    if "query" not in fields.values():
-        flags = columns.likely_flag("query", headings)
-        raise InvalidRequestError(printable(f"{path} has no `query`; pass {flags}{INSPECT}"))
-    if not gives_distance:
-        _check_whose_position(path, fields)
-    places = file.read(rows)
-    file.check_unread(but=_OF_THE_ENGINE)
-    requests: dict[tuple[str, ...], Request] = {}
-    for (where, cells), place in zip(rows, places, strict=True):
-        if "shown_at" in place:  # In a log, one query comes again and again.
-            place.setdefault("query_id", place.get("session_id"))
-        request_id, query, *of_user = shared = [place.pop(key, None) for key in _SHARED_BY_ROWS]
-        filled = {key: cell for key, cell in cells.items() if cell is not None}
-        if (key := tuple(map(str, shared))) not in requests:
-            position = dict(zip(USER_FIELDS, of_user, strict=True))
-            # A row's weight is its candidate's alone.
-            own = _by_our_keys_too(filled) | {"id": request_id, "query": query, "weight": None}
-            requests[key] = Request(query, [], request_id, position, own, [])
-        requests[key].candidates.append(file.candidate(filled, place))
-        requests[key].rows.append(where)
-    for request in requests.values():
+def _as_requests(path: Path, searches: list[Search]) -> Iterator[tuple[str, Request | BadRecord]]:
+    lacks_position, has_position = False, False
+    searches.reverse()  # Each is let go as it is yielded, since a log may be large.
+    while searches:
+        own = (search := searches.pop()).own
+        # A row's weight is its candidate's alone.
+        ours = {"id": own.get("query_id"), "query": own.get("query"), "weight": None}
+        fields = search.cells | ours | {"shuffled": own.get("shuffled")}
         try:
-            if request.query is None:
+            if "query" not in own:
                 raise InvalidRequestError("it has no `query`")
-            request.position = origin_in(request.position, "")
-            yield request.rows[0], request
+            position = origin_in({key: own.get(key) for key in USER_FIELDS}, "")
         except InvalidRequestError as error:
-            yield request.rows[0], BadRecord(str(error), request.id)
-    file.count_unplaced(rows, places)
-    if not gives_distance and any("lat" in place for place in places):
+            yield search.where, BadRecord(str(error), ours["id"])
+            continue
+        request = Request(own["query"], search.results, ours["id"], position, fields, search.rows)
+        lacks_position = lacks_position or _lacks_position(request)
+        has_position = has_position or _knows_origin(request)
+        yield search.where, request
+    if lacks_position and not has_position:
         note(path, "coordinates give no distance without `user_lat` and `user_lon`")
 
 
-def _check_whose_position(path: Path, fields: dict[str, str]) -> None:
-    """A request's `position` is the user's, but in a row it may be either's."""
-    points = {heading: field for heading, field in fields.items() if field in ("lat", "lon")}
-    doubtful = {h: field for h, field in points.items() if key_of(h).startswith("position_")}
-    if 0 < len(doubtful) < len(points):
-        flags = " ".join(flags_for(h, f"user_{field}") for h, field in doubtful.items())
-        fault = f"{path} has two positions in a row; if this one is the user's, pass {flags}"
-        raise InvalidRequestError(printable(fault + INSPECT))
+def _look_up(
+    where: str,
+    request: Request,
+    places: Mapping[str | None, dict[str, Any]],
+    telling: set[str],
+    tally: Tally,
+) -> None:
+    """A result of which nothing is known would teach a model nothing true, so it is left out."""
+    kept, candidates = [], request.candidates
+    row_of = request.rows.__getitem__ if request.rows else partial("{}: candidate {}".format, where)
+    for index, own in enumerate(candidates):
+        if isinstance(own, dict) and (place := places.get(id_in(own.get("id")))):
+            candidates[index] = place | own
+        elif isinstance(own, dict) and telling.isdisjoint(own):
+            tally.add("results whose id is not in the catalogue, left out", row_of(index))
+            continue
+        else:
+            tally.add("results that are not in the catalogue, with their own fields", row_of(index))
+        kept.append(index)
+    if len(kept) < len(candidates):
+        request.candidates, request.rows = [candidates[i] for i in kept], [*map(row_of, kept)]
 
 
-def _by_our_keys_too(record: dict[str, Any]) -> dict[str, Any]:
-    """So that `Open Now` is also `open now` and `open_now`."""
-    lower = {key.strip().lower(): value for key, value in record.items()}
-    return {key_of(key): value for key, value in record.items()} | lower | record
+def _knows_origin(request: Request) -> bool:
+    return bool(request.position or split_position(request.query)[1])
+
+
+def _lacks_position(request: Request) -> bool:
+    places = () if _knows_origin(request) else request.records
+    return any("lat" in place and "distance_km" not in place for place in places)

@@ -1,10 +1,9 @@
 """CSV with any of the usual separators, or a workbook. Title lines may lie above the header."""
 
 import csv
-import io
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ Lines = Iterator[tuple[str, list[Any]]]
 Worth = Callable[[Iterable[Any]], tuple[bool, int, int]]
 
 
-def read_table(path: Path, needed_field: str, reading: Reading) -> list[Row]:
+def read_table(path: Path, needed_field: str, reading: Reading) -> Iterator[Row]:
     """The header is the line that gives the most columns that we know. An empty cell is None."""
 
     def worth(cells: Iterable[Any]) -> tuple[bool, int, int]:
@@ -35,7 +34,7 @@ def read_table(path: Path, needed_field: str, reading: Reading) -> list[Row]:
     read = _sheet_lines if suffix_of(path) in _WORKBOOK_SUFFIXES else _csv_lines
     written = list(map(str, next(lines := read(path, worth, reading), ("", []))[1]))
     reading.check_found(path, written)
-    header, rows = list(map(reading.heading_for, written)), []
+    header = list(map(reading.heading_for, written))
     if repeated := [heading for heading in header if heading and header.count(heading) > 1]:
         raise InvalidRequestError(printable(f"{path} has two columns called `{repeated[0]}`"))
     for where, cells in lines:
@@ -46,21 +45,22 @@ def read_table(path: Path, needed_field: str, reading: Reading) -> list[Row]:
             )
         if any(cells) and cells not in (written, [_FENCE]):
             pairs = zip_longest(header, cells)
-            rows.append((where, {key: None if cell == "" else cell for key, cell in pairs if key}))
-    return rows
+            yield where, {key: None if cell == "" else cell for key, cell in pairs if key}
 
 
 def _csv_lines(path: Path, worth: Worth, reading: Reading) -> Lines:
-    lines = list(io.StringIO(reading.text_of(path).replace("\N{NO-BREAK SPACE}", " ")))
+    rest = (line.replace("\N{NO-BREAK SPACE}", " ") for line in reading.lines_of(path))
+    top = list(islice(rest, _LINES_TO_HEADER))
     worths = {
         (number, separator): worth(cells)
-        for number, line in enumerate(lines[:_LINES_TO_HEADER])
+        for number, line in enumerate(top)
         for separator in ",;\t|"
         for cells in csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True)
     }
     start, separator = max(worths, key=worths.__getitem__, default=(0, ","))
     # Strict about quotes, since one left open would swallow the rows after it.
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    lines = chain(top[start:], rest)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     number, name = start + 1, str(path)
     try:
         for cells in reader:
