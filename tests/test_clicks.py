@@ -1,6 +1,8 @@
 """Click logs and weights: reading them, estimating the bias, and what is learned and measured."""
 
 import csv
+import re
+from dataclasses import replace
 from datetime import date
 from random import Random
 
@@ -13,17 +15,20 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from h2ce import InvalidRequestError, Reranker
+from h2ce.cli.evaluate import evaluate
 from h2ce.data.clicks import PositionBias
 from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.reading import Reading
+from h2ce.distill.run import distill
 from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.schema import Format, TextField
-from h2ce.train.examples import Examples
+from h2ce.train.examples import Examples, pointwise_examples, tokenized
 from h2ce.train.gradients import label_loss
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
-from tests.support import h2ce, write_lines
+from tests.places import invented_places
+from tests.support import QUICK_DISTILLING, write_lines
 
 RATINGS = 1.0, 2.0, 3.0, 4.0, 5.0
 RECIPE = Recipe(epochs=2, batch_size=16, head_learning_rate=3e-3, dropout=0)
@@ -62,6 +67,63 @@ def test_without_any_it_is_assumed_but_no_steeper_than_the_clicks(tmp_path, expo
         write_lines(tmp_path / "log", log(500, exponent, queries=500)), reading=reading_of("rating")
     ).bias
     assert (bias.exponent, bias.basis[:7]) == (assumed, "assumed")
+
+
+def city_log(pages, exponent, share_shuffled, queries):
+    """Near places are shown first and are more relevant, which would pass for a steep bias."""
+    random, places = np.random.default_rng(0), np.random.default_rng(1).uniform(0, 0.05, (8, 2))
+    for number, user in enumerate(random.uniform(0, 0.05, (pages, 2))):
+        km = 111 * np.hypot(*(places - user).T)
+        is_shuffled = random.random() < share_shuffled
+        shown = (
+            random.permutation(8) if is_shuffled else np.argsort(km * random.lognormal(0, 0.5, 8))
+        )
+        clicks = random.random(8) < np.arange(1, 9) ** -float(exponent) / (1 + km[shown] / 4)
+        candidates = [
+            {"id": int(index), "lat": places[index, 0], "lon": places[index, 1]}
+            | {"shown_at": rank, "clicked": bool(clicks[rank])}
+            for rank, index in enumerate(shown)
+        ]
+        asked = {"query": f"bar {number % queries}", "position": user.tolist()}
+        yield asked | {"shuffled": is_shuffled, "candidates": candidates}
+
+
+@pytest.mark.parametrize("exponent", [0.5, 1, 1.5])
+@pytest.mark.parametrize(
+    ("pages", "share_shuffled", "queries", "source"),
+    [(500, 1, 500, "shuffled pages"), (1000, 0, 4, "results that moved")],
+)
+def test_the_bias_is_found_from_users_all_over_a_city(
+    tmp_path, exponent, pages, share_shuffled, queries, source
+):
+    file = write_lines(tmp_path / "log", city_log(pages, exponent, share_shuffled, queries))
+    bias = read_labelled(file).bias
+    assert bias.exponent == pytest.approx(exponent, abs=0.15)
+    assert bias.basis.endswith(f"from {source}")
+
+
+def test_a_tenth_of_shuffled_pages_shows_a_bias_that_is_not_the_usual(tmp_path):
+    bias = read_labelled(write_lines(tmp_path / "log", city_log(4000, 0.5, 0.1, 40))).bias
+    assert bias.exponent == pytest.approx(0.5, abs=0.1)
+    assert "from shuffled pages" in bias.basis
+
+
+def test_counts_show_the_bias_as_single_showings_do(tmp_path):
+    rows = [("Sol", 1, 1000, 400), ("Sol", 4, 3000, 600), ("Mar", 1, 90, 9), ("Mar", 9, 900, 30)]
+    keys = "name", "shown_at", "views", "clicks"
+    counts = [dict(zip(keys, row, strict=True), query="bar") for row in rows]
+    assert read_labelled(write_lines(tmp_path / "log", counts)).bias.exponent == 0.5
+
+
+def test_the_results_that_are_drawn_from_a_page_stand_for_all(tiny_backbone, tmp_path):
+    file = write_lines(tmp_path / "log", log(5))
+    pages = read_labelled(file, PositionBias(1)).requests
+    page = tokenized(file, pages, load_model(tiny_backbone, "h2ce").tokenizer)[0]
+    random, looks = np.random.default_rng(0), page.judgements.examination
+    draws = [pointwise_examples(page, random) for _ in range(1000)]
+    totals = [sum(each.weights[each.examination == own].sum() for each in draws) for own in looks]
+    assert totals == pytest.approx([1000] * 5, rel=0.15)
+    assert np.mean([len(each.targets) for each in draws]) < 4
 
 
 def test_a_place_that_moves_down_when_it_closes_says_nothing_of_the_bias(tmp_path):
@@ -171,7 +233,7 @@ def test_what_the_user_did_does_not_hide_the_bias(tmp_path, by_result):
 
 
 def test_a_result_is_not_taken_for_a_list_of_its_features(tmp_path):
-    rows = [row | {"features": [{"name": "bm25"}], "clicked": True} for row in rows_of(log(1))]
+    rows = [row | {"features": [{"name": "bm25"}]} for row in rows_of(log(1, exponent=0))]
     [page] = read_labelled(write_lines(tmp_path / "log", rows)).requests
     assert [place["name"] for place in page.request.candidates] == ["Sol"] * 5
 
@@ -184,9 +246,7 @@ def test_a_query_under_another_key_is_asked_for(tmp_path):
 
 def test_a_parquet_files_times_are_read_as_text(tmp_path):
     at = pyarrow.scalar(1, pyarrow.timestamp("ns", "Europe/Lisbon"))
-    rows = [
-        row | {"day": date(2026, 12, 1), "query_id": at, "clicked": 1} for row in rows_of(log(1))
-    ]
+    rows = [row | {"day": date(2026, 12, 1), "query_id": at} for row in rows_of(log(1, 0))]
     parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "log.parquet")
     [(_, request, _)] = read_labelled(tmp_path / "log.parquet").requests
     assert (request.fields["day"], request.id) == ("2026-12-01", "1970-01-01 00:00:00.000000001")
@@ -209,10 +269,12 @@ def test_a_wrong_table_is_refused_at_its_own_line(tiny_reranker, tmp_path, table
 
 def test_the_users_position_in_a_row_is_read_or_asked_for(tmp_path):
     row = {"query": "bar", "name": "Sol", "lat": 41.2, "lon": -8.5, "shown_at": 1, "clicked": True}
-    file = write_lines(tmp_path / "log", [row | {"position": {"lat": 41.1, "lon": -8.6}}])
+    rows = row, row | {"shown_at": 2, "clicked": False}
+    here = {"lat": 41.1, "lon": -8.6}
+    file = write_lines(tmp_path / "log", [row | {"position": here} for row in rows])
     with pytest.raises(InvalidRequestError, match=r"two positions.*user_lat=position\.lat"):
         read_labelled(file)
-    own = write_lines(tmp_path / "own", [row | {"user_location": {"lat": 41.1, "lng": -8.6}}])
+    own = write_lines(tmp_path / "own", [row | {"user_location": here} for row in rows])
     assert read_labelled(own).requests[0].request.position == (41.1, -8.6)
     named = Reading({"user_lat": "position.lat", "user_lon": "position.lon"})
     request = read_labelled(file, reading=named).requests[0].request
@@ -247,10 +309,11 @@ def test_a_log_may_count_from_0_and_hold_the_search_engines_own_relevance(tmp_pa
 
 def test_labels_win_over_clicks_in_the_open(tmp_path, capsys):
     page = {"query": "bar", "candidates": [{"label": 3, "shown_at": 1, "clicked": 1, "Weight": 5}]}
+    page["candidates"].append({"label": 0, "shown_at": 2})
     [each] = read_labelled(file := write_lines(tmp_path / "both", [page])).requests
-    assert (each.labels, each.judgements.weights) == ([3], [5])
+    assert (each.labels, list(each.judgements.weights)) == ([3, 0], [5, 1])
     assert "--column label=" in capsys.readouterr().err
-    assert read_labelled(file, reading=Reading({"label": ""})).requests[0].labels == [1]
+    assert read_labelled(file, reading=Reading({"label": ""})).requests[0].labels == [1, 0]
 
 
 def test_a_key_that_the_format_reads_is_no_training_key(tmp_path):
@@ -278,12 +341,43 @@ def test_the_heavier_of_two_opposite_lessons_is_learned(tiny_backbone, tmp_path,
         assert (ranking.stage_1_order[0], ranking.order[0]) == (heavier, heavier)
 
 
-def test_the_commands_take_a_log(tiny_checkpoint, tmp_path):
-    file, held_out = (write_lines(tmp_path / str(n), log(n)) for n in (400, 60))
-    options = "--epochs=0.05", "--pairwise-epochs=0.05", "--order-weight=1", "--validations=1"
-    done = h2ce(
-        "train", tiny_checkpoint, file, tmp_path / "out", "--validation", held_out, *options
+def test_pages_alone_give_a_model_that_keeps_its_cascade(tiny_cascade, tmp_path, capsys):
+    file, held_out = (write_lines(tmp_path / str(n), log(n, queries=60)) for n in (120, 30))
+    recipe = Recipe(epochs=0.2, pairwise_epochs=0.1, order_weight=1, validations=1)
+    summary = train(load_model(tiny_cascade), file, tmp_path / "trained", recipe, held_out)
+    assert "settings were not fitted" in " ".join(summary.lines())
+    trained, settings = load_model(tmp_path / "trained"), replace(QUICK_DISTILLING, layers=None)
+    assert distill(trained, file, tmp_path / "quick", replace(settings, epochs=0.2)) is None
+    assert "The screen still passes on its best 20%" in capsys.readouterr().err
+
+    given, quick = load_model(tiny_cascade), load_model(tmp_path / "quick")
+    assert trained.config.cascade == given.config.cascade
+    assert quick.config.cascade.contenders == given.config.cascade.contenders
+    was, kept, taught = (
+        each.weights["screen"]["head.logit.weight"] for each in (given, trained, quick)
     )
-    assert "Clicks are corrected for a position bias of" in done.stderr
-    done = h2ce("evaluate", held_out, "--model", tmp_path / "out", "--position-bias=0.5")
-    assert "position bias of 0.5, as given" in done.stdout
+    assert (was.equal(kept), was.equal(taught)) == (True, False)
+    ranking = Reranker(tmp_path / "quick").rerank("bar", invented_places(60))
+    assert sum(result.stage > 0 for result in ranking) == 12
+
+
+def test_a_screen_that_would_not_read_the_same_text_is_left_out(tiny_cascade, tmp_path):
+    recipe = Recipe(pairwise_epochs=0, lower_case=True)
+    file = write_lines(tmp_path / "log", log(4))
+    assert train(load_model(tiny_cascade), file, tmp_path / "out", recipe).dropped_screen
+
+
+def test_evaluate_leads_with_the_logged_order_and_a_verdict(tiny_cascade, tmp_path, capsys):
+    places = [{"id": stars, "name": "Sol", "distance_km": 9 / stars} for stars in RATINGS]
+    pages = log(40)
+    for page in pages:  # The file's order is not the one that was shown.
+        page["candidates"].sort(key=lambda each: not each["clicked"])
+        for each in page["candidates"]:
+            each["id"] = each.pop("rating")
+    file, catalogue = write_lines(tmp_path / "log", pages), write_lines(tmp_path / "p.json", places)
+    evaluate(file, model=str(tiny_cascade), places=catalogue, position_bias=0.5)
+    _, logged, served, sentence, _, bias, *_ = capsys.readouterr().out.splitlines()
+    assert re.fullmatch(r"The logged order +\d\d\.\d\d +[-+]\S+ \(\S+ to \S+\)", logged)
+    assert re.fullmatch(r"The model, as served +\d\d\.\d\d", served)
+    assert "pages with a click are" in sentence
+    assert "position bias of 0.5, as given" in bias

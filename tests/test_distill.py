@@ -30,7 +30,7 @@ def test_the_command_reports_and_leaves_the_model_itself_as_it_was(
     done = h2ce("distill", tiny_checkpoint, varied_file, tmp_path / "out", *options)
     assert done.returncode == 0, done.stderr
     rows = [line.split()[0] for line in done.stdout.splitlines() if line.startswith("  ")]
-    assert rows == ["Arithmetic", "Time", "Agreement", "Winner", "nDCG@5", "nDCG@1"]
+    assert rows == ["Arithmetic", "Agreement", "Winner", "nDCG@5", "nDCG@1"]
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
     reranker, exact = Reranker(tmp_path / "out"), tiny_reranker.rerank("nearest bar", PLACES)
@@ -132,6 +132,19 @@ def test_requests_that_cannot_tell_are_refused(tmp_path, requests, fault):
         Split.of(write_lines(tmp_path / "requests.jsonl", requests), None, seed=0)
 
 
+@pytest.mark.parametrize(("count", "held_out"), [(3, None), (100, 50)])
+def test_too_little_evidence_changes_no_setting(tiny_cascade, tmp_path, count, held_out):
+    """Without labels, stage 2 could only be judged by itself, and would always ask for more."""
+    requests = varied_requests(count, candidates=30)
+    for place in (place for request in requests for place in request["candidates"]):
+        del place["label"]
+    model, file = load_model(tiny_cascade), write_lines(tmp_path / "requests.jsonl", requests)
+    report = distill(model, file, tmp_path / "out", Settings(max_loss=4, tokens=2000))
+    cascade = load_model(tmp_path / "out").config.cascade
+    assert cascade.contenders == model.config.cascade.contenders
+    assert (report and report.requests, cascade.screen.share) == (held_out, 0.4 if report else 0.2)
+
+
 def test_no_query_is_both_taught_and_held_out(tiny_checkpoint, tmp_path):
     requests = varied_requests(120)
     requests += [each | {"query": each["query"].upper()} for each in requests]
@@ -153,7 +166,7 @@ def test_training_fits_the_contenders_anew_and_leaves_out_a_stale_screen(
     validation = write_lines(tmp_path / "validation.jsonl", varied_requests(20, candidates=12))
     summary = train(model, labelled_file, tmp_path / "out", recipe, validation)
     trained = load_model(tmp_path / "out")
-    assert summary.cascade.contenders.loss is not None
+    assert summary.is_stage_2_judged
     assert (trained.config.cascade, trained.config.anchor) == (summary.cascade, summary.anchor)
     assert (trained.config.cascade.screen, Stage.SCREEN in trained.weights) == (None, False)
     assert "h2ce distill" in [*summary.lines()][-1]

@@ -1,5 +1,8 @@
 import json
 import math
+import re
+from itertools import permutations
+from pathlib import Path
 
 import ir_measures
 import numpy as np
@@ -8,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError, Reranker
-from h2ce.evaluate.metrics import grades, ndcg, paired_difference
+from h2ce.evaluate.metrics import Scored, grades, measured_over_ties, ndcg, paired_difference
 from h2ce.evaluate.orders import asymmetries, orders_in, stage_2_name
 from h2ce.evaluate.run import Evaluation, Settings
+from h2ce.evaluate.verdict import Verdict
 from tests.places import invented_places, varied_requests
 from tests.support import h2ce, write_lines
 
@@ -81,7 +85,7 @@ def test_a_model_is_compared_with_an_earlier_run(file, tiny_backbone, tiny_serve
     assert [row.run for row in before.tables[0].rows] == ["input order", "stage 1"]
     run = tmp_path / "stage-1.run"
     shown = h2ce("evaluate", file, "--url", tiny_server.grpc_url, "--against", run).stdout
-    [line] = (line for line in shown.splitlines() if line.startswith("compared run"))
+    [line] = (line for line in shown.splitlines() if line.startswith("The compared run"))
     assert f"{before.tables[0].rows[1].measures['nDCG@5']:.2f}" in line
 
     whole = run.read_text()
@@ -123,6 +127,53 @@ def test_the_interval_is_paired_and_as_wide_as_theory_says():
     found, margin = paired_difference(baseline + gains, baseline), 1.96 * gains.std() / 20
     assert [found.low, found.high] == pytest.approx(gains.mean() + margin * np.r_[-1, 1], abs=0.02)
     assert str(paired_difference(baseline, baseline)) == "+0.00 (+0.00 to +0.00)"
+
+
+@pytest.mark.parametrize("name", ["ties-first", "ties-last"])
+def test_a_model_gains_nothing_from_where_the_file_has_equal_candidates(
+    tiny_reranker, tmp_path, name
+):
+    file = Path(__file__).with_name("cases") / f"{name}.jsonl"
+    by_chance = 100 * np.mean(1 / np.log2([2, 3, 4, 5]))
+    report = Evaluation(file, Settings()).run(tiny_reranker, tmp_path)
+    assert [row.measures["nDCG@5"] for row in report.tables[0].rows[1:]] == pytest.approx(
+        [by_chance] * 5
+    )
+    again = Evaluation(file, Settings([0], against=tmp_path / "stage-1.run")).run(tiny_reranker)
+    assert again.verdicts[1].rival_ndcg == pytest.approx(by_chance)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3)), min_size=1, max_size=5))
+def test_ties_score_the_mean_of_every_order_that_they_allow(candidates):
+    scores, labels = zip(*candidates, strict=True)
+    orders = [
+        o for o in permutations(range(len(scores))) if [scores[i] for i in o] == sorted(scores)
+    ]
+    found = measured_over_ties(ir_measures.nDCG @ 3, [labels], [Scored(orders[0], scores)])
+    assert found == pytest.approx(ndcg(3, [labels] * len(orders), orders).mean())
+
+
+@pytest.mark.parametrize(
+    ("gain", "spread", "count", "words"),
+    [
+        (5, 10, 100, "is better than"),
+        (-5, 10, 100, "is worse than"),
+        (0, 1, 100, "within a point"),
+        (2, 20, 100, "too few .* about [78]\\d0 would show a difference of 2.0"),
+        (50, 0, 10, "too few to tell whether the model is better than the log.$"),
+    ],
+)
+def test_a_verdict_says_whether_the_requests_are_enough(gain, spread, count, words):
+    ndcgs = {"model": gain + spread * np.resize([-1.0, 1.0], count), "log": np.zeros(count)}
+    verdict = Verdict.of("model", "log", ndcgs, np.ones(count))
+    assert re.search(words, verdict.in_words("the log", count, "pages"))
+
+
+def test_without_the_details_only_the_served_ranking_is_asked_for(file, tiny_cascade):
+    reranker = Reranker(tiny_cascade)
+    brief, full = (Evaluation(file, Settings(details=own)).run(reranker) for own in (False, True))
+    assert [row.run for row in brief.tables[0].rows] == ["input order", "cascade"]
+    assert brief.verdicts == full.verdicts
 
 
 def test_without_ids_a_run_still_meets_its_own_requests_and_no_others(tiny_reranker, tmp_path):

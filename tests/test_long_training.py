@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from h2ce import ModelError
 from h2ce.models.checkpoint import load_model
 from h2ce.serve.address import Address
+from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint
 from h2ce.train.run import train
@@ -54,7 +55,7 @@ def test_a_resumed_run_equals_one_that_never_stopped(
     def save_and_stop_once(point, state):
         save(point, state)
         saved_steps.append(state.record.steps)
-        if (point.path.stem, state.record.steps) == (stopped_in, 3):
+        if point.path.stem.startswith(stopped_in) and state.record.steps == 3:
             raise KeyboardInterrupt
 
     whole = run("whole", recipe, held_out)
@@ -68,6 +69,26 @@ def test_a_resumed_run_equals_one_that_never_stopped(
     assert saved_steps == [1, 2, 3, 4, 5] * 2
     assert not (tmp_path / "resumed.unfinished").exists()
     assert_same_weights(tmp_path / "resumed", tmp_path / "whole")
+
+
+@pytest.mark.parametrize("change", [{"pairwise_epochs": 0}, {"anchor": 2}])
+def test_stage_1_is_kept_when_an_option_of_stage_2_changes(run, tmp_path, monkeypatch, change):
+    step, stages, changed = StageTraining._step, [], replace(RECIPE, **change)
+    run("whole", changed)
+
+    def stop_once_in_stage_2(training, *more):
+        stages.append(training.stage)
+        if len(stages) == 8:
+            raise KeyboardInterrupt
+        return step(training, *more)
+
+    monkeypatch.setattr(StageTraining, "_step", stop_once_in_stage_2)
+    with pytest.raises(KeyboardInterrupt):
+        run("resumed", save_every_seconds=0)
+    run("resumed", changed)
+    assert stages.count("pointwise") == 5
+    whole, resumed = (load_model(tmp_path / name).weights for name in ("whole", "resumed"))
+    torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
 
 
 def test_a_killed_run_goes_on_from_its_last_save(run, tiny_backbone, labelled_file, tmp_path):

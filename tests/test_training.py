@@ -183,7 +183,9 @@ def test_the_summary_counts_requests_that_state_no_order(tiny_backbone, tmp_path
         "pointwise: 8 examples in 1 steps.",
         "pairwise: 4 examples in 1 steps; 2 pairs with equal labels left out.",
         "Stage 2 is anchored to stage 1, with a weight of 1.",
-        "Stage 2 compares the first 6 that are within 5 logits of the best (not fitted).",
+        "Stage 2 compares the first 6 that are within 5 logits of the best.",
+        "Those settings were not fitted: that takes 20 labelled requests in --validation, or 100 "
+        "pages with a click.",
     ]
 
 

@@ -96,7 +96,7 @@ def _how_far(place: dict[str, Any], origin: Origin) -> object:
     km = place.get(DISTANCE_KEY)
     km = origin.distance_km(place.get("lat"), place.get("lon")) if km is None else km
     if isinstance(km, float | int) and km >= 0:
-        return round(2 * math.log2(km + 0.1))
+        return str(round(2 * math.log2(km + 0.1)))  # As numbers, -1 and -2 have one hash.
     return tuple(round(degrees, 3) for degrees in origin.explicit or ()), origin.written
 
 

@@ -31,6 +31,7 @@ REQUEST_FIELDS = *SEARCH_FIELDS, *SHOWING_FIELDS
 
 _VOCABULARY = tomllib.loads(Path(__file__).with_name("headings.toml").read_text("utf-8"))
 _DISTANCE, _AROUND = ({*_VOCABULARY[key].split()} for key in ("distance", "around_a_distance"))
+_ACTIONS: dict[str, str] = _VOCABULARY["actions"]
 _ANY = {key: "|".join(words.split()) for key, words in _VOCABULARY.items() if type(words) is str}
 _WHERE = "|".join(_VOCABULARY["fields"]["point"].split()) + "|" + _ANY["near_a_position"]
 _QUALIFIER = re.compile(f"((?P<where>{_WHERE})|{_ANY['qualifiers']})_")
@@ -116,10 +117,13 @@ def is_of_availability(heading: str) -> bool:
     return any(word in _VOCABULARY["availability"].split() for word in words_in(heading))
 
 
-def kinds_of_action(action: str) -> list[str]:
-    """Of click, impression and search: those that an event's action has a word for."""
-    words = {*words_in(action)}
-    return [kind for kind, known in _VOCABULARY["actions"].items() if words & {*known.split()}]
+@lru_cache(maxsize=256)
+def kind_of_action(action: str, chosen: tuple[tuple[str, str], ...] = ()) -> str | None:
+    """Click, impression or search. An action that was `chosen` for a kind replaces its words."""
+    words, named = {*words_in(action)}, dict(chosen)
+    kinds = [kind for kind, name in chosen if key_of(name) == key_of(action)]
+    kinds += [k for k, known in _ACTIONS.items() if k not in named and words & {*known.split()}]
+    return next(iter(kinds), None)
 
 
 def words_in(heading: str) -> list[str]:

@@ -40,20 +40,18 @@ def read_labelled(
 ) -> LabelledFile:
     """A key that the model reads judges nothing. A log's `bias` is estimated, if not given."""
     found, keys = list(read_requests(path, reading)), reading.keys_of_model
-    given = {
-        key
-        for key in JUDGING_FIELDS
-        if any(own.get(key) is not None for _, request in found for own in request.records)
-    }
+    given = {key for key in JUDGING_FIELDS if _any_has(key, found)}
     if "label" in given or not given:
         if {"clicked", "clicks"} & given - keys:
             note(path, "its labels are read, and not its clicks; --column label= reads those")
         return LabelledFile([LabelledRequest(*own, labels_of(*own, keys)) for own in found], None)
 
-    are_counts = "clicks" in given - keys and "clicked" not in given
-    if taken := keys & {"shown_at", "views" if are_counts else "clicked"}:
+    told_by = "clicks" if "clicks" in given - keys and "clicked" not in given else "clicked"
+    if told_by == "clicks" and "views" not in keys and _any_has("views", found):
+        told_by = "views"
+    if taken := keys & {"shown_at", told_by}:
         raise InvalidRequestError(f"{path} has no labels, and the format reads `{min(taken)}`")
-    pages = pages_of(path, found, are_counts, keys)
+    pages = pages_of(path, found, told_by, keys)
     with blamed_on(path):
         bias = bias or estimate_bias(pages, keys)
     placed = zip((where for where, _ in found), pages, strict=True)
@@ -69,6 +67,10 @@ def labels_of(where: str, request: Request, keys_of_model: Collection[str]) -> J
                 "click log, every candidate has `shown_at` and `clicked` instead"
             )
     return Judgements(np.array(labels), _weights(where, request, keys_of_model))
+
+
+def _any_has(key: str, found: list[tuple[str, Request]]) -> bool:
+    return any(own.get(key) is not None for _, request in found for own in request.records)
 
 
 def _judged_by_clicks(

@@ -20,15 +20,15 @@ _OTHER_COLUMNS = (
 
 
 def pages_of(
-    path: Path, found: Sequence[tuple[str, Request]], are_counts: bool, keys: Collection[str]
+    path: Path, found: Sequence[tuple[str, Request]], told_by: str, keys: Collection[str]
 ) -> list[Page]:
-    """`keys` are the model's."""
+    """`told_by` is the key that marks a click, or `views` for counts. `keys` are the model's."""
     ranks = [[amount_in(each.get("shown_at")) for each in request.records] for _, request in found]
     firsts = Counter(min((rank or 0 for rank in own), default=None) for own in ranks)
     top, pages = 0 if firsts[0] > firsts[1] else 1, []
     for (where, request), own in zip(found, ranks, strict=True):
         with blamed_on(where, request.rows):
-            pages.append(_page(request, _slots(request, own, top, keys), are_counts, keys))
+            pages.append(_page(request, _slots(request, own, top, keys), told_by, keys))
     if not any(page.clicks.any() for page in pages):
         raise InvalidRequestError(
             f"{path} has no result that was `clicked`; --column clicked=HEADING reads another "
@@ -59,15 +59,15 @@ def _slots(
 
 
 def _page(
-    request: Request, slots: list[tuple[float, int]], are_counts: bool, keys: Collection[str]
+    request: Request, slots: list[tuple[float, int]], told_by: str, keys: Collection[str]
 ) -> Page:
     """A row that a join has repeated counts once. Rows of counts add up."""
     results, counts = request.records, np.zeros((2, len(slots)))
-    first_in: dict[object, int] = {}
+    first_in, are_counts = dict[object, int](), told_by == "views"
     same_as = list(range(len(slots)))
     for index, (result, slot) in enumerate(zip(results, slots, strict=True)):
         try:
-            counts[:, index] = _counts(result) if are_counts else (_is_clicked(result), 1)
+            counts[:, index] = _counts(result) if are_counts else (_is_clicked(result, told_by), 1)
         except InvalidRequestError as error:
             raise InvalidRequestError(f"candidate {index}: {error}") from None
         key = (_identity(result, keys) or index) if are_counts else slot
@@ -97,16 +97,18 @@ def _ranks(slots: list[tuple[float, int]]) -> np.typing.NDArray[np.int_]:
     return np.array([rank - offsets[page] for page, rank in slots], int)
 
 
-def _is_clicked(result: dict[str, Any]) -> bool:
-    return (given := result.get("clicked")) is True or bool(given and yes_or_no("clicked", given))
+def _is_clicked(result: dict[str, Any], key: str) -> bool:
+    if key == "clicks" and (amount_in(result.get(key)) or 0) > 1:
+        raise InvalidRequestError("a count of `clicks` needs a count of `views` beside it")
+    return bool(yes_or_no(key, result.get(key)))
 
 
 def _counts(result: dict[str, Any]) -> tuple[float, float]:
     given, seen = result.get("clicks"), result.get("views")
     clicks = 0 if is_blank(given) else amount_in(given, is_count=True)
-    views = 1 if is_blank(seen) else amount_in(seen, is_count=True)
+    views = amount_in(seen, is_count=True)
     if clicks is None or views is None or clicks > views:
-        found = f"{shown(given)} in {'no `views`' if is_blank(seen) else shown(seen)}"
+        found = f"{shown(given)} in {shown(seen)}"
         raise InvalidRequestError(f"`clicks` must be a count, and at most `views`, not {found}")
     return clicks, views
 

@@ -16,9 +16,10 @@ from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.tables import printable
 
 INSPECT = " (`h2ce inspect FILE` shows how each column is read)"
-LIST_CHOICE, CLICK_CHOICE = "places", "click_action"
-"""As the FIELD of a choice, these name no column: one picks a file's list or sheet, and the other
-the events that are clicks."""
+LIST_CHOICE = "places"
+"""As the FIELD of a choice, it picks one of a file's lists or sheets."""
+_KINDS_OF_EVENT = {"click_action": "click", "impression_action": "impression"}
+"""As the FIELD of a choice, each names an event's action."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,14 @@ class Reading:
 
     @property
     def _chosen_headings(self) -> dict[str, str]:
-        return {f: h for f, h in self.columns.items() if h and f not in (LIST_CHOICE, CLICK_CHOICE)}
+        no_columns = LIST_CHOICE, *_KINDS_OF_EVENT
+        return {field: h for field, h in self.columns.items() if h and field not in no_columns}
+
+    @property
+    def chosen_actions(self) -> tuple[tuple[str, str], ...]:
+        """Each after its kind of event."""
+        kinds = _KINDS_OF_EVENT.items()
+        return tuple((kind, self.columns[key]) for key, kind in kinds if key in self.columns)
 
     def one_of(self, where: str | Path, lists: Collection[str]) -> str:
         """The list or sheet that holds the places. Where several might, the user must choose."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.data.files.reading import CLICK_CHOICE, INSPECT, Reading
+from h2ce.data.files.reading import INSPECT, Reading
 from h2ce.data.files.records import Row, Tally, blamed_on
 from h2ce.data.files.results import Fields, ResultReader
 from h2ce.fields import columns
@@ -39,7 +39,7 @@ def searches_in(
     read, tally = ResultReader(path, reading, REQUEST_FIELDS, are_events), Tally(path)
     notation = Notation(lambda: (cells for _, cells in rows()))
     if are_events:
-        searches = _joined(rows(), read, notation, tally, reading.columns.get(CLICK_CHOICE))
+        searches = _joined(rows(), read, notation, tally, reading)
     else:
         searches = _grouped(rows(), read, notation)
     _check_columns(path, read.headings)
@@ -51,7 +51,8 @@ def searches_in(
     if are_events and not searches:
         raise InvalidRequestError(
             f"{path} does not say what was shown and not clicked. Events need a `query_id`, and "
-            f"either impressions or a record of each search with its `shown_ids`{INSPECT}"
+            "either impressions or a record of each search with its `shown_ids`; --column "
+            f"impression_action=NAME names the impressions{INSPECT}"
         )
     return searches
 
@@ -71,14 +72,14 @@ def _grouped(rows: Iterable[Row], read: ResultReader, notation: Notation) -> lis
 
 
 def _joined(
-    rows: Iterable[Row], read: ResultReader, notation: Notation, tally: Tally, click: str | None
+    rows: Iterable[Row], read: ResultReader, notation: Notation, tally: Tally, reading: Reading
 ) -> list[Search]:
     """Events may come in any order, and any of a search's records may give its query."""
-    searches: dict[object, Search] = {}
+    searches, chosen = dict[object, Search](), reading.chosen_actions
     for where, cells in rows:
         own = read.search(where, cells, notation)
         action = None if "shown_ids" in own else own.get("action")
-        if not (kind := _kind_of(str(action), click) if action else "search"):
+        if not (kind := columns.kind_of_action(str(action), chosen) if action else "search"):
             tally.add(f"`{str(action)[:40]}` events, left out", where)
             continue
         if "query_id" not in own and not {"session_id", "query"} <= own.keys():
@@ -103,17 +104,9 @@ def _joined(
             search.results = [{"id": each, "shown_at": rank} for rank, each in listed]
             search.rows = [search.where] * len(search.results)
         _mark_clicks(search, tally)
-        if search.results and "query" not in search.own:
-            tally.add("searches with no `query`, left out", search.where)
+        if not (search.results and "query" in search.own):
+            tally.add("searches with no query or with nothing shown, left out", search.where)
     return [each for each in searches.values() if each.results and "query" in each.own]
-
-
-@lru_cache(maxsize=256)
-def _kind_of(action: str, chosen_click: str | None) -> str | None:
-    kinds = columns.kinds_of_action(action)
-    if chosen_click:
-        kinds = ["click"] if key_of(action) == key_of(chosen_click) else [*{*kinds} - {"click"}]
-    return min(kinds, default=None)
 
 
 def _add_record(search: Search, where: str, cells: Fields) -> None:
