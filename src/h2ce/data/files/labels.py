@@ -104,5 +104,5 @@ def _weights(where: str, request: Request, keys_of_model: Collection[str]) -> Am
                 )
         return amount
 
-    own = [weight(record, index) for index, record in enumerate(request.records)]
-    return weight(request.fields) * np.array(own)
+    of_request = weight(request.fields)
+    return np.array([of_request * weight(own, index) for index, own in enumerate(request.records)])

@@ -84,7 +84,9 @@ def _page(
             counts[0, first], counts[:, index] = counts[0, [first, index]].max(), 0
     is_shuffled = bool(yes_or_no("shuffled", request.fields.get("shuffled")))
     order = np.array(sorted(range(len(slots)), key=slots.__getitem__), int)
-    return Page(request, _ranks(slots), *counts, np.array(same_as, int), order, is_shuffled)
+    return Page(
+        request, _ranks(slots), counts[0], counts[1], np.array(same_as, int), order, is_shuffled
+    )
 
 
 def _ranks(slots: list[tuple[float, int]]) -> np.typing.NDArray[np.int_]:
