@@ -164,7 +164,7 @@ class Check:
         if precision != "fp8":
             return scorer
         request = random_request(self.shapes, 100, seed=0)
-        usual = request.pairs(LAYOUT.template, np.arange(100).reshape(-1, stage.sides))
+        usual = request.spliced(np.arange(100).reshape(-1, stage.sides))
         corners = probe_sequences(LAYOUT, stage, self.shapes[stage].vocabulary)
         return quantized(scorer, Sequences.concatenate([usual, corners]), torch.float8_e4m3fn)
 

@@ -10,7 +10,7 @@ from h2ce.models.encoder import EncoderShape
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.cascade import Cascade, Contenders, Plan, Screen
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.sequences import Sides, Template, Tokenized, splice
+from h2ce.pipeline.sequences import Sides, Template, Tokenized
 
 Shapes = dict[Stage, EncoderShape]
 
@@ -74,6 +74,4 @@ def random_request(shapes: Shapes, candidates: int, seed: int) -> Tokenized:
     numbers[..., 0] = random.normal(size=numbers.shape[:2])
     ids = random.integers(4, vocabulary, _QUERY_TOKENS + lengths.sum(), dtype=np.int32)
     query, sides = ids[:_QUERY_TOKENS], Sides(ids[_QUERY_TOKENS:], lengths, numbers)
-    singles = splice(LAYOUT.template, query, len(query), sides, np.arange(candidates)[:, None])
-    uncut = np.zeros(candidates, bool)
-    return Tokenized(singles, uncut, query, sides, uncut, np.zeros(candidates, np.float32))
+    return Tokenized.uncut(LAYOUT.template, query, sides)

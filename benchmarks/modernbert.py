@@ -40,7 +40,7 @@ Case = tuple[str, list[str]]
 def cases(path: Path) -> dict[str, list[Case]]:
     render = Renderer(load_format("h2ce"))
     rendered = [render(request.encoded()) for _, request in read_requests(path)][:REQUESTS]
-    places = [(each.query, [place.text for place in each.candidates]) for each in rendered]
+    places = [(each.query, each.texts) for each in rendered]
     step = PLACES_IN_A_LONG_TEXT
     long = [
         (q, [". ".join(own[i : i + step]) for i in range(0, len(own), step)]) for q, own in places

@@ -7,7 +7,7 @@ import numpy as np
 from h2ce.pipeline.cascade import Cascade
 from h2ce.pipeline.flow import Budget, Pipeline
 from h2ce.pipeline.layout import TWO_STAGES, Layout, Stage
-from h2ce.pipeline.sequences import Sides, Template, Tokenized, splice
+from h2ce.pipeline.sequences import Sides, Template, Tokenized
 
 TEMPLATE = Template((0,), (2, 2), (2,))
 
@@ -16,10 +16,8 @@ def tokenized(values, boosts=None):
     count = len(values)
     numbers = np.array([[[value, 1]] for value in values], np.float32).reshape(count, 1, 2)
     sides = Sides(np.full(count, 7, np.int32), np.ones(count, np.int32), numbers)
-    query, uncut = np.array([5], np.int32), np.zeros(count, bool)
-    singles = splice(TEMPLATE, query, 1, sides, np.arange(count)[:, None])
-    boosts = np.array(boosts or [0] * count, np.float32)
-    return Tokenized(singles, uncut, query, sides, uncut, boosts)
+    tokens = Tokenized.uncut(TEMPLATE, np.array([5], np.int32), sides)
+    return tokens._replace(boosts=np.array(boosts or [0] * count, np.float32))
 
 
 def layout_with(screen, anchor=0):

@@ -15,6 +15,7 @@ from h2ce.pipeline.layout import Stage
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
 from tests.places import invented_places
+from tests.rendering import each_candidate
 from tests.support import PROJECT, assert_same_ranking, h2ce, write_lines
 
 H2CE, WIDER = load_format("h2ce"), PROJECT / "client/places_with_hours.toml"
@@ -25,7 +26,7 @@ STILL = Recipe(0.1, 0.1, learning_rate=1e-12, head_learning_rate=0)
 def rendered(value):
     format = replace(H2CE, fields=(H2CE.fields[0], BooleanField("open", yes="open", no="shut")))
     request = EncodedRequest.from_arguments("bar", [{"name": "Sol", "open": value}])
-    [candidate] = Renderer(format)(request).candidates
+    [candidate] = each_candidate(Renderer(format)(request))
     return candidate.text, candidate.numbers
 
 

@@ -17,6 +17,7 @@ from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
 from tests import reference
+from tests.rendering import each_candidate
 from tests.support import PROJECT, with_config
 from tests.tiny_models import tiny_tokenizer
 
@@ -25,7 +26,7 @@ FILMS = PROJECT / "client" / "films.toml"
 
 def render(format, candidate, query="cafe", position=None):
     request = EncodedRequest.from_arguments(query, [candidate], position)
-    return Renderer(load_format(format))(request).candidates[0]
+    return each_candidate(Renderer(load_format(format))(request))[0]
 
 
 @given(

@@ -42,7 +42,13 @@ def vocabulary(request, tmp_path_factory):
 
 
 def arrays(tokens):
-    return [*tokens.sequences, tokens.truncated, tokens.pair_query, *tokens.pair_sides, tokens[-1]]
+    return [
+        *tokens.sequences,
+        tokens.truncated,
+        tokens.pair_query,
+        *tokens.pair_sides,
+        tokens.pair_truncated,
+    ]
 
 
 @settings(max_examples=100)

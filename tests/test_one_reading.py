@@ -24,6 +24,7 @@ from h2ce.fields.place import PlaceReader
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.serve.rest.documents import as_candidates
+from tests.rendering import each_candidate
 from tests.support import SAME, rest_command, write_lines
 
 HERE = {"lat": 48.137, "lon": 11.576}
@@ -37,7 +38,7 @@ def rendered(places, format=H2CE, position=HERE):
 
 
 def seen(*places, **options):
-    return rendered(places, **options).candidates
+    return each_candidate(rendered(places, **options))
 
 
 def as_llama_index(metadata, text):

@@ -14,15 +14,17 @@ from h2ce import ModelError
 from h2ce.api.limits import MAX_QUEUED_SECONDS
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.flow import Budget
+from h2ce.serve import pieces
 from h2ce.serve.pace import Pace, Speed, Timing
-from h2ce.serve.pieces import TEXT_BYTES, WINDOW_TOKENS, budget_for, budget_while_unread, next_text
+from h2ce.serve.pieces import TEXT_BYTES, budget_for, budget_while_unread, next_text
 from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, Refusal
 from h2ce.serve.watchdog import LEAST_PATIENCE_SECONDS, TICK_SECONDS, Watchdog
 
-BUDGET, WINDOW = budget_for(EncodedRequest.from_arguments("", []), "cpu"), WINDOW_TOKENS["cpu"]
 SMALL, USUAL, LARGE = 400, 8_000, 35_000
 PACE = USUAL
 """So a second is a usual request."""
+BUDGET = budget_for(EncodedRequest.from_arguments("", []), "cpu", PACE, is_alone=False)
+WINDOW = pieces.WINDOW.tokens("cpu", PACE)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -290,7 +292,7 @@ def test_the_limits_pass_through_the_environment():
 def test_text_is_read_in_order_and_in_bounded_parts(sizes):
     text, read = EncodedRequest.from_arguments("bar", ["a" * size for size in sizes]), []
     while unread := len(sizes) - len(read):
-        part = next_text(text, unread).candidates
+        part = next_text(text, unread, BUDGET).candidates
         assert 0 < sum(map(len, part)) <= TEXT_BYTES
         read += part
     assert read == text.candidates
@@ -298,8 +300,28 @@ def test_text_is_read_in_order_and_in_bounded_parts(sizes):
 
 def test_only_a_usual_number_of_candidates_goes_whole():
     many = EncodedRequest.from_arguments("bar", ["Sol"] * 300)
-    assert budget_for(many, "cpu") == Budget(BUDGET.piece, BUDGET.piece, 256)
+    assert budget_for(many, "cpu", PACE, is_alone=True) == Budget(BUDGET.piece, BUDGET.piece)
     assert BUDGET.for_job(USUAL) >= USUAL > 2 * BUDGET.for_job(LARGE)
+
+
+def test_on_a_gpu_a_large_request_goes_whole_only_while_callers_do_not_meet():
+    many, queue = EncodedRequest.from_arguments("bar", ["Sol"] * 1000), new_queue()
+    alone, beside_others = (budget_for(many, "cuda", 600_000, each) for each in (True, False))
+    assert alone.for_job(90_000) >= 90_000 > 10 * beside_others.for_job(90_000)
+    [first] = admitted(queue, LARGE)
+    assert queue.is_alone(first, 0)
+    [second] = admitted(queue, SMALL)
+    assert not queue.is_alone(first, 60)
+    queue.remove(second)
+    assert [queue.is_alone(first, now) for now in (1, 60)] == [False, True]
+
+
+@pytest.mark.parametrize(("window", "calls"), [(WINDOW, 1), (65_536, 2)])
+def test_two_large_requests_overlap_where_the_window_holds_both_pieces(window, calls):
+    requests = admitted(queue := new_queue(window), *[LARGE] * 4)
+    assert list(iter(lambda: queue.start_call(0), None)) == requests[:calls]
+    finish_call(queue, requests[0])
+    assert queue.start_call(0) is requests[0]
 
 
 @pytest.mark.parametrize(("usual", "patience"), [(0.01, LEAST_PATIENCE_SECONDS), (100, 600)])

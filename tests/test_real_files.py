@@ -18,6 +18,7 @@ from h2ce.fields.points import point_in
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.terminal.tables import print_rows
+from tests.rendering import each_candidate
 from tests.support import h2ce
 
 CASES, NEAR = Path(__file__).with_name("cases"), (41.1475, -8.611)
@@ -27,7 +28,7 @@ SOL = {"name": "Sol", "categories": ["cafe"], "lat": 41.15, "lon": -8.61}
 
 def as_the_model_sees(places):
     request = EncodedRequest.from_arguments("best restaurant", places, NEAR)
-    return Renderer(load_format("h2ce"))(request).candidates
+    return each_candidate(Renderer(load_format("h2ce"))(request))
 
 
 def read(tmp_path, name, content, /, **columns):

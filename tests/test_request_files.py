@@ -9,6 +9,7 @@ from h2ce.data.files.records import BadRecord
 from h2ce.data.files.requests import read_requests, scan_requests
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
+from tests.rendering import each_candidate
 from tests.support import PROJECT
 
 GOOD = json.dumps({"id": "good", "query": "bar", "candidates": ["Sol"]})
@@ -25,7 +26,8 @@ bar;48,1;11,5;Vela;;;250;;;2
 
 def as_the_model_sees(path, format="h2ce"):
     [each] = read_labelled(path).requests
-    return Renderer(load_format(format))(each.request.encoded())[:2], each.labels
+    rendered = Renderer(load_format(format))(each.request.encoded())
+    return (rendered.query, each_candidate(rendered)), each.labels
 
 
 @pytest.mark.parametrize(

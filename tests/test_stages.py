@@ -9,11 +9,11 @@ from h2ce import ModelError
 from h2ce.pipeline.arrays import chunks_by_length, equal_chunks
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.copeland import falling_scores
-from h2ce.pipeline.flow import Budget
+from h2ce.pipeline.flow import Budget, Job
 from h2ce.pipeline.pack import MAX_ROWS, RowShape, pack, unpack
 from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.tokenize import cut_longest_first
-from tests.numbers import layout_with, rank_numbers
+from tests.numbers import engines_of, layout_with, rank_numbers, tokenized
 from tests.tiny_models import tiny_tokenizer
 
 
@@ -121,14 +121,18 @@ def test_pieces_are_bounded_and_change_no_output(values, top_k, half, piece):
     assert sum(lengths.sum() for _, lengths in batches) == whole.tokens
 
 
-def test_the_largest_request_is_cut_into_batches_that_an_engine_takes():
-    arguments, batches = (list(range(1024)), np.subtract, 40, False), []
-    in_pieces = rank_values(*arguments, Budget(rows=MAX_ROWS), batches)
-    np.testing.assert_array_equal(in_pieces.order, rank_values(*arguments).order)
-    for stage, lengths in batches:
-        shape = layout_with(None).row_shape(stage)._replace(sides=1, channels=2)
-        assert len(pack(random_sequences(lengths), shape)[0].segments) <= MAX_ROWS
-    assert len(batches) > 4
+def test_the_largest_request_is_cut_into_batches_that_a_native_backend_takes():
+    job, engines = Job(layout := layout_with(None), Plan(40), 1024), engines_of()
+    candidates, rows = job.add(tokenized(list(range(1024)))), []
+    while job.ranked is None:
+        for stage in layout.stages:
+            if batch := job.next_batch(stage, candidates, MAX_ROWS):
+                rows.append(len(pack(batch, layout.row_shape(stage))[0].segments))
+                job.record(stage, engines[stage](batch))
+        job.end_pass()
+    assert len(rows) > 4
+    assert max(rows) <= MAX_ROWS
+    assert job.ranked.order.tolist() == list(range(1024))[::-1]
 
 
 def test_the_full_matrix_cancels_a_bias_for_the_first_side_and_the_half_matrix_cannot():

@@ -47,7 +47,7 @@ class Field(ExitStack):
         self.folder = options.work
         rendered = map(Renderer(model.config.format), (request.encoded() for request in requests))
         self.cases = [
-            Case(request, each.query, [candidate.text for candidate in each.candidates])
+            Case(request, each.query, each.texts)
             for request, each in zip(requests, rendered, strict=True)
         ]
 

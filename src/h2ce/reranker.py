@@ -22,9 +22,9 @@ from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Budget, Pipeline
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.tokenize import RequestTokenizer
-from h2ce.serve.pieces import budget_for
 
 _Loaded = tuple[ModelInfo, RequestTokenizer, Pipeline, Device]
+_TOKENS_BETWEEN_TIMEOUT_CHECKS = {"cpu": 3_072, "cuda": 8_192}
 
 
 class Reranker:
@@ -65,7 +65,7 @@ class Reranker:
         )
         pipeline, deadline = self._pipeline, None
         if timeout is not None:
-            piece = budget_for(request, self._device.kind).piece
+            piece = _TOKENS_BETWEEN_TIMEOUT_CHECKS[self._device.kind]
             pipeline = replace(pipeline, budget=Budget(piece, piece))
             deadline = Deadline.after(timeout)
         ranked = pipeline(self._tokenize(request), request.plan(self._info.cascade), deadline)

@@ -67,6 +67,11 @@ class Target:
         )
         raise ModelError(f"there is no engine for {asked}. There are {'; '.join(offered)}")
 
+    @property
+    def reads_rows(self) -> bool:
+        """Triton's native backends do, since they join requests only along the first axis."""
+        return self.device == "cuda" and self.engine != "torch"
+
     def __str__(self) -> str:
         return f"{self.engine}, {self.precision}, {self.device}"
 

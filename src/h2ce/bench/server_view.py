@@ -13,11 +13,10 @@ from h2ce.api.contract import FRONT, INFO_MODEL, chosen_model, step_prefix
 from h2ce.api.key import grpc_headers
 from h2ce.api.request import EncodedRequest
 from h2ce.client.calls import models_in, triton_inputs, typed_errors
-from h2ce.pipeline.arrays import Tensors, from_tensors
+from h2ce.pipeline.arrays import Tensors
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.pack import Rows, unpack
-from h2ce.serve.messages import ENSEMBLE, Envelope
+from h2ce.serve.messages import ENSEMBLE, JOB, TEXT, encode, sequences_in
 
 _SECONDS_TO_ANSWER = 300
 _SECONDS_TO_RECORD = 0.05  # Triton answers a request first, and counts it afterwards.
@@ -82,16 +81,14 @@ class ServerView:
         return times
 
     def token_lengths(self, requests: Sequence[EncodedRequest]) -> dict[Stage, list[list[int]]]:
-        """Of every sequence of each request. The steps are called one by one, to see their rows."""
+        """Of every sequence of each request. The steps are called one by one, to see them."""
         lengths: dict[Stage, list[list[int]]] = {stage: [] for stage in Stage}
         for request in requests:
             job = Job(self.layout, request.plan(self.layout.cascade), len(request.candidates))
-            tensors = dict(Envelope(job, request).to_tensors())
+            tensors = {JOB: encode(job), TEXT: encode(request)}
             for name in self._steps:
                 if name in lengths:
-                    lengths[Stage(name)].append(
-                        unpack(from_tensors(Rows, tensors))[0].lengths.tolist()
-                    )
+                    lengths[Stage(name)].append(sequences_in(tensors)[0].lengths.tolist())
                 if name == Stage.PAIRWISE:
                     break
                 tensors |= self._call_step(name, tensors)

@@ -20,11 +20,11 @@ from h2ce.engines.base import Engine
 from h2ce.engines.torch import frozen_engine, torch_device, torch_engine
 from h2ce.models.checkpoint import (
     CHECKPOINT_VERSION,
-    TOKEN_VECTORS,
     Model,
     save_checkpoint,
     weights_file,
 )
+from h2ce.models.scorer import TOKEN_VECTORS
 from h2ce.models.weights import Weights
 from h2ce.pipeline.cascade import Cascade, Contenders, Screen
 from h2ce.pipeline.layout import TWO_STAGES, Stage

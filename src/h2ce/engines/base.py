@@ -14,6 +14,8 @@ from h2ce.pipeline.sequences import Sequences
 
 CHUNK_TOKENS: dict[DeviceKind, int] = {"cpu": 512, "cuda": 16384}
 """Engines work through a batch in chunks, so memory stays flat. A CPU's should fit its cache."""
+_LEAST_PART_OF_A_CHUNK = 8
+"""A batch of under an eighth of a chunk takes longer to share out than to score."""
 
 
 class Engine(Protocol):
@@ -62,7 +64,7 @@ class GridEngine(ABC):
 
     def _chunks(self, lengths: Ints) -> list[tuple[Ints, int | None]]:
         """A cascade's batches are small, and must still give every stream its share."""
-        rounds = -(-int(lengths.sum()) // (self.streams * self.chunk_tokens))
+        tokens = int(lengths.sum())
         if self.width_step is not None:
             widths = -(-lengths // self.width_step) * self.width_step
             most = min(self.chunk_tokens, int(widths.sum()) // self.streams)
@@ -71,7 +73,9 @@ class GridEngine(ABC):
                 for width in np.unique(widths).tolist()
                 for chunk in chunks_by_length(widths * (widths == width), most)
             ]
-        if self.streams > 1 and rounds == 1:
+        if tokens * _LEAST_PART_OF_A_CHUNK <= self.chunk_tokens:
+            return [(np.arange(len(lengths)), None)] if tokens else []
+        if self.streams > 1 and tokens <= self.streams * self.chunk_tokens:
             return [(chunk, None) for chunk in equal_chunks(lengths, self.streams)]
         return [(chunk, None) for chunk in chunks_by_length(lengths, self.chunk_tokens)]
 

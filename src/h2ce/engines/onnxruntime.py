@@ -22,21 +22,23 @@ _FATAL_ONLY = 4  # Its errors are raised too, so logging them would say each twi
 _CUDA = "CUDAExecutionProvider"
 
 
-def onnx_engine(graph: Path, shape: RowShape, device: Device) -> Engine:
+def onnx_engine(
+    graph: Path, shape: RowShape, device: Device, token_vectors: Floats | None = None
+) -> Engine:
     session = _open_session(graph, device)
     if any(tensor.name == "grid" for tensor in session.get_inputs()):
-        return FlatGraphEngine(session)
+        return FlatGraphEngine(session, token_vectors)
     return RowGraphEngine(session, shape, CHUNK_TOKENS[device.kind])
 
 
 class FlatGraphEngine(GridEngine):
-    def __init__(self, session: Any) -> None:
-        self._session = session
+    def __init__(self, session: Any, token_vectors: Floats | None) -> None:
+        self._session, self._token_vectors = session, token_vectors
         self._inputs = [tensor.name for tensor in session.get_inputs()]
 
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
-        inputs = ({name: getattr(batch, name) for name in self._inputs} for batch in batches)
-        return [self._session.run(None, each)[0] for each in inputs]
+        inputs = (batch.graph_inputs(self._token_vectors) for batch in batches)
+        return [self._session.run(None, {n: each[n] for n in self._inputs})[0] for each in inputs]
 
 
 class RowGraphEngine(RowEngine):

@@ -4,15 +4,18 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Precision
 from h2ce.engines.base import GridEngine
 from h2ce.pipeline.arrays import Floats
-from h2ce.pipeline.grid import GridBatch
+from h2ce.pipeline.grid import TOKEN_VECTORS_INPUT, GridBatch
 
 # Importing OpenVINO sends a usage event, unless this module cannot be imported.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -21,7 +24,9 @@ import openvino as openvino  # noqa: E402
 
 _STREAMS = 2
 """Chunks at once, each on half of the cores. Threads that share a chunk wait at every operation."""
-_TOKEN_STEP = 32
+_CHUNK_TOKENS, _USUAL_WIDTH = 768, 384
+"""So many tokens of that width fit a core's cache. A narrower model takes more in a call."""
+_SIZES_OF_A_CHUNK = 24
 
 
 def has_native_bf16() -> bool:
@@ -29,9 +34,12 @@ def has_native_bf16() -> bool:
 
 
 class OpenVinoEngine(GridEngine):
-    chunk_tokens, streams = 768, _STREAMS
+    streams = _STREAMS
 
-    def __init__(self, graph: Path, precision: Precision) -> None:
+    def __init__(self, graph: Path, precision: Precision, token_vectors: Floats | None) -> None:
+        self._token_vectors = token_vectors
+        width = _USUAL_WIDTH if token_vectors is None else token_vectors.shape[1]
+        self.chunk_tokens = _CHUNK_TOKENS * max(1, _USUAL_WIDTH // width)
         self.width_step = 16 if precision == "int8" else None
         if precision == "bf16" and not has_native_bf16():
             raise ModelError("this processor has no bf16 instructions; export in fp32 or int8")
@@ -47,19 +55,28 @@ class OpenVinoEngine(GridEngine):
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1]
             raise ModelError(f"cannot load {graph}: {cause}") from None
-        self._inputs = [min(tensor.names & {*GridBatch._fields}) for tensor in model.inputs]
+        names = {TOKEN_VECTORS_INPUT, *GridBatch._fields}
+        self._inputs = [min(tensor.names & names) for tensor in model.inputs]
         self._lock = threading.Lock()
+        self._own_request = model.create_infer_request()
         self._requests = openvino.AsyncInferQueue(model, 2 * _STREAMS)
         self._requests.set_callback(
             lambda request, logits: np.copyto(logits, request.get_output_tensor().data)
         )
 
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
-        logits = []
+        """A lone chunk is scored on this thread, which spares two waits for another."""
+        first_two, logits = [*islice(batches := iter(batches), 2)], []
         with self._lock, ExitStack() as then:
+            if len(first_two) == 1:
+                return [self._own_request.infer(self._feed(first_two[0]), share_inputs=True)[0]]
             then.callback(self._requests.wait_all)
-            for batch in batches:
-                inputs = batch.rounded_up(_TOKEN_STEP)._asdict()
+            for batch in chain(first_two, batches):
                 logits.append(np.full(len(batch.grid), np.nan, np.float32))
-                self._requests.start_async([inputs[name] for name in self._inputs], logits[-1])
+                self._requests.start_async(self._feed(batch), logits[-1])
         return logits
+
+    def _feed(self, batch: GridBatch) -> list[NDArray[Any]]:
+        step = self.chunk_tokens // _SIZES_OF_A_CHUNK
+        inputs = batch.rounded_up(step).graph_inputs(self._token_vectors)
+        return [inputs[name] for name in self._inputs]

@@ -66,6 +66,6 @@ def _use(heading: str, column: Column | None, used: dict[str, str], format: Form
 
 def _text(place: dict[str, Any], format: Format, near: LatLon | None) -> str:
     try:
-        return Renderer(format)(EncodedRequest.from_arguments("", [place], near)).candidates[0].text
+        return Renderer(format)(EncodedRequest.from_arguments("", [place], near)).texts[0]
     except InvalidRequestError as error:
         return f"(refused: {str(error).removeprefix('candidate 0: ')})"

@@ -31,11 +31,7 @@ def write_repository(
     """`write_stage` writes a stage's files under the folder, and checks them."""
     _check_replaceable(destination)
     layout, target = manifest.layout, manifest.target
-    if (
-        target.device == "cuda"
-        and target.engine != "torch"
-        and layout.max_tokens > _MAX_GRAPH_WIDTH
-    ):
+    if target.reads_rows and layout.max_tokens > _MAX_GRAPH_WIDTH:
         raise ModelError(
             f"a GPU graph pays for a row's whole width, so it takes {_MAX_GRAPH_WIDTH} tokens at "
             f"most and not {layout.max_tokens:,}; set `max_tokens` in a format file of your own"

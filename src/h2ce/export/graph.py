@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from h2ce.models.attention import GridAttention, RowAttention
 from h2ce.models.scorer import Scorer
 from h2ce.pipeline.arrays import Tensors, as_tensors
-from h2ce.pipeline.grid import GridBatch
+from h2ce.pipeline.grid import TOKEN_VECTORS_INPUT, GridBatch
 from h2ce.pipeline.pack import LOGITS, RowShape
 from h2ce.pipeline.sequences import Sequences
 
@@ -47,7 +47,11 @@ def write_flat_graph(scorer: Scorer, shape: RowShape, path: Path) -> None:
     lengths = np.array([4, 5, 2])
     ids, types = np.zeros((2, lengths.sum()), np.int32)
     numbers = np.zeros((len(lengths), shape.sides, shape.channels, 2), np.float32)
-    example = GridBatch.of(Sequences(ids, types, lengths, numbers))._asdict()
+    # The engine looks each token's vector up, so the graph is written without the table.
+    inputs = GridBatch.of(Sequences(ids, types, lengths, numbers))._asdict()
+    vectors = scorer.encoder.tokens.weight.detach().numpy()[inputs.pop("token_ids")]
+    example, scorer = {TOKEN_VECTORS_INPUT: vectors, **inputs}, scorer.in_precision("fp32")
+    scorer.encoder.set_submodule("tokens", nn.Identity())
     tokens, grid = {0: "tokens"}, {0: "sequences", 1: "longest"}
     axes = [tokens, tokens, tokens, grid, grid, tokens, {0: "sequences"}]
     _write(_FlatGraph(scorer), example, axes, path)

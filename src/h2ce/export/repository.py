@@ -1,11 +1,13 @@
 """An exported model repository, as its manifest describes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import msgspec
+import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.model_info import ModelInfo
@@ -21,7 +23,7 @@ from h2ce.pipeline.vocabulary import Preparation, Vocabulary
 from h2ce.storage.versioned import read_versioned, sha256_of
 
 REPOSITORY_VERSION = 3
-"""Version 2 had no anchor. Version 1 had no cascade either, and other derived files for Triton."""
+"""Version 2 had no anchor, and other derived files for Triton. Version 1 had no cascade either."""
 MANIFEST_FILE = "h2ce.json"
 TOKENIZER_PATH = "tokenize/1/tokenizer.json"
 _ROUNDS_FOR_A_CUDA_GRAPH = 8  # Their stale answers are said to come and go.
@@ -30,6 +32,20 @@ _ROUNDS_FOR_A_CUDA_GRAPH = 8  # Their stale answers are said to come and go.
 def engine_file(stage: Stage, engine: EngineName) -> str:
     suffix = {"tensorrt": "plan", "torch": "safetensors"}.get(engine, "onnx")
     return f"{stage}/1/model.{suffix}"
+
+
+def token_vectors_file(stage: Stage) -> str:
+    """They are most of a multilingual model, so they lie outside the graph, to be shared.
+
+    A stage with no such file has the vectors of the stage before it, or else its graph holds them.
+    """
+    return f"{stage}/1/token_vectors.npy"
+
+
+def token_vectors_path(folder: Path, stage: Stage) -> Path | None:
+    up_to_it = list(Stage)[: list(Stage).index(stage) + 1]
+    paths = (folder / token_vectors_file(each) for each in reversed(up_to_it))
+    return next(filter(Path.exists, paths), None)
 
 
 def reference_file(stage: Stage) -> str:
@@ -64,9 +80,11 @@ class Manifest(msgspec.Struct, frozen=True):
 class Repository:
     folder: Path
     manifest: Manifest
+    beside: Sequence["Repository"] = ()
+    """Others in the same server. Token vectors that one of them has too are read from its file."""
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: Path, beside: Sequence["Repository"] = ()) -> Self:
         """Read the manifest, and refuse a repository whose files did not all arrive."""
         if not (folder / MANIFEST_FILE).is_file():
             raise ModelError(
@@ -81,7 +99,7 @@ class Repository:
                 raise ModelError(f"{path} is missing; copy the whole repository, or export again")
             if size != (found := path.stat().st_size):
                 raise ModelError(f"{path} is damaged: it has {found:,} bytes and not {size:,}")
-        return cls(folder, manifest)
+        return cls(folder, manifest, beside)
 
     def verify(self) -> None:
         """Read every weight. A damaged one may still load, and spoil only some texts' scores."""
@@ -102,7 +120,12 @@ class Repository:
         return device
 
     def engine(self, stage: Stage, device: Device) -> Engine:
-        return open_engine(self.folder, self.manifest.target, self.manifest.layout, stage, device)
+        manifest, vectors = self.manifest, token_vectors_path(self.folder, stage)
+        if vectors is not None:
+            digest = manifest.sha256.get(vectors.relative_to(self.folder).as_posix())
+            files = ((r, *each) for r in self.beside for each in r.manifest.sha256.items())
+            vectors = next((r.folder / name for r, name, own in files if own == digest), vectors)
+        return open_engine(self.folder, manifest.target, manifest.layout, stage, device, vectors)
 
     def check(self, stage: Stage, engine: Engine, is_thorough: bool = True) -> None:
         """As it is served. An export cannot see this machine's processor, or Triton's backends."""
@@ -128,23 +151,25 @@ class Repository:
 
 
 def open_engine(
-    folder: Path, target: Target, layout: Layout, stage: Stage, device: Device
+    folder: Path, target: Target, layout: Layout, stage: Stage, device: Device, vectors: Path | None
 ) -> Engine:
     """Only the engine that is used is imported, so only it need be installed."""
     path, shape = folder / engine_file(stage, target.engine), layout.row_shape(stage)
+    # Mapped, so that all processes share the pages, and only those of tokens that occur.
+    table = None if vectors is None else np.asarray(np.load(vectors, mmap_mode="c"))
     match target.engine:
         case "onnxruntime":
             from h2ce.engines.onnxruntime import onnx_engine
 
-            return onnx_engine(path, shape, device)
+            return onnx_engine(path, shape, device, table)
         case "openvino":
             from h2ce.engines.openvino import OpenVinoEngine
 
-            return OpenVinoEngine(path, target.precision)
+            return OpenVinoEngine(path, target.precision, table)
         case "tensorrt":
             return TensorRTEngine(path, shape, device)
         case "torch":
             from h2ce.engines.torch import torch_engine
             from h2ce.models.scorer import Scorer
 
-            return torch_engine(Scorer.load(path), shape, target.precision, device)
+            return torch_engine(Scorer.load(path, table), shape, target.precision, device)

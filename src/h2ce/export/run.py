@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from h2ce.api.errors import ModelError
@@ -24,6 +25,8 @@ from h2ce.export.repository import (
     engine_file,
     open_engine,
     reference_file,
+    token_vectors_file,
+    token_vectors_path,
 )
 from h2ce.export.trial import TRIAL_FILE, Drawn, Trial
 from h2ce.models.checkpoint import Model
@@ -124,10 +127,22 @@ def _write_engine(
 ) -> Engine:
     """Return what was written, as it loads on a CPU, or on the GPU that its kernels need."""
     path, shape = folder / engine_file(stage, target.engine), model.layout.row_shape(stage)
+    if not target.reads_rows:
+        _write_token_vectors(scorer, stage, folder)
     if target.engine == "torch":
-        scorer.save(path)
+        scorer.save(path, with_token_vectors=False)
     elif target.device == "cpu":
         write_flat_graph(scorer, shape, path)
     else:
         write_row_graph(scorer, shape, path)
-    return open_engine(folder, target, model.layout, stage, _GPU if target == _TORCH_FP8 else CPU)
+    device, vectors = _GPU if target == _TORCH_FP8 else CPU, token_vectors_path(folder, stage)
+    return open_engine(folder, target, model.layout, stage, device, vectors)
+
+
+def _write_token_vectors(scorer: Scorer, stage: Stage, folder: Path) -> None:
+    own, before = (
+        scorer.encoder.tokens.weight.detach().numpy(),
+        token_vectors_path(folder, stage),
+    )
+    if before is None or not np.array_equal(own, np.load(before, mmap_mode="r")):
+        np.save(folder / token_vectors_file(stage), own)

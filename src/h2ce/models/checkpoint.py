@@ -16,7 +16,7 @@ from h2ce.models.families import FAMILIES
 from h2ce.models.head import with_channels, with_new_head
 from h2ce.models.hub import Located, locate
 from h2ce.models.lora import merge_adapters
-from h2ce.models.scorer import Scorer
+from h2ce.models.scorer import TOKEN_VECTORS, Scorer
 from h2ce.models.sentence_transformers import read_preparation, stated_token_limit
 from h2ce.models.weights import Weights, read_weights, write_weights
 from h2ce.pipeline.cascade import Cascade
@@ -30,8 +30,6 @@ CHECKPOINT_VERSION = 3
 """Version 1 had no cascade, and version 2 no anchor."""
 CONFIG_FILE = "checkpoint.json"
 TOKENIZER_FILE = "tokenizer.json"
-TOKEN_VECTORS = "encoder.tokens.weight"
-"""Most of a small model. A screen's file leaves them out where they are stage 1's."""
 IMPLIED_FORMATS = {"amazon/poiss-bge-m3-reranker": "poiss"}
 
 

@@ -18,7 +18,11 @@ from h2ce.models.families import FAMILIES
 from h2ce.models.head import Head, head_of
 from h2ce.models.quantized import quantized_in
 from h2ce.models.weights import write_weights
+from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.grid import GridBatch
+
+TOKEN_VECTORS = "encoder.tokens.weight"
+"""Most of a small model. A screen's file leaves them out where they are stage 1's."""
 
 
 class Scorer(nn.Module):
@@ -45,20 +49,24 @@ class Scorer(nn.Module):
         return scorer.eval()
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, token_vectors: Floats | None = None) -> Self:
         with safe_open(path, "pt") as file:
             sizes = json.loads(file.metadata()["sizes"])
-        return cls.from_weights(
-            EncoderShape(**sizes.pop("shape")), weights=load_file(path), **sizes
-        )
+        weights = load_file(path)
+        if token_vectors is not None:
+            weights[TOKEN_VECTORS] = torch.from_numpy(token_vectors)
+        return cls.from_weights(EncoderShape(**sizes.pop("shape")), weights=weights, **sizes)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, with_token_vectors: bool = True) -> None:
         sizes = {
             "shape": asdict(self.encoder.shape),
             "channels": self.channels,
             "sides": self.sides,
         }
-        write_weights(path, self.state_dict(), {"sizes": json.dumps(sizes)})
+        weights = self.state_dict()
+        if not with_token_vectors:
+            del weights[TOKEN_VECTORS]
+        write_weights(path, weights, {"sizes": json.dumps(sizes)})
 
     def in_precision(self, precision: Precision) -> Self:
         """A copy with the encoder's matrices in that precision. Norms and heads stay in FP32.

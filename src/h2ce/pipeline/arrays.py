@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Tensors = Mapping[str, NDArray[Any]]
 """Arrays under their Triton names."""
@@ -15,17 +16,18 @@ Tensors = Mapping[str, NDArray[Any]]
 
 def run_starts(lengths: Ints) -> Ints:
     """[2, 3, 1] gives [0, 2, 5]."""
-    return np.cumsum(lengths) - lengths
+    return lengths.cumsum() - lengths
 
 
 def run_offsets(lengths: Ints) -> Ints:
     """Each element's place in its own run: [2, 3] gives [0, 1, 0, 1, 2]."""
-    return np.arange(lengths.sum()) - np.repeat(run_starts(lengths), lengths)
+    return run_indices(np.zeros_like(lengths), lengths)
 
 
 def run_indices(starts: Ints, lengths: Ints) -> Ints:
     """The indices that runs cover: starts [7, 0] and lengths [2, 3] give [7, 8, 0, 1, 2]."""
-    return np.repeat(starts, lengths) + run_offsets(lengths)
+    shifts = (starts - run_starts(lengths)).repeat(lengths)
+    return shifts + np.arange(len(shifts))
 
 
 def chunks_by_length(lengths: Ints, max_tokens: int) -> Iterator[Ints]:

@@ -1,11 +1,13 @@
-"""Stage 1's sequences: each distinct candidate, once."""
+"""A request's candidates, and which of them are equal."""
 
+from collections.abc import Hashable, Iterable
+from itertools import count, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.pipeline.arrays import Ints, run_starts
-from h2ce.pipeline.sequences import Sequences, Template, Tokenized
+from h2ce.pipeline.arrays import Ints
+from h2ce.pipeline.sequences import Sequences, Sides, Tokenized
 
 
 class Candidates(NamedTuple):
@@ -19,33 +21,32 @@ class Candidates(NamedTuple):
     """The first of each set of candidates with the same text, numbers and boost."""
     copies: Ints
     """[n]: each candidate's place in `distinct`"""
+    texts: Ints
+    """[n]: the first candidate with the same text and numbers, whatever its boost"""
 
     @classmethod
     def of(cls, tokens: Tokenized) -> Self:
-        first: dict[tuple[bytes, float], int] = {}
-        keys = zip(sequence_keys(tokens.sequences), tokens.boosts.tolist(), strict=True)
-        firsts = np.array([first.setdefault(key, at) for at, key in enumerate(keys)], np.int32)
-        return cls(tokens, *np.unique(firsts, return_inverse=True))
+        texts = _firsts(sequence_keys(tokens.sides))
+        firsts = _firsts(zip(texts.tolist(), tokens.boosts.tolist(), strict=True))
+        distinct = np.flatnonzero(firsts == np.arange(len(firsts)))
+        return cls(tokens, distinct, distinct.searchsorted(firsts), texts)
 
-    @property
-    def sequences(self) -> Sequences:
-        every = self.tokens.sequences
-        return every if len(self.distinct) == len(self.copies) else every.take(self.distinct)
-
-    def mean_length(self, template: Template, sides: int) -> int:
+    def mean_length(self, sides: int) -> int:
         """Of a sequence with one candidate, or with two."""
-        tokens, count = self.tokens, max(1, len(self.copies))
-        if sides == 1:
-            return len(tokens.sequences.token_ids) // count
-        side = len(tokens.pair_sides.token_ids) // count
-        return template.overhead(sides) + len(tokens.pair_query) + sides * side
+        everyone = np.arange(len(self.copies))[:, None].repeat(sides, axis=1)
+        return int(self.tokens.lengths(everyone).sum()) // max(1, len(everyone))
 
 
-def sequence_keys(sequences: Sequences) -> list[bytes]:
+def sequence_keys(sequences: Sequences | Sides) -> list[bytes]:
     """Equal for sequences with the same ids and numbers."""
-    starts = run_starts(sequences.lengths)
-    spans = zip(starts.tolist(), (starts + sequences.lengths).tolist(), strict=True)
-    return [
-        sequences.token_ids[start:stop].tobytes() + numbers.tobytes()
-        for (start, stop), numbers in zip(spans, sequences.numbers, strict=True)
-    ]
+    ids, numbers = sequences.token_ids.tobytes(), sequences.numbers.tobytes()
+    ends = (sequences.lengths.cumsum() * sequences.token_ids.itemsize).tolist()
+    size = len(numbers) // max(1, len(ends))
+    spans = enumerate(pairwise([0, *ends]))
+    return [ids[start:end] + numbers[n * size : (n + 1) * size] for n, (start, end) in spans]
+
+
+def _firsts(keys: Iterable[Hashable]) -> Ints:
+    """Where each key first occurs."""
+    first: dict[Hashable, int] = {}
+    return np.fromiter(map(first.setdefault, keys, count()), np.int32)

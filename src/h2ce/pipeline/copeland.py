@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from h2ce.api.limits import MAX_TOP_K
-from h2ce.pipeline.arrays import Bools, Floats, Ints
+from h2ce.pipeline.arrays import Bools, Doubles, Floats, Ints
 from h2ce.pipeline.pairs import UNSCORED, Shortlist
-from h2ce.pipeline.sequences import Tokenized
 
 _LOWEST_SCORE = 1e-30  # Far enough above float32's least value to nudge every tie apart.
 
@@ -27,9 +25,7 @@ class Ranked(NamedTuple):
     degraded: Bools
 
 
-def rank(
-    shortlist: Shortlist, logits: Floats, tokens: Tokenized, tokens_scored: int, is_degraded: bool
-) -> Ranked:
+def rank(shortlist: Shortlist, logits: Floats, tokens_scored: int, is_degraded: bool) -> Ranked:
     """`logits` are those of the shortlist's pairs."""
     scored = shortlist.matrix != UNSCORED
     pair_logits = np.zeros(scored.shape, np.float32)
@@ -41,15 +37,13 @@ def rank(
     final = np.argsort(np.append(-wins, np.inf)[shortlist.seats], kind="stable")
     order, seats = shortlist.order[final], shortlist.seats[final]
     top = seats[seats < len(wins)][:MAX_TOP_K]  # Copies could make the matrix any size.
-    truncated = tokens.truncated[order]
-    truncated[: len(top)] |= tokens.pair_truncated[order[: len(top)]]
     stage = shortlist.has_survived[final].astype(np.int32)
     stage[: len(top)] = 2
     return Ranked(
         order=order,
         score=falling_scores(shortlist.logits),
         pointwise=shortlist.logits[final],
-        truncated=truncated,
+        truncated=shortlist.truncated[final],
         copeland=wins[top].astype(np.float32),
         preferences=preferences[np.ix_(top, top)].astype(np.float32),
         tokens=np.array([tokens_scored], np.int32),
@@ -58,9 +52,9 @@ def rank(
     )
 
 
-def net_wins(preferences: NDArray[np.float64]) -> NDArray[np.float64]:
+def net_wins(preferences: Doubles) -> Doubles:
     """Copeland's rule: for candidate i, the sum over j of M(i, j) - M(j, i)."""
-    wins: NDArray[np.float64] = (preferences - preferences.T).sum(axis=1)
+    wins: Doubles = (preferences - preferences.T).sum(axis=1)
     return wins
 
 
@@ -77,6 +71,6 @@ def falling_scores(sorted_logits: Floats) -> Floats:
     return scores
 
 
-def _sigmoid(logits: Floats) -> NDArray[np.float64]:
-    probabilities: NDArray[np.float64] = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+def _sigmoid(logits: Floats) -> Doubles:
+    probabilities: Doubles = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
     return probabilities

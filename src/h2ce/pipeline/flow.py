@@ -1,8 +1,8 @@
 """The flow of a request, written once: the ensemble is wired from it, and `Pipeline` runs it.
 
-A job holds all that has been made of a request so far. One pass through the flow takes it as far as
-its budget allows, so a large job is finished in several. Whatever concerns the whole request is
-decided only when the stage before it is complete, so the budget changes no result.
+A job is a request's progress: its logits, and the choices made from them. One pass through the flow
+takes it as far as its budget allows, so a large job may need several. Whatever concerns the whole
+request is decided only when the stage before it is complete, so the budget changes no result.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from h2ce.api.errors import DeadlineExceededError, ModelError
-from h2ce.pipeline.arrays import Bools, Floats
+from h2ce.pipeline.arrays import Bools, Floats, Ints
 from h2ce.pipeline.candidates import Candidates
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.copeland import Ranked, rank
@@ -24,6 +24,7 @@ from h2ce.pipeline.pairs import Shortlist, pair_count
 from h2ce.pipeline.sequences import Sequences, Tokenized
 
 _NO_LOGITS = np.empty(0, np.float32)
+_BEFORE = {stage: list(Stage)[:place] for place, stage in enumerate(Stage)}
 
 
 class Budget(NamedTuple):
@@ -34,8 +35,6 @@ class Budget(NamedTuple):
 
     whole: float = math.inf
     piece: float = math.inf
-    rows: float = math.inf
-    """The most that one stage's batch may take, once it is packed."""
 
     def for_job(self, work: float) -> float:
         return self.whole if work <= self.whole else self.piece
@@ -49,9 +48,6 @@ class Job:
     """Candidates that are still to be tokenized."""
     budget: Budget = field(default_factory=Budget)
     deadline: Deadline = field(default_factory=Deadline)
-    read: Tokenized | None = None
-    """The other candidates, for as long as any is unread."""
-    candidates: Candidates | None = None
     left: dict[Stage, int] = field(default_factory=dict)
     """Tokens that each stage has yet to be given: an estimate, until its turn comes."""
     expected_size: int = 0
@@ -60,6 +56,9 @@ class Job:
     spent: float = 0
     """Of the budget, in this pass."""
     logits: dict[Stage, Floats] = field(default_factory=dict)
+    survived: Bools | None = None
+    """Which distinct candidates stage 1 scores: all of them, unless there was a screen."""
+    shortlist: Shortlist | None = None
     left_out: Stage | None = None
     """The first stage that would not have ended before the deadline."""
     lacks_position: bool = False
@@ -85,48 +84,46 @@ class Job:
         """All its work, once all candidates are read."""
         return self.work_done + self.layout.work(self.left)
 
-    def add(self, tokens: Tokenized) -> None:
-        """Take the next of the unread candidates."""
-        self.unread -= len(tokens.truncated)
+    def add(self, tokens: Tokenized, earlier: Candidates | None = None) -> Candidates:
+        """Take the next of the unread candidates, and return all that have been read."""
+        self.unread -= len(tokens.boosts)
         self.lacks_position |= tokens.lacks_position
-        self.read = tokens if self.read is None else Tokenized.concatenate([self.read, tokens])
+        candidates = Candidates.of(earlier.tokens.followed_by(tokens) if earlier else tokens)
         if not self.unread:
-            self.candidates, self.read = Candidates.of(self.read), None
-            counts = sequence_counts(self.layout, self.plan, len(self.candidates.distinct))
-            self.left = {
-                stage: count * self.candidates.mean_length(self.layout.template, stage.sides)
-                for stage, count in counts.items()
-            }
+            counts = sequence_counts(self.layout, self.plan, len(candidates.distinct))
+            lengths = {sides: candidates.mean_length(sides) for sides in (1, 2)}
+            self.left = {stage: count * lengths[stage.sides] for stage, count in counts.items()}
             self.expected_size = self.size
+        return candidates
 
-    def next_batch(self, step: "Step") -> Sequences | None:
-        """What the step's stage scores in this pass. Its logits must then be recorded."""
-        stage = step.stage
-        if self.candidates is None or self.stage is not stage:
+    def next_batch(
+        self, stage: Stage, candidates: Candidates, rows: int | None = None
+    ) -> Sequences | None:
+        """What the stage scores in this pass, within so many packed rows. Record its logits."""
+        if not self.is_read or self.stage in _BEFORE[stage]:
             return None
-        sequences, first = step.sequences(self, self.candidates), len(self._logits(stage))
-        lengths, cost = sequences.lengths[first:], self.layout.cost(stage)
-        self.left[stage] = int(lengths.sum())
+        members = self._members(stage, candidates)[len(self._logits(stage)) :]
+        if self.stage is not stage:
+            return None
+        lengths, cost = candidates.tokens.lengths(members), self.layout.cost(stage)
+        self.left[stage] = tokens = int(lengths.sum())
         # A stage can be left out only if an earlier one has an order to answer with.
         is_optional = self.plan.may_degrade and any(done is not stage for done in self.logits)
-        if (
-            is_optional
-            and len(lengths)
-            and not self.deadline.allows(self.left[stage], self.work_done)
-        ):
-            self.left, self.left_out = dict.fromkeys(self.left, 0), stage
-            return None
+        if is_optional and tokens and not self.deadline.allows(tokens, self.work_done):
+            self.left, self.left_out, self.shortlist = dict.fromkeys(self.left, 0), stage, None
+            return self.next_batch(stage, candidates)
         room = (self.budget.for_job(self.size) - self.spent) / cost
         # A pass that has done nothing takes one, however long, so that every job ends.
-        count = max(int(np.searchsorted(lengths.cumsum(), room, "right")), not self.spent)
-        count = self.layout.row_shape(stage).fitting(lengths[:count], self.budget.rows)
+        count = max(int(lengths.cumsum().searchsorted(room, "right")), not self.spent)
+        if rows is not None:
+            count = self.layout.row_shape(stage).fitting(lengths[:count], rows)
         if not (tokens := int(lengths[:count].sum())):
             return None
         self.left[stage] -= tokens
         self.scored[stage] = self.scored.get(stage, 0) + tokens
         self.spent += cost * tokens
         self.deadline.begin_batch()
-        return sequences.between(first, first + count)
+        return candidates.tokens.spliced(members[:count])
 
     def record(self, stage: Stage, logits: Floats) -> None:
         if not np.isfinite(logits).all():
@@ -137,36 +134,38 @@ class Job:
     def end_pass(self) -> None:
         """Rank the candidates, if every stage is complete."""
         self.spent = 0
-        if (candidates := self.candidates) is not None and self.stage is None:
-            self.ranked = rank(
-                self.shortlist(candidates),
-                self._logits(Stage.PAIRWISE),
-                candidates.tokens,
-                sum(self.scored.values()),
-                self.left_out is not None,
-            )
-            self.candidates = None
+        if self.shortlist is not None and self.stage is None:
+            pair_logits, tokens = self._logits(Stage.PAIRWISE), sum(self.scored.values())
+            self.ranked = rank(self.shortlist, pair_logits, tokens, self.left_out is not None)
+            self.shortlist = self.survived = None
 
-    def survivors(self, candidates: Candidates) -> Bools:
-        """Which distinct candidates stage 1 scores: all of them, unless there was a screen."""
-        if self.plan.screen and Stage.SCREEN in self.logits and not self._is_screens_answer:
-            estimates = self.logits[Stage.SCREEN] + candidates.tokens.boosts[candidates.distinct]
-            return self.plan.screen.survivors(estimates, self.plan.top_k)
-        return np.full(len(candidates.distinct), not self._is_screens_answer)
+    def _members(self, stage: Stage, candidates: Candidates) -> Ints:
+        """The candidate, or the two, in each of the stage's sequences. They are chosen once."""
+        if stage is Stage.SCREEN:
+            return candidates.distinct[:, None]
+        if self.survived is None:
+            self.survived = self._survivors(candidates)
+        if stage is Stage.POINTWISE:
+            return candidates.distinct[self.survived, None]
+        self.shortlist = self.shortlist or self._shortlist(candidates, self.survived)
+        return self.shortlist.pairs
 
-    def shortlist(self, candidates: Candidates) -> Shortlist:
-        plan, survived = self.plan, self.survivors(candidates)
+    def _survivors(self, candidates: Candidates) -> Bools:
+        if not (self.plan.screen and Stage.SCREEN in self.logits):
+            return np.full(len(candidates.distinct), True)
+        estimates = self.logits[Stage.SCREEN] + candidates.tokens.boosts[candidates.distinct]
+        return self.plan.screen.survivors(estimates, self.plan.top_k)
+
+    def _shortlist(self, candidates: Candidates, survived: Bools) -> Shortlist:
         logits = np.array(self.logits.get(Stage.SCREEN, np.zeros(len(survived), np.float32)))
-        if not self._is_screens_answer:
+        if self.left_out is Stage.POINTWISE:
+            survived = np.zeros_like(survived)
+        else:
             logits[survived] = self._logits(Stage.POINTWISE)
         logits += candidates.tokens.boosts[candidates.distinct]
-        if self.left_out or Stage.PAIRWISE not in self.layout.stages:
-            plan = plan._replace(top_k=0)
+        has_stage_2 = Stage.PAIRWISE in self.layout.stages and not self.left_out
+        plan = self.plan if has_stage_2 else self.plan._replace(top_k=0)
         return Shortlist.of(candidates, logits, survived, plan, self.layout.anchor)
-
-    @property
-    def _is_screens_answer(self) -> bool:
-        return self.left_out is Stage.POINTWISE
 
     def _logits(self, stage: Stage) -> Floats:
         return self.logits.get(stage, _NO_LOGITS)
@@ -184,36 +183,14 @@ def sequence_counts(layout: Layout, plan: Plan, candidates: int) -> dict[Stage, 
     return {stage: counts[stage] for stage in layout.stages}
 
 
-class Step(NamedTuple):
-    """A stage, and the step before its engine that chooses what it scores."""
-
-    name: str
-    stage: Stage
-    sequences: Callable[[Job, Candidates], Sequences]
-    """All that the stage scores, given the earlier stages' logits."""
-
-
-def _everyone(job: Job, candidates: Candidates) -> Sequences:
-    return candidates.sequences
-
-
-def _survivors(job: Job, candidates: Candidates) -> Sequences:
-    return candidates.tokens.sequences.take(candidates.distinct[job.survivors(candidates)])
-
-
-def _pairs(job: Job, candidates: Candidates) -> Sequences:
-    return candidates.tokens.pairs(job.layout.template, job.shortlist(candidates).pairs)
-
-
 FIRST_STEP, LAST_STEP = "tokenize", "copeland"
 
 
-def flow(layout: Layout) -> tuple[Step, ...]:
-    pairs = Step("pairs", Stage.PAIRWISE, _pairs)
+def flow(layout: Layout) -> dict[str, Stage]:
+    """Each stage, under the name of the step before its engine, which chooses what it scores."""
     if Stage.SCREEN not in layout.stages:
-        return Step(FIRST_STEP, Stage.POINTWISE, _everyone), pairs
-    screen = Step(FIRST_STEP, Stage.SCREEN, _everyone)
-    return screen, Step("survivors", Stage.POINTWISE, _survivors), pairs
+        return {FIRST_STEP: Stage.POINTWISE, "pairs": Stage.PAIRWISE}
+    return {FIRST_STEP: Stage.SCREEN, "survivors": Stage.POINTWISE, "pairs": Stage.PAIRWISE}
 
 
 @dataclass(frozen=True)
@@ -226,11 +203,11 @@ class Pipeline:
 
     def __call__(self, tokens: Tokenized, plan: Plan, deadline: Deadline | None = None) -> Ranked:
         job = Job(self.layout, plan, len(tokens.truncated), self.budget, deadline or Deadline())
-        job.add(tokens)
+        candidates = job.add(tokens)
         while job.ranked is None:
-            for step in flow(self.layout):
-                if (batch := job.next_batch(step)) is not None:
-                    job.record(step.stage, self.engines[step.stage](batch))
+            for stage in flow(self.layout).values():
+                if (batch := job.next_batch(stage, candidates)) is not None:
+                    job.record(stage, self.engines[stage](batch))
                 if time.monotonic() > job.deadline.at:
                     raise DeadlineExceededError("the timeout passed before the request was scored")
             job.end_pass()

@@ -4,8 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.pipeline.arrays import Floats, Ints, run_offsets, run_starts
+from h2ce.pipeline.arrays import Floats, Ints, Tensors, run_offsets, run_starts
 from h2ce.pipeline.sequences import Sequences
+
+TOKEN_VECTORS_INPUT = "token_vectors"
 
 
 class GridBatch(NamedTuple):
@@ -44,6 +46,13 @@ class GridBatch(NamedTuple):
 
         The added tokens are in no sequence's grid, so nothing reads what comes of them.
         """
-        added = (0, -len(self.token_ids) % step)
+        added = np.zeros(-len(self.token_ids) % step, np.int64)
         by_token = "token_ids", "token_types", "positions", "cells"
-        return self._replace(**{name: np.pad(getattr(self, name), added) for name in by_token})
+        return self._replace(**{name: np.append(getattr(self, name), added) for name in by_token})
+
+    def graph_inputs(self, token_vectors: Floats | None) -> Tensors:
+        """A graph that was exported with the vectors inside it takes the ids."""
+        inputs = self._asdict()
+        if token_vectors is None:
+            return inputs
+        return {TOKEN_VECTORS_INPUT: token_vectors.take(inputs.pop("token_ids"), axis=0), **inputs}

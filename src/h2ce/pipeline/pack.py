@@ -1,4 +1,4 @@
-"""Packed rows: how sequences travel between Triton's steps, and what GPU graphs read.
+"""Packed rows, which TensorRT and ONNX Runtime read on a GPU.
 
 Several sequences share a row of fixed width, so only the number of rows varies. That lets Triton
 merge the rows of different requests into one batch.
@@ -16,7 +16,7 @@ LOGITS = "LOGITS"
 TOKENS_FOR_A_SLOT = 16
 """Hardly any query and candidate are shorter, so slots seldom run out."""
 MAX_ROWS = 256
-"""In a batch between Triton's steps, and so in a plan, whose memory goes by it."""
+"""In one of Triton's batches, and so in a plan, whose memory goes by it."""
 USUAL_TOKENS = 6144
 """In either stage of a request of 100 places. GPU engines are tuned and warmed up for it."""
 

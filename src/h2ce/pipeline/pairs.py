@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from h2ce.pipeline.arrays import Bools, Floats, Ints
-from h2ce.pipeline.candidates import Candidates, sequence_keys
+from h2ce.pipeline.candidates import Candidates
 from h2ce.pipeline.cascade import Plan, capped
 
 UNSCORED = -1
@@ -17,6 +17,8 @@ class Shortlist(NamedTuple):
     logits: Floats
     """[n], in that order"""
     has_survived: Bools
+    """[n], in that order"""
+    truncated: Bools
     """[n], in that order"""
     seats: Ints
     """[n], in that order: each one's place among the k that stage 2 compares, or else k"""
@@ -43,8 +45,10 @@ class Shortlist(NamedTuple):
         # A boost is in the logit already, and must count in full even where the anchor is weak.
         head_starts = anchor * logits[top] + max(0, 1 - anchor) * candidates.tokens.boosts[top]
         pairs, matrix = _pairs(candidates, top, plan.half_matrix)
-        survived, seats = survived[copies], seats[holders]
-        return cls(order, logits[order], survived[order], seats[order], pairs, matrix, head_starts)
+        seats, tokens = seats[holders], candidates.tokens
+        truncated = tokens.truncated | (tokens.pair_truncated & (seats < len(top)))
+        in_order = (each[order] for each in (logits, survived[copies], truncated, seats))
+        return cls._make([order, *in_order, pairs, matrix, head_starts])
 
 
 def _compared(logits: Floats, is_eligible: Bools, plan: Plan) -> Ints:
@@ -58,7 +62,7 @@ def _compared(logits: Floats, is_eligible: Bools, plan: Plan) -> Ints:
 
 def _pairs(candidates: Candidates, top: Ints, half_matrix: bool) -> tuple[Ints, Ints]:
     """Equal texts are compared through the first of them, and never with each other."""
-    texts = sequence_keys(candidates.tokens.sequences.take(top))
+    texts = candidates.texts[top].tolist()
     stand_in = np.array([texts.index(each) for each in texts], np.intp)
     distinct = stand_in == np.arange(len(top))
     wanted = np.outer(distinct, distinct) & ~np.eye(len(top), dtype=bool)

@@ -4,7 +4,7 @@ import numpy as np
 
 from h2ce.api.limits import FEATURE_BOUND
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.sequences import Sequences, Sides, splice
+from h2ce.pipeline.sequences import Sequences, Sides, Tokenized
 
 _QUERY_TOKENS = 4
 _MOST_TOKENS = 1024
@@ -26,4 +26,4 @@ def probe_sequences(layout: Layout, stage: Stage, vocabulary: int = 1) -> Sequen
     sides = Sides(random.integers(vocabulary, size=lengths.sum(), dtype=np.int32), lengths, numbers)
     # The longest is paired with itself, so that it fills the row.
     members = np.arange(len(lengths))[:, None] * [1, -1][: shape.sides]
-    return splice(layout.template, query, len(query), sides, members)
+    return Tokenized.uncut(layout.template, query, sides).spliced(members)

@@ -1,7 +1,7 @@
 """Token sequences laid end to end, and how they are spliced from a query and candidates."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,6 +32,9 @@ class Sides(NamedTuple):
     numbers: Floats
     """[candidates, channels, 2]"""
 
+    def followed_by(self, rest: "Sides") -> "Sides":
+        return Sides._make(np.concatenate(each) for each in zip(self, rest, strict=True))
+
 
 class Sequences(NamedTuple):
     """What a model scores, one logit each. No token is padding."""
@@ -47,7 +50,7 @@ class Sequences(NamedTuple):
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 
     def between(self, first: int, stop: int) -> "Sequences":
         tokens = slice(self.lengths[:first].sum(), self.lengths[:stop].sum())
@@ -65,75 +68,88 @@ class Sequences(NamedTuple):
 
 
 class Tokenized(NamedTuple):
-    sequences: Sequences
-    """Stage 1's input, one for each candidate."""
+    """A request's ids, each held once. Sequences are spliced from them as a stage needs them."""
+
+    template: Template
+    query: Ints
+    query_lengths: Ints
+    """How much of the query stage 1 reads beside each candidate."""
+    sides: Sides
     truncated: Bools
     pair_query: Ints
-    pair_sides: Sides
-    """Each cut to half of what the query leaves, so a side reads the same beside any other."""
+    shorter_sides: Sides | None
+    """Stage 2's, if any candidate needs more than half of the room that the query leaves."""
     pair_truncated: Bools
     boosts: Floats
     """The caller's, to be added to each candidate's logit."""
+    keeps_query_end: bool = False
     is_blank: bool = False
     """No candidate has any text or number."""
     lacks_position: bool = False
     """A candidate has coordinates and no distance, because the user's position is unknown."""
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """The parts are of one request, and so share their query."""
-        if len(parts) == 1:
-            return parts[0]
-        sequences, cut, queries, sides, pair_cut, boosts, blank, lacking = zip(*parts, strict=True)
-        return cls(
-            Sequences.concatenate(sequences),
-            np.concatenate(cut),
-            queries[0],
-            Sides(*map(np.concatenate, zip(*sides, strict=True))),
-            np.concatenate(pair_cut),
-            np.concatenate(boosts),
-            all(blank),
-            any(lacking),
+    def uncut(cls, template: Template, query: Ints, sides: Sides) -> Self:
+        count = len(sides.lengths)
+        no, boosts = np.zeros(count, bool), np.zeros(count, np.float32)
+        return cls(template, query, np.full(count, len(query)), sides, no, query, None, no, boosts)
+
+    def followed_by(self, rest: "Tokenized") -> "Tokenized":
+        """More candidates of the same request."""
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(rest, name)])
+            for name in ("query_lengths", "truncated", "pair_truncated", "boosts")
+        }
+        has_shorter = self.shorter_sides or rest.shorter_sides
+        return self._replace(
+            sides=self.sides.followed_by(rest.sides),
+            shorter_sides=has_shorter and self.pair_sides.followed_by(rest.pair_sides),
+            is_blank=self.is_blank and rest.is_blank,
+            lacks_position=self.lacks_position or rest.lacks_position,
+            **joined,
         )
 
-    def pairs(self, template: Template, members: Ints) -> Sequences:
-        """Stage 2's input, one for each row of `members`."""
-        return splice(template, self.pair_query, len(self.pair_query), self.pair_sides, members)
+    @property
+    def pair_sides(self) -> Sides:
+        return self.shorter_sides or self.sides
 
+    @property
+    def sequences(self) -> Sequences:
+        """Stage 1's input for every candidate."""
+        return self.spliced(np.arange(len(self.boosts))[:, None])
 
-def splice(
-    template: Template,
-    query: Ints,
-    query_lengths: Ints | int,
-    sides: Sides,
-    members: Ints,
-    from_end: bool = False,
-) -> Sequences:
-    """One sequence for each row of `members`, which names one candidate or two.
+    def lengths(self, members: Ints) -> Ints:
+        """Of the sequences that `spliced` would give."""
+        _, query_lengths, sides = self._parts(members)
+        overhead = self.template.overhead(members.shape[1])
+        lengths: Ints = sides.lengths[members].sum(axis=1) + (query_lengths + overhead)
+        return lengths
 
-    Each sequence takes the first `query_lengths` tokens of the query, or its last.
-    """
-    pieces = [*(np.array(ids, np.int32) for ids in template), query, sides.token_ids]
-    opening, border, closing, query_start, sides_start = run_starts(
-        np.array([len(piece) for piece in pieces])
-    )
-    query_start = query_start + (len(query) - query_lengths if from_end else 0)
-    side_starts = sides_start + run_starts(sides.lengths)
+    def spliced(self, members: Ints) -> Sequences:
+        """One sequence for each row of `members`, which names one candidate or two."""
+        query, query_lengths, sides = self._parts(members)
+        opening, border, closing = self.template
+        pool = np.concatenate([[*opening, *border, *closing], query, sides.token_ids], dtype="i4")
+        query_start = self.template.overhead(sides=1)
+        side_starts = run_starts(sides.lengths) + (query_start + len(query))
+        skipped = len(query) - query_lengths if self.keeps_query_end else 0
 
-    # Runs of (start, length, type). As in BERT, a border has the type of the text before it.
-    runs = [(opening, len(template.opening), 0), (query_start, query_lengths, 0)]
-    for side, member in enumerate(members.T):
-        runs.append((border, len(template.border), side))
-        runs.append((side_starts[member], sides.lengths[member], side + 1))
-    runs.append((closing, len(template.closing), members.shape[1]))
+        # Runs of the pool: (start, length, type). As in BERT, a border has the type before it.
+        runs: list[tuple[Any, Any, int]] = [(0, len(opening), 0)]
+        runs.append((query_start + skipped, query_lengths, 0))
+        for side, member in enumerate(members.T):
+            runs.append((len(opening), len(border), side))
+            runs.append((side_starts[member], sides.lengths[member], side + 1))
+        runs.append((len(opening) + len(border), len(closing), members.shape[1]))
 
-    table = np.empty((3, len(members), len(runs)), np.int32)
-    for column, run in enumerate(runs):
-        table[0, :, column], table[1, :, column], table[2, :, column] = run
-    starts, lengths, types = table.reshape(3, -1)
-    return Sequences(
-        np.concatenate(pieces)[run_indices(starts, lengths)],
-        np.repeat(types, lengths),
-        table[1].sum(axis=1),
-        sides.numbers[members],
-    )
+        table = np.empty((3, len(members), len(runs)), np.int32)
+        for column, run in enumerate(runs):
+            table[0, :, column], table[1, :, column], table[2, :, column] = run
+        starts, lengths, types = table.reshape(3, -1)
+        ids = pool[run_indices(starts, lengths)]
+        return Sequences(ids, types.repeat(lengths), table[1].sum(axis=1), sides.numbers[members])
+
+    def _parts(self, members: Ints) -> tuple[Ints, Ints | int, Sides]:
+        if members.shape[1] == 1:
+            return self.query, self.query_lengths[members[:, 0]], self.sides
+        return self.pair_query, len(self.pair_query), self.pair_sides

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
 from h2ce.api.errors import ModelError
 from h2ce.api.request import Cut, EncodedRequest
 from h2ce.pipeline.arrays import Floats, Ints
-from h2ce.pipeline.excerpts import Span, excerpts
+from h2ce.pipeline.excerpts import Excerpt, Span, excerpts
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import Format
-from h2ce.pipeline.sequences import Sides, Tokenized, splice
+from h2ce.pipeline.sequences import Sides, Tokenized
 from h2ce.pipeline.vocabulary import Vocabulary
+from h2ce.pipeline.words import as_bytes
 
-_SHORT_CHARACTERS_FOR_A_TOKEN = 4
+_SHORT_CHARACTERS_FOR_A_TOKEN, _BYTES_FOR_AN_ID = 4, 4
 
 
 class RequestTokenizer:
@@ -38,76 +38,80 @@ class RequestTokenizer:
         self, request: EncodedRequest, first: int = 0, may_be_blank: bool = False
     ) -> Tokenized:
         """The last two arguments are the renderer's, for a request that is read in parts."""
-        rendered = self._render(request, first, may_be_blank)
-        prompted = self._vocabulary.prompt + rendered.query
-        texts = [(prompted, [(0, len(prompted))])]
-        texts += [(each.text, each.cuttable) for each in rendered.candidates]
-        (query_ids, _), *encoded = self._encode(texts, cut := request.cut)
-        full = len(query_ids) + np.fromiter((len(ids) for ids, _ in encoded), np.int32)
-        # Whatever the format itself left out counts as one more token.
-        full += np.fromiter((each.is_cut for each in rendered.candidates), bool)
-        if most := cut.max_tokens_per_candidate:
-            encoded = [_with_at_most(most, *each) for each in encoded]
-        query = np.array(query_ids, np.int32)
+        rendered, cut = self._render(request, first, may_be_blank), request.cut
+        # Text 0 is the query. Few texts are long enough to need cutting, and they are set aside.
+        texts = [self._vocabulary.prompt + rendered.query, *rendered.texts]
+        room = min(self._least_room, cut.max_tokens_per_candidate or self._least_room)
+        most = room * _SHORT_CHARACTERS_FOR_A_TOKEN
+        ids = self._vocabulary.encode([text if len(text) <= most else "" for text in texts])
+        long = {
+            index: (text, rendered.cuttable(index - 1) if index else [(0, len(text))])
+            for index, text in enumerate(texts)
+            if len(text) > most or len(ids[index]) > room * _BYTES_FOR_AN_ID
+        }
+        found = self._excerpts(long, cut) if long else {}
+        for index, excerpt in found.items():
+            ids[index] = as_bytes(excerpt.ids)
+        found.pop(0, None)
+
+        query, uncut = np.frombuffer(ids[0], np.int32), _as_sides(ids[1:], rendered.numbers)
         short_query = query[_kept(self._max_query_tokens, cut)]
-        side_room = (self._pair_room - len(short_query)) // 2
+        if limit := cut.max_tokens_per_candidate:
+            found = {index: _with_at_most(limit, each) for index, each in found.items()}
+            ids = [as_bytes(found[i].ids) if i in found else own for i, own in enumerate(ids)]
 
-        sides = [_cut_longest_field(ids, depths, side_room) for ids, depths in encoded]
+        def cut_to(room: int) -> list[bytes]:
+            own = {index: _cut_longest_field(each, room) for index, each in found.items()}
+            return [own.get(index, each) for index, each in enumerate(ids)][1:] if own else ids[1:]
+
+        in_pairs = cut_to((self._pair_room - len(short_query)) // 2)
         if self._format.cut == "longest_first":
-            cuts = [
-                cut_longest_first(len(query), len(ids), self._single_room) for ids, _ in encoded
-            ]
-            singles = [
-                ids[_kept(length, cut)] for (ids, _), (_, length) in zip(encoded, cuts, strict=True)
-            ]
-            kept_query = np.array([length for length, _ in cuts], np.int32)
+            kept_query, alone = self._cut_longest_first(len(query), ids[1:], cut)
         else:
-            room = self._single_room - len(short_query)
-            singles = [_cut_longest_field(ids, depths, room) for ids, depths in encoded]
-            kept_query = np.full(len(singles), len(short_query), np.int32)
-
-        single_sides = _as_sides(singles, rendered.numbers)
-        pair_sides = single_sides if sides == singles else _as_sides(sides, rendered.numbers)
-        each_alone = np.arange(len(singles))[:, None]
+            kept_query = np.full(len(in_pairs), len(short_query), np.int32)
+            alone = cut_to(self._single_room - len(short_query))
+        sides = uncut if alone == ids[1:] and not limit else _as_sides(alone, rendered.numbers)
+        shorter = None if in_pairs == alone else _as_sides(in_pairs, rendered.numbers)
+        # Whatever the format itself left out counts as one more token.
+        full = len(query) + uncut.lengths + rendered.is_cut
         return Tokenized(
-            sequences=splice(
-                self.template, query, kept_query, single_sides, each_alone, cut.from_start
-            ),
-            truncated=kept_query + single_sides.lengths < full,
+            self.template,
+            query[_kept(self._single_room, cut)],
+            kept_query,
+            sides,
+            truncated=kept_query + sides.lengths < full,
             pair_query=short_query,
-            pair_sides=pair_sides,
-            pair_truncated=len(short_query) + pair_sides.lengths < full,
+            shorter_sides=shorter,
+            pair_truncated=len(short_query) + (shorter or sides).lengths < full,
             boosts=rendered.boosts,
+            keeps_query_end=cut.from_start,
             is_blank=rendered.is_blank,
             lacks_position=rendered.lacks_position,
         )
 
-    def _encode(
-        self, texts: Sequence[tuple[str, Sequence[Span]]], cut: Cut
-    ) -> list[tuple[list[int], Ints | None]]:
-        """The ids of the query and each candidate, and their depths if they may have to be cut."""
-        room = min(self._least_room, cut.max_tokens_per_candidate or self._least_room)
-        most = room * _SHORT_CHARACTERS_FOR_A_TOKEN
-        short = self._vocabulary.encode([text if len(text) <= most else "" for text, _ in texts])
-        encoded: list[tuple[list[int], Ints | None]] = [(ids, None) for ids in short]
-        long = {
-            index: text
-            for index, (text, (ids, _)) in enumerate(zip(texts, encoded, strict=True))
-            if len(text[0]) > most or len(ids) > room
-        }
+    def _excerpts(self, texts: dict[int, tuple[str, list[Span]]], cut: Cut) -> dict[int, Excerpt]:
+        def read(depth: float) -> dict[int, Excerpt]:
+            found = excerpts(self._vocabulary, list(texts.values()), depth, cut.from_start)
+            return dict(zip(texts, found, strict=True))
 
-        def read(depth: float) -> None:
-            found = excerpts(self._vocabulary, list(long.values()), depth, cut.from_start)
-            for index, excerpt in zip(long, found, strict=True):
-                encoded[index] = excerpt
-
-        read(self._single_room + 1)
+        found = read(self._single_room + 1)
         if self._format.cut == "longest_first" and self._single_room % 2:
             # The odd token goes to the longer side, and of two excerpts neither shows its length.
-            query, *candidates = (len(ids) > self._single_room for ids, _ in encoded)
-            if query and any(candidates):
-                read(math.inf)
-        return encoded
+            too_long = [index for index, each in found.items() if len(each.ids) > self._single_room]
+            if too_long[:1] == [0] and too_long[1:]:
+                return read(math.inf)
+        return found
+
+    def _cut_longest_first(
+        self, query: int, candidates: list[bytes], cut: Cut
+    ) -> tuple[Ints, list[bytes]]:
+        """How much of the query stays beside each candidate, and what stays of that candidate."""
+        kept_query, kept = np.full(len(candidates), query, np.int32), list(candidates)
+        for index, ids in enumerate(candidates):
+            if query + (length := len(ids) // _BYTES_FOR_AN_ID) > self._single_room:
+                kept_query[index], length = cut_longest_first(query, length, self._single_room)
+                kept[index] = ids[_kept(length * _BYTES_FOR_AN_ID, cut)]
+        return kept_query, kept
 
     def _fixed_tokens(self) -> int:
         """The most tokens that a candidate's labels, separators and bucket words can take."""
@@ -115,7 +119,7 @@ class RequestTokenizer:
         for field in self._format.fields:
             wordings = [field.missing or "", *field.wordings]
             texts = [field.label + words + self._format.separator for words in wordings]
-            total += max(map(len, self._vocabulary.encode(texts)))
+            total += max(map(len, self._vocabulary.encode(texts))) // _BYTES_FOR_AN_ID
         return total
 
 
@@ -132,25 +136,21 @@ def _kept(count: int, cut: Cut) -> slice:
     return slice(-count, None) if cut.from_start and count else slice(count)
 
 
-def _cut_longest_field(ids: list[int], depths: Ints | None, room: int) -> list[int]:
+def _cut_longest_field(text: Excerpt, room: int) -> bytes:
     """Shorten whichever of the caller's fields is longest, until the ids fit."""
-    if depths is None or len(ids) <= room:
-        return ids
-    return [ids[kept] for kept in _shallowest(depths, room)]
+    return as_bytes(text.ids[kept] for kept in _shallowest(text.depths, room).tolist())
 
 
-def _with_at_most(own: int, ids: list[int], depths: Ints | None) -> tuple[list[int], Ints | None]:
+def _with_at_most(own: int, text: Excerpt) -> Excerpt:
     """So many tokens of the caller's fields, and all that lie between them."""
-    if depths is None:
-        return ids, depths
-    kept = _shallowest(depths, own + int(np.sum(depths == 0)))
-    return [ids[each] for each in kept], depths[kept]
+    kept = _shallowest(text.depths, own + int(np.sum(text.depths == 0)))
+    return Excerpt([text.ids[each] for each in kept], text.depths[kept])
 
 
 def _shallowest(depths: Ints, count: int) -> Ints:
     return np.sort(np.argsort(depths, kind="stable")[:count])
 
 
-def _as_sides(ids: Sequence[list[int]], numbers: Floats) -> Sides:
-    lengths = np.fromiter(map(len, ids), np.int32)
-    return Sides(np.fromiter(chain.from_iterable(ids), np.int32), lengths, numbers)
+def _as_sides(ids: Sequence[bytes], numbers: Floats) -> Sides:
+    lengths = np.fromiter(map(len, ids), np.int32, len(ids)) // _BYTES_FOR_AN_ID
+    return Sides(np.frombuffer(b"".join(ids), np.int32), lengths, numbers)

@@ -12,8 +12,9 @@ from tokenizers import Tokenizer
 from h2ce.api.errors import ModelError
 from h2ce.pipeline.arrays import Bools, Ints
 from h2ce.pipeline.sequences import Template
+from h2ce.pipeline.words import WordCache, as_bytes, reads_words_alone
 
-_TEXTS_AT_ONCE = 128  # An encoding takes some 100 bytes a token, and a text may be long.
+_TEXTS_AT_ONCE = 256  # An encoding takes some 100 bytes a token, and a text may be long.
 
 
 class Located(NamedTuple):
@@ -52,24 +53,29 @@ class Vocabulary:
         self.template = self._read_template(path)
         self.has_token_types = any(self._tokenizer.encode("a", "b").type_ids)
 
+        normalize = getattr(self._tokenizer.normalizer, "normalize_str", str)
+        self.words = WordCache(self._encode_whole, normalize) if reads_words_alone(spec) else None
+
         borders = {token for part in self.template for token in part}
-        if any(borders.intersection(typed) for typed in self.encode(special)):
+        if any(borders.intersection(typed) for typed in self._encode_whole(special)):
             raise ModelError(f"{path} turns typed text into special tokens, which is not supported")
 
     def has_the_ids_of(self, other: "Vocabulary") -> bool:
         return bool(self._tokenizer.get_vocab() == other._tokenizer.get_vocab())
 
-    def encode(self, texts: Sequence[str]) -> Iterator[list[int]]:
-        """Tokenize each text whole, adding no special tokens."""
-        for encoding in _in_batches(self._tokenizer.encode_batch_fast, texts):
-            yield encoding.ids
+    def encode(self, texts: Sequence[str]) -> list[bytes]:
+        """Each text's ids as INT32, with no special tokens added."""
+        return self.words(texts) if self.words else [*map(as_bytes, self._encode_whole(texts))]
 
     def locate(self, texts: Sequence[str]) -> Iterator[Located]:
-        """The same, with where each token lies. `encode` is quicker for not tracking that."""
+        """The ids, with where each token lies. `encode` is quicker for not tracking that."""
         for encoding in _in_batches(self._tokenizer.encode_batch, texts):
             offsets = np.fromiter(chain.from_iterable(encoding.offsets), np.int32)
             opens_word = np.diff(encoding.word_ids, prepend=-1) != 0
             yield Located(encoding.ids, offsets[::2], offsets[1::2], opens_word)
+
+    def _encode_whole(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        return (each.ids for each in _in_batches(self._tokenizer.encode_batch_fast, texts))
 
     def _read_template(self, path: Path) -> Template:
         probe = self._tokenizer.encode("a", "b")

@@ -7,9 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import triton_python_backend_utils as triton
-from numpy.typing import NDArray
 
 from h2ce.api.errors import (
     H2ceError,
@@ -98,19 +96,20 @@ def response(outcome: Tensors | H2ceError) -> Any:
     )
 
 
-def call(model: str, inputs: Tensors, output: str, request_id: str) -> NDArray[Any]:
+def call(model: str, inputs: Tensors, outputs: list[str], request_id: str) -> Tensors:
     tensors = [triton.Tensor(*each) for each in inputs.items()]
     on_cpu = triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0)
     request = triton.InferenceRequest(
         request_id=request_id,
         model_name=model,
         inputs=tensors,
-        requested_output_names=[output],
+        requested_output_names=outputs,
         preferred_memory=on_cpu,
     )
     try:
         if not (answer := request.exec()).has_error():
-            return np.asarray(answer.output_tensors()[0].as_numpy())
+            # Copied, since a view would hold on to Triton's shared memory.
+            return {each.name(): each.as_numpy().copy() for each in answer.output_tensors()}
         message = answer.error().message().removeprefix(f"in ensemble '{model}', ")
     except triton.TritonModelException as error:
         message = str(error)

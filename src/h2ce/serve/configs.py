@@ -15,18 +15,29 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from h2ce.api.contract import ANY, FRONT, INFO_MODEL, INFO_PARAMETER, RANKED, REQUEST, Spec, Specs
 from h2ce.api.target import DeviceKind
 from h2ce.export.repository import Manifest
-from h2ce.pipeline.arrays import as_tensors
-from h2ce.pipeline.flow import LAST_STEP, flow
-from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.flow import FIRST_STEP, LAST_STEP, flow
+from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, MAX_ROWS, RowShape
-from h2ce.serve.messages import ENSEMBLE, JOB, RESULT
+from h2ce.serve.messages import (
+    CANDIDATES,
+    CANDIDATES_OUT,
+    ENSEMBLE,
+    JOB,
+    JOB_OUT,
+    SEQUENCES,
+    SLOTS,
+    TEXT,
+    engine_inputs,
+)
 
 Configs = dict[str, Any]
 """By their paths in a repository."""
 
 _QUEUE_TIMEOUT_SECONDS = 30
 """It frees the calls behind a backend that hangs, where no supervisor ends the server first."""
-_JOB = {JOB: Spec("UINT8", (ANY,))}
+_RECORD = Spec("UINT8", (ANY,))
+_JOB, _CANDIDATES = {JOB: _RECORD}, {CANDIDATES: _RECORD}
+_FIRST_INPUTS = _JOB | dict.fromkeys([TEXT, CANDIDATES], _RECORD._replace(optional=True))
 _SOURCE = '''"""Triton loads this file. The model itself is part of the h2ce package."""
 
 from h2ce.serve.{module} import {name}
@@ -42,7 +53,7 @@ class _Model(NamedTuple):
     inputs: Specs
     outputs: Specs
     is_batched: bool = False
-    """An engine is: Triton joins the rows of several requests for it."""
+    """An engine is: Triton joins the calls of several requests for it."""
 
 
 def python_config_name(device: DeviceKind) -> str:
@@ -52,7 +63,7 @@ def python_config_name(device: DeviceKind) -> str:
 
 def derived_configs(manifest: Manifest) -> Configs:
     layout, target = manifest.layout, manifest.target
-    steps = {step.name: step for step in _steps(layout)}
+    steps = {step.name: step for step in _steps(manifest)}
     models = [_Model(FRONT, REQUEST, RANKED), *steps.values()]
     configs = {f"{model.name}/config.pbtxt": _step_config(model) for model in models}
     configs[f"{ENSEMBLE}/config.pbtxt"] = _ensemble_config(list(steps.values()))
@@ -111,18 +122,25 @@ def _prefixed(config: Any, prefix: str) -> Any:
     return config
 
 
-def _steps(layout: Layout) -> list[_Model]:
-    steps, logits = [], Specs()
-    for step in flow(layout):
-        shape = layout.row_shape(step.stage)
-        rows = {
-            name: Spec("FP32" if array.dtype.kind == "f" else "INT32", (ANY, *array.shape[1:]))
-            for name, array in as_tensors(shape.padding(0)).items()
+def _steps(manifest: Manifest) -> list[_Model]:
+    steps, scored = [], Specs()
+    for name, stage in flow(manifest.layout).items():
+        batch = {
+            key: Spec("FP32" if array.dtype.kind == "f" else "INT32", (ANY, *array.shape[1:]))
+            for key, array in engine_inputs(manifest, stage, None).items()
         }
-        steps.append(_Model(step.name, logits | _JOB, rows | _JOB))
-        logits = {LOGITS: Spec("FP32", (ANY, shape.slots))}
-        steps.append(_Model(step.stage, rows, logits, is_batched=True))
-    return [*steps, _Model(LAST_STEP, logits | _JOB, _JOB)]
+        slots = {SLOTS: batch.pop(SLOTS)} if SLOTS in batch else {}
+        if not slots:
+            batch = {SEQUENCES: Spec("UINT8", (ANY, ANY))}
+        if name == FIRST_STEP:
+            steps.append(_Model(name, _FIRST_INPUTS, _JOB | _CANDIDATES | batch | slots))
+        else:
+            steps.append(_Model(name, _JOB | _CANDIDATES | scored, _JOB | batch | slots))
+        width = manifest.layout.row_shape(stage).slots if slots else ANY
+        logits = {LOGITS: Spec("FP32", (ANY, width))}
+        steps.append(_Model(stage, batch, logits, is_batched=True))
+        scored = logits | slots
+    return [*steps, _Model(LAST_STEP, _JOB | scored, _JOB)]
 
 
 def _step_config(step: _Model, device: DeviceKind = "cpu") -> Any:
@@ -142,7 +160,7 @@ def _step_config(step: _Model, device: DeviceKind = "cpu") -> Any:
 
 def _gpu_config(step: _Model, manifest: Manifest, shape: RowShape) -> Any:
     config, target = _step_config(step, "cuda"), manifest.target
-    if target.engine == "torch":
+    if not target.reads_rows:
         return config
     config.backend = target.engine
     zeros = {
@@ -161,7 +179,7 @@ def _gpu_config(step: _Model, manifest: Manifest, shape: RowShape) -> Any:
 
 def _ensemble_config(steps: list[_Model]) -> Any:
     """Each input is wired to the latest output of the same name."""
-    wire = {JOB: JOB}
+    wire = {name: name for name in _FIRST_INPUTS}
     schedule = []
     for step in steps:
         inputs = {name: wire[name] for name in step.inputs}
@@ -178,8 +196,8 @@ def _ensemble_config(steps: list[_Model]) -> Any:
     return ModelConfig(
         name=ENSEMBLE,
         platform="ensemble",
-        input=_tensors(_JOB, batched=False),
-        output=_tensors({RESULT: _JOB[JOB]}, batched=False),
+        input=_tensors(_FIRST_INPUTS, batched=False),
+        output=_tensors(dict.fromkeys([JOB_OUT, CANDIDATES_OUT], _RECORD), batched=False),
         ensemble_scheduling={"step": schedule},
     )
 
@@ -188,6 +206,7 @@ def _tensors(specs: Specs, batched: bool) -> list[dict[str, object]]:
     return [
         {"name": name, "data_type": f"TYPE_{spec.type}", "dims": spec.dims[int(batched) :]}
         | ({"optional": True} if spec.optional else {})
+        | ({"allow_ragged_batch": True} if batched and name == SEQUENCES else {})
         for name, spec in specs.items()
     ]
 

@@ -8,15 +8,28 @@ from typing import Any, NamedTuple
 
 from h2ce.api.contract import GIVEN_UP, PASSING, STOPPING
 from h2ce.api.errors import H2ceError, ServerError, UnavailableError
-from h2ce.pipeline.arrays import Floats, Tensors, as_tensors
+from h2ce.pipeline.arrays import Floats, Tensors
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import LOGITS, pack
+from h2ce.pipeline.pack import LOGITS
 from h2ce.pipeline.sequences import Sequences
 from h2ce.serve import backend
 from h2ce.serve.lineup import Served
-from h2ce.serve.messages import ENSEMBLE, RESULT, STEP_LOST, Envelope
+from h2ce.serve.messages import (
+    CANDIDATES_OUT,
+    ENSEMBLE,
+    JOB,
+    JOB_OUT,
+    SLOTS,
+    STEP_LOST,
+    Record,
+    decode,
+    encode,
+    engine_inputs,
+    logits_in,
+)
 from h2ce.serve.pace import Pace, Speed
+from h2ce.serve.pieces import WINDOW
 from h2ce.serve.queue import Queue
 from h2ce.serve.selftest import SelfTest
 from h2ce.serve.watchdog import Watchdog
@@ -33,27 +46,32 @@ class Costs(NamedTuple):
 
     token: float = 1
     call: float = 0
+    tokens_in_a_second: float = 0
+    """Of its own tokens."""
 
 
 class Ensembles:
     def __init__(
         self,
         models: Sequence[Served],
+        device: str,
         queue: Queue[Any],
         on_fault: Callable[[str], None],
     ) -> None:
-        self._models, self._queue, self._on_fault = models, queue, on_fault
+        self._models, self._device, self._queue, self._on_fault = models, device, queue, on_fault
         self.costs = {each.name: Costs() for each in models}
         self.watchdog, self.is_checked = Watchdog(), False
         self.is_loaded = threading.Event()
         """We know that only once Triton passes something on to us. Asking it crashes 2.51."""
         self._is_in_doubt, self._checking = threading.Event(), threading.Lock()
 
-    def advance(self, model: Served, envelope: Envelope, tokens: int, request_id: str = "") -> Job:
-        answer = self._call(
-            model.prefix + ENSEMBLE, envelope.to_tensors(), RESULT, tokens, request_id
-        )
-        return Envelope.decode(answer).job
+    def advance(
+        self, model: Served, job: Job, inputs: Tensors, tokens: int, request_id: str = ""
+    ) -> tuple[Job, Record]:
+        """One pass, of about so many tokens. The inputs are text, candidates or both."""
+        inputs, outputs = {**inputs, JOB: encode(job)}, [JOB_OUT, CANDIDATES_OUT]
+        answer = self._call(model.prefix + ENSEMBLE, inputs, outputs, tokens, request_id)
+        return decode(answer[JOB_OUT], Job), answer[CANDIDATES_OUT]
 
     def keep_checking(self, on_passed: Callable[[], None]) -> None:
         """At the start, and after any failure. One request's bad luck must not end the server."""
@@ -96,21 +114,24 @@ class Ensembles:
         speeds = {name: Speed.of(*test.timings(tokens)) for name, test in tests.items()}
         slowest = min(each.tokens_in_a_second for each in speeds.values())
         self.costs = {
-            name: Costs(slowest / each.tokens_in_a_second, slowest * each.fixed_seconds)
-            for name, each in speeds.items()
+            name: Costs(slowest / own, slowest * fixed_seconds, own)
+            for name, (own, fixed_seconds) in speeds.items()
         }
+        self._queue.window = WINDOW.tokens(self._device, slowest)
         self._queue.pace = Pace(slowest, self._queue.window)
 
     def _score(self, model: Served, stage: Stage, sequences: Sequences) -> Floats:
-        rows, slots = pack(sequences, model.repository.manifest.layout.row_shape(stage))
-        tokens = len(sequences.token_ids)
-        logits: Floats = self._call(model.prefix + stage, as_tensors(rows), LOGITS, tokens, "")
-        return logits.take(slots)
+        tensors = engine_inputs(model.repository.manifest, stage, sequences)
+        inputs = {name: tensor for name, tensor in tensors.items() if name != SLOTS}
+        answer = self._call(model.prefix + stage, inputs, [LOGITS], len(sequences.token_ids))
+        return logits_in({**tensors, **answer})
 
-    def _call(self, model: str, inputs: Tensors, output: str, tokens: int, request_id: str) -> Any:
+    def _call(
+        self, model: str, inputs: Tensors, outputs: list[str], tokens: int, request_id: str = ""
+    ) -> Tensors:
         try:
             with self.watchdog.watching(self._queue.seconds_for_call(tokens)):
-                return backend.call(model, inputs, output, request_id)
+                return backend.call(model, inputs, outputs, request_id)
         except ServerError as error:
             if GIVEN_UP.search(str(error)):
                 # Triton is then out of step with it, and could take one answer for another's.

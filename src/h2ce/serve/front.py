@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -35,16 +35,19 @@ from h2ce.serve.ensemble import Ensembles
 from h2ce.serve.lineup import Served
 from h2ce.serve.log import without_message
 from h2ce.serve.messages import (
+    CANDIDATES,
     DEVICE,
     DRAIN,
     SUPERVISOR,
-    Envelope,
+    TEXT,
+    Record,
     Status,
+    encode,
 )
-from h2ce.serve.metrics import server_metrics
+from h2ce.serve.metrics import Families, server_metrics
 from h2ce.serve.pace import RecentRatio
 from h2ce.serve.pieces import (
-    WINDOW_TOKENS,
+    WINDOW,
     budget_for,
     budget_while_unread,
     guess_tokens,
@@ -71,8 +74,8 @@ class _Request(Entry):
     text: EncodedRequest
     job: Job
     guess: int
-    part: EncodedRequest | None = None
-    """The text that its next call reads."""
+    inputs: dict[str, Record] = field(default_factory=dict)
+    """Of its next call: the candidates that have been read, and the text that it will read."""
     waiting_since: float = 0.0
     waited: float = 0.0
 
@@ -84,13 +87,14 @@ class Front(backend.Model):
         manifests = {each.name: each.repository.manifest for each in self.lineup}
         self._device = os.environ.get(DEVICE, manifests[self.lineup[0].name].target.device)
         capacity = Capacity.in_environment(os.environ)
-        self._queue = Queue[_Request](capacity, WINDOW_TOKENS[self._device])
+        self._queue = Queue[_Request](capacity, WINDOW.tokens(self._device))
         self._tokens_for_a_guess = {
             name: RecentRatio(_GUESSES_REMEMBERED, amount=1, per=1) for name in manifests
         }
-        self._ensembles = Ensembles(self.lineup, self._queue, self._break_down)
+        self._ensembles = Ensembles(self.lineup, self._device, self._queue, self._break_down)
         self._clock = self._ensembles.watchdog.awake_seconds
-        self._metrics, self._pace = server_metrics(list(manifests))
+        self._families = Families()
+        self._metrics, self._pace = server_metrics(self._families, list(manifests))
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(MAX_CALLS)
         self._is_stopping, self._is_finalized, self._is_urgent = False, False, threading.Event()
         self._fault: str | None = None
@@ -121,13 +125,13 @@ class Front(backend.Model):
             self._abandon(request)
         self._pool.shutdown()
         self._ensembles.stop_checking()
-        del self._metrics, self._pace
+        del self._families, self._metrics, self._pace
         gc.collect()  # Tracebacks hold failed calls, in cycles.
 
     def _admit(self, caller: backend.Caller, inputs: Tensors) -> None:
         text = EncodedRequest.from_tensors(inputs)
         name = chosen_model(text.model, list(self._models))
-        served, (cost, call_cost) = self._models[name], self._ensembles.costs[name]
+        served, (cost, call_cost, _) = self._models[name], self._ensembles.costs[name]
         layout = served.repository.manifest.layout
         plan, deadline = text.plan(layout.cascade), Deadline.after(caller.timeout)
         job = Job(layout, plan, len(text.candidates), deadline=deadline)
@@ -179,9 +183,10 @@ class Front(backend.Model):
         """Make one call of the ensemble."""
         before = request.job
         request.waited += (waited := time.monotonic() - request.waiting_since)
-        job = self._ensembles.advance(
-            request.served, Envelope(before, request.part), request.in_flight, request.caller.id
+        job, candidates = self._ensembles.advance(
+            request.served, before, request.inputs, request.in_flight, request.caller.id
         )
+        request.inputs = {CANDIDATES: candidates}
         with self._lock:
             self._queue.end_call(request, round(request.cost * job.work_done), self._clock())
             if job.is_read and not before.is_read:
@@ -202,12 +207,14 @@ class Front(backend.Model):
     def _prepare(self, request: _Request, job: Job) -> None:
         """Set out the request's next call."""
         request.job, request.waiting_since = job, time.monotonic()
-        budget = budget_for(request.text, self._device)
+        pace = self._ensembles.costs[request.model].tokens_in_a_second
+        is_alone = self._queue.is_alone(request, self._clock())
+        budget = budget_for(request.text, self._device, pace, is_alone)
         if job.is_read:
-            request.size, request.part, request.tokenizing = round(request.cost * job.size), None, 0
+            request.size, request.tokenizing = round(request.cost * job.size), 0
         else:
-            request.part = next_text(request.text, job.unread)
-            request.tokenizing = tokenizing_cost(request.part)
+            text = next_text(request.text, job.unread, budget)
+            request.inputs[TEXT], request.tokenizing = encode(text), tokenizing_cost(text)
             budget = budget_while_unread(budget, request.guess)
         job.budget = budget
         request.budget = Budget(request.cost * budget.whole, request.cost * budget.piece)
@@ -219,8 +226,8 @@ class Front(backend.Model):
         metrics.truncated.add(int(ranked.truncated.sum()))
         metrics.without_position.add(request.job.lacks_position)
         metrics.degraded.add(ranked.degraded.item())
-        metrics.latency.observe(time.monotonic() - request.caller.arrived)
-        metrics.queued.observe(request.waited)
+        metrics.latency.add(time.monotonic() - request.caller.arrived)
+        metrics.queued.add(request.waited)
 
     def _fail(self, model: str, caller: backend.Caller, error: Exception) -> None:
         if not isinstance(error, H2ceError):
@@ -240,8 +247,9 @@ class Front(backend.Model):
             self._is_urgent.clear()
             requests, now = list(self._queue.requests), time.monotonic()
             for name, metrics in self._metrics.items():
-                metrics.depth.set(sum(each.model == name for each in requests))
-            self._pace.set(float(self._queue.pace))
+                metrics.depth.add(sum(each.model == name for each in requests))
+            self._pace.add(float(self._queue.pace))
+            self._families.publish()
             for request in requests:
                 if request.caller.deadline <= now or request.caller.has_left():
                     self._abandon(request)

@@ -9,7 +9,7 @@ import msgspec
 
 from h2ce.api.contract import step_prefix
 from h2ce.api.errors import ModelError
-from h2ce.export.repository import Repository
+from h2ce.export.repository import REPOSITORY_VERSION, Repository
 
 _VARIABLE = "H2CE_REPOSITORIES"
 
@@ -38,10 +38,11 @@ def named_folders(arguments: Sequence[str]) -> dict[str, Path]:
 
 def lineup(folders: Path | Mapping[str, Path]) -> list[Served]:
     named = {_name_of(folders): folders} if isinstance(folders, Path) else folders
-    return [
-        Served(name, step_prefix(name, list(named)), Repository.open(folder))
-        for name, folder in named.items()
-    ]
+    models: list[Served] = []
+    for name, folder in named.items():
+        repository = Repository.open(folder, beside=[each.repository for each in models])
+        models.append(Served(name, step_prefix(name, list(named)), repository))
+    return models
 
 
 def as_environment(models: Sequence[Served]) -> dict[str, str]:
@@ -52,7 +53,10 @@ def as_environment(models: Sequence[Served]) -> dict[str, str]:
 def lineup_in_triton(own_folder: Path) -> list[Served]:
     """A stock Triton is told nothing, and serves the repository that its models lie in."""
     if _VARIABLE not in os.environ:
-        return lineup(own_folder.parent)
+        [only] = lineup(own_folder.parent)
+        if only.repository.manifest.version < REPOSITORY_VERSION:
+            raise ModelError("its files for Triton are of an earlier h2ce; run `h2ce configure`")
+        return [only]
     folders = msgspec.json.decode(os.environ[_VARIABLE], type=dict[str, str])
     return lineup({name: Path(folder) for name, folder in folders.items()})
 

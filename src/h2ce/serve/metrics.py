@@ -1,7 +1,7 @@
 """The front's metrics, on Triton's Prometheus endpoint. Triton itself times each step."""
 
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,29 +15,30 @@ from h2ce.serve.queue import Refusal
 class Metric:
     """It shows from the start, so that a rate over its first rise is right."""
 
-    def __init__(self, family: Any, **options: object) -> None:
+    def __init__(self, family: Any, kind: str, **options: object) -> None:
         self._family, self._metric = family, family.Metric(**options)  # It dies with its family.
-        self._lock = threading.Lock()  # The backend has one slot for a metric's next value.
+        self._kind, self._values = kind, deque[float]()
 
-    def add(self, amount: float = 1) -> None:
-        if amount:  # Each change is a round trip to Triton's process.
-            self._send(self._metric.increment, amount)
+    def add(self, value: float = 1) -> None:
+        """To a counter's sum or a histogram's samples, or as a gauge's value."""
+        self._values.append(value)
 
-    def set(self, value: float) -> None:
-        self._send(self._metric.set, value)
-
-    def observe(self, value: float) -> None:
-        self._send(self._metric.observe, value)
-
-    def _send(self, change: Callable[[float], None], value: float) -> None:
-        with self._lock:
-            change(float(value))
+    def publish(self) -> None:
+        values = [float(self._values.popleft()) for _ in range(len(self._values))]
+        if self._kind == "HISTOGRAM":
+            for value in values:
+                self._metric.observe(value)
+        elif self._kind == "GAUGE" and values:
+            self._metric.set(values[-1])
+        elif total := sum(values):
+            self._metric.increment(total)
 
 
 class Families:
     """Each is made once, however many models have a metric in it."""
 
     def __init__(self) -> None:
+        self._metrics: list[Metric] = []
         self._made: dict[str, Any] = {}
 
     def metric(self, kind: str, name: str, description: str, /, **labels: str) -> Metric:
@@ -47,7 +48,13 @@ class Families:
                 name=f"h2ce_{name}", description=description, kind=of_kind
             )
         buckets = {"buckets": LATENCY_BUCKETS} if kind == "HISTOGRAM" else {}
-        return Metric(self._made[name], labels=labels, **buckets)
+        self._metrics.append(Metric(self._made[name], kind, labels=labels, **buckets))
+        return self._metrics[-1]
+
+    def publish(self) -> None:
+        """Changes wait for this, since each is a round trip to Triton. One thread calls it."""
+        for metric in self._metrics:
+            metric.publish()
 
 
 class Metrics:
@@ -75,9 +82,8 @@ class Metrics:
         self.queued = one("HISTOGRAM", "queue_seconds", "The part of that spent in the queue")
 
 
-def server_metrics(names: Sequence[str]) -> tuple[dict[str, Metrics], Metric]:
+def server_metrics(families: Families, names: Sequence[str]) -> tuple[dict[str, Metrics], Metric]:
     """Each model's, with a `model` label where there are several, and the server's pace."""
-    families = Families()
     labels = {name: {"model": name} if names[1:] else {} for name in names}
     pace = families.metric("GAUGE", "pace_tokens_per_second", "The speed that admission assumes")
     return {name: Metrics(families, **labels[name]) for name in names}, pace

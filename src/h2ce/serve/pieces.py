@@ -2,19 +2,36 @@
 
 from bisect import bisect_right
 from itertools import accumulate
+from typing import NamedTuple
 
 from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Budget, sequence_counts
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.pipeline.pack import MAX_ROWS
 
-_BUDGET = {"cpu": Budget(12_288, 3_072, MAX_ROWS), "cuda": Budget(16_384, 8_192, MAX_ROWS)}
-"""100 places with K = 10 go whole. A piece takes about half as long, and still fills an engine."""
+
+class Amount(NamedTuple):
+    """So many tokens, or what the model scores in so many seconds if that is more."""
+
+    on_cpu: int
+    on_gpu: int
+    seconds: float
+
+    def tokens(self, device: str, tokens_in_a_second: float = 0) -> int:
+        least = self.on_gpu if device == "cuda" else self.on_cpu
+        return max(least, round(self.seconds * tokens_in_a_second))
+
+
+WHOLE = Amount(12_288, 16_384, 0.025)
+"""A request of a usual number of candidates goes in one pass up to this: 100 places with K = 10."""
+PIECE = Amount(3_072, 4_096, 0.01)
+"""Of a larger request. It still fills an engine, and a small request waits little for it."""
+ALONE = Amount(0, 0, 0.25)
+"""Any request goes in one pass up to this, on a server that has no other callers."""
+WINDOW = Amount(4_096, 65_536, 0.025)
+"""The work in flight. On a CPU a second call only fills the first one's gaps. A GPU needs many."""
 _MOST_CANDIDATES_WHOLE = 128
-WINDOW_TOKENS = {"cpu": 4_096, "cuda": 65_536}
-"""On a CPU a second call only fills the first one's gaps. A GPU needs many for its batches."""
-TEXT_BYTES = 256 * 1024
+TEXT_BYTES, _TEXT_BYTES_FOR_A_TOKEN = 256 * 1024, 8
 _BYTES_FOR_A_TOKEN = 4
 _ADDED_BYTES = 32  # For special tokens, labels and bucket words.
 _BYTES_TOKENIZED_FOR_A_TOKEN = 96
@@ -22,21 +39,23 @@ _BYTES_TOKENIZED_FOR_A_TOKEN = 96
 _HEADROOM, _LEAST_TOKENS = 1.5, 512
 
 
-def budget_for(text: EncodedRequest, device: str) -> Budget:
-    budget, is_usual = _BUDGET[device], len(text.candidates) <= _MOST_CANDIDATES_WHOLE
-    return budget if is_usual else budget._replace(whole=budget.piece)
+def budget_for(text: EncodedRequest, device: str, pace: float, is_alone: bool) -> Budget:
+    piece = max(PIECE.tokens(device, pace), is_alone * ALONE.tokens(device, pace))
+    is_usual = len(text.candidates) <= _MOST_CANDIDATES_WHOLE
+    return Budget(max(piece, is_usual * WHOLE.tokens(device, pace)), piece)
 
 
 def budget_while_unread(budget: Budget, guess: int) -> Budget:
     """A request that was taken for small is held to that, until its size is known."""
     most = max(_HEADROOM * guess, _LEAST_TOKENS)
-    return budget._replace(whole=min(budget.whole, most), piece=min(budget.piece, most))
+    return Budget(min(budget.whole, most), min(budget.piece, most))
 
 
-def next_text(text: EncodedRequest, unread: int) -> EncodedRequest:
+def next_text(text: EncodedRequest, unread: int, budget: Budget) -> EncodedRequest:
     """The first of the unread candidates, and as many more as fit."""
     rest = text.candidates[len(text.candidates) - unread :]
-    count = bisect_right(list(accumulate(map(len, rest))), TEXT_BYTES)
+    most = max(TEXT_BYTES, _TEXT_BYTES_FOR_A_TOKEN * budget.piece)
+    count = bisect_right(list(accumulate(map(len, rest))), most)
     return text._replace(candidates=rest[: max(1, count)])
 
 

@@ -24,6 +24,7 @@ MAX_CALLS = 24
 _CALL_TOKENS = 32  # What a call costs when it scores nothing.
 _FIRST_LANE_TOKENS = 1024
 _SHARE_OF_TIMEOUT_TO_WAIT, _SHARE_OF_TIMEOUT_TO_FINISH = 0.5, 0.9
+_QUIET_SECONDS = 10
 _UNMEASURED_PACE = 100  # That of a large model on two cores.
 
 
@@ -126,31 +127,40 @@ class Queue[Request: Entry]:
         self._calls: set[Request] = set()
         self._served: defaultdict[Lane, float] = defaultdict(float)
         self._backlogged: set[Lane] = set()
-        self._virtual_time = 0.0
+        self._virtual_time, self._crowded_at = 0.0, -math.inf
         self.pace, self._timed_until = Pace(_UNMEASURED_PACE, window), 0.0
 
     def admit(self, request: Request, now: float, timeout: float = math.inf) -> Refusal | None:
         self._note_rest(now)
         request.first_lane = _lane_of(request.size + request.tokenizing)
         if (refusal := self._refusal(request, timeout)) is None:
+            self._crowded_at = now if self.requests else self._crowded_at
             self.requests.append(request)
         return refusal
 
+    def is_alone(self, request: Request, now: float) -> bool:
+        """No other request is here, and none has lately arrived to find one."""
+        is_quiet = now - self._crowded_at > _QUIET_SECONDS
+        return is_quiet and all(each is request for each in self.requests)
+
     def start_call(self, now: float) -> Request | None:
         """The request whose turn it is, unless that turn must wait for a call to end."""
-        firsts: dict[Lane, Request] = {}
+        lanes: dict[Lane, list[Request]] = {}
         for request in self.requests:
             if request.in_flight < request.work:  # One in its last call holds no other back.
-                firsts.setdefault(request.lane, request)
-        self._catch_up(set(firsts))
-        calls = [request.in_flight for request in self._calls]
-        if not firsts or sum(calls) >= self.window or len(calls) >= MAX_CALLS:
+                lanes.setdefault(request.lane, []).append(request)
+        self._catch_up(set(lanes))
+        room = self.window - sum(request.in_flight for request in self._calls)
+        if not lanes or room <= 0 or len(self._calls) >= MAX_CALLS:
             return None
-        start, lane = min((self._served[lane], lane) for lane in firsts)
-        if (request := firsts[lane]).in_flight:
+        start, lane = min((self._served[lane], lane) for lane in lanes)
+        first, *behind = lanes[lane]
+        # The next in line keeps the engines busy between the first one's pieces, if both fit.
+        request = behind[0] if first.in_flight and behind else first
+        if request.in_flight or (first.in_flight and request.next_call > room):
             return None
         request.in_flight = request.next_call
-        request.stride = 1 / (_shares(firsts)[lane] * len(firsts))
+        request.stride = 1 / (_shares(lanes)[lane] * len(lanes))
         self._virtual_time, self._served[lane] = start, start + request.in_flight * request.stride
         self._note_rest(now)
         self._calls.add(request)

@@ -14,13 +14,13 @@ from h2ce.api.errors import ModelError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import TOLERANCE
 from h2ce.export.repository import Repository
-from h2ce.pipeline.arrays import Floats
-from h2ce.pipeline.flow import Budget, Job, Pipeline
+from h2ce.pipeline.arrays import Floats, Tensors
+from h2ce.pipeline.candidates import Candidates
+from h2ce.pipeline.flow import Job, Pipeline
 from h2ce.pipeline.formats.schema import BooleanField, Field, NumberField
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import MAX_ROWS
 from h2ce.pipeline.sequences import Sequences
-from h2ce.serve.messages import Envelope
+from h2ce.serve.messages import CANDIDATES, TEXT, Record, decode, encode
 from h2ce.serve.pace import Timing
 
 _CHECKED_CANDIDATES, _CHECKED_TOP_K = 48, 3
@@ -31,8 +31,8 @@ _FEW_CANDIDATES, _MOST_CANDIDATES, _TIMINGS = 2, 1000, 3
 @dataclass(frozen=True)
 class SelfTest:
     repository: Repository
-    call_ensemble: Callable[[Envelope, int], Job]
-    """Its second argument is about how many tokens the call will score."""
+    call_ensemble: Callable[[Job, Tensors, int], tuple[Job, Record]]
+    """Its last argument is about how many tokens the call will score."""
     call_engine: Callable[[Stage, Sequences], Floats]
 
     def check(self, is_thorough: bool) -> None:
@@ -41,19 +41,16 @@ class SelfTest:
         self._check_whole_path()
 
     def timings(self, tokens: int) -> tuple[Timing, Timing]:
-        """Of a very small request, and of one with about so many tokens."""
+        """Of a very small request, and of one with so many tokens, or more if those go quickly."""
         small = self._timing(_FEW_CANDIDATES)
-        return small, self._timing(
-            min(round(_FEW_CANDIDATES * tokens / small.tokens) + 1, _MOST_CANDIDATES)
-        )
+        count = min(round(_FEW_CANDIDATES * tokens / small.tokens) + 1, _MOST_CANDIDATES)
+        large = self._timing(count)
+        return small, large if large.seconds > 2 * small.seconds else self._timing(_MOST_CANDIDATES)
 
     def _check_whole_path(self) -> None:
         """Rank one request through the ensemble, and compare each stage with its engine alone."""
         manifest = self.repository.manifest
-        request = self._request(_CHECKED_CANDIDATES, _CHECKED_TOP_K)
-        # A job that expects one more candidate comes back tokenized, with nothing scored.
-        tokens = self._call(self._job(request, missing=1), request).read
-        served = self._ranked(request)
+        served, candidates = self._ranked(self._request(_CHECKED_CANDIDATES, _CHECKED_TOP_K))
 
         def score_alone(stage: Stage, sequences: Sequences) -> Floats:
             alone, logits = self.call_engine(stage, sequences), served.logits[stage]
@@ -64,9 +61,9 @@ class SelfTest:
                 )
             return logits  # So that a near tie chooses the same candidates for the next stage.
 
-        assert tokens is not None
         assert served.ranked is not None
         engines = {stage: partial(score_alone, stage) for stage in manifest.layout.stages}
+        tokens = decode(candidates, Candidates).tokens
         expected = Pipeline(manifest.layout, engines)(tokens, served.plan)
         if not all(map(np.array_equal, served.ranked, expected)):
             raise ModelError("the ensemble's ranking does not follow from its engines' logits")
@@ -74,20 +71,15 @@ class SelfTest:
     def _timing(self, candidates: int) -> Timing:
         request, jobs = self._request(candidates, top_k=0)._replace(exact=True), []
         runs = timeit.repeat(lambda: jobs.append(self._ranked(request)), number=1, repeat=_TIMINGS)
-        return Timing(jobs[0].work_done, min(runs))
+        return Timing(jobs[0][0].work_done, min(runs))
 
-    def _ranked(self, request: EncodedRequest) -> Job:
-        job = self._call(self._job(request), request)
+    def _ranked(self, text: EncodedRequest) -> tuple[Job, Record]:
+        layout, guess = self.repository.manifest.layout, sum(map(len, text.candidates)) // 4
+        job = Job(layout, text.plan(layout.cascade), len(text.candidates))
+        job, candidates = self.call_ensemble(job, {TEXT: encode(text)}, guess)
         while job.ranked is None:
-            job = self.call_ensemble(Envelope(job), job.size)
-        return job
-
-    def _call(self, job: Job, request: EncodedRequest) -> Job:
-        return self.call_ensemble(Envelope(job, request), sum(map(len, request.candidates)) // 4)
-
-    def _job(self, request: EncodedRequest, missing: int = 0) -> Job:
-        layout, count = self.repository.manifest.layout, len(request.candidates) + missing
-        return Job(layout, request.plan(layout.cascade), count, Budget(rows=MAX_ROWS))
+            job, _ = self.call_ensemble(job, {CANDIDATES: candidates}, job.size)
+        return job, candidates
 
     def _request(self, candidates: int, top_k: int) -> EncodedRequest:
         fields = self.repository.manifest.format.fields

@@ -12,13 +12,25 @@ import numpy as np
 from h2ce.api.errors import H2ceError, InvalidRequestError
 from h2ce.api.request import EncodedRequest
 from h2ce.api.target import CPU
-from h2ce.pipeline.arrays import Floats, Tensors, as_tensors, from_tensors
-from h2ce.pipeline.flow import FIRST_STEP, flow
+from h2ce.pipeline.arrays import Tensors
+from h2ce.pipeline.candidates import Candidates
+from h2ce.pipeline.flow import FIRST_STEP, LAST_STEP, Job, flow
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.pack import LOGITS, Rows, pack, unpack
+from h2ce.pipeline.pack import LOGITS, MAX_ROWS
+from h2ce.pipeline.sequences import Sequences
 from h2ce.serve.backend import Model, inputs_of, log_error, response
 from h2ce.serve.log import without_message
-from h2ce.serve.messages import INVALID, JOB, Envelope
+from h2ce.serve.messages import (
+    CANDIDATES,
+    INVALID,
+    JOB,
+    TEXT,
+    decode,
+    encode,
+    engine_inputs,
+    logits_in,
+    sequences_in,
+)
 
 
 class _Step(Model, ABC):
@@ -58,38 +70,46 @@ class _Step(Model, ABC):
 
 
 class JobStep(_Step):
-    """Gives a job its text, or the last engine's logits, and packs its batch for the next."""
+    """Gives a job its text, or the last engine's logits, and makes its batch for the next."""
 
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
-        steps = flow(self.layout)
-        place = next((i for i, step in enumerate(steps) if step.name == self.name), len(steps))
-        self._before, self._own = (None, *steps, None)[place : place + 2]
-        if self._before is None:
+        stages = flow(self.layout)
+        self._stage = stages.get(self.name)
+        self._most_rows = MAX_ROWS if self.repository.manifest.target.reads_rows else None
+        place = [*stages, LAST_STEP].index(self.name)
+        self._stage_before = [None, *stages.values()][place]
+        if self.name == FIRST_STEP:
             self._tokenize = self.repository.tokenizer()
             self._tokenize(EncodedRequest.from_arguments("warm up", []))
 
     def answer(self, inputs: Tensors) -> Tensors:
-        job, text, slots = Envelope.decode(inputs[JOB])
-        if text is not None:
-            first = len(job.read.truncated) if job.read else 0
-            is_last = len(text.candidates) == job.unread
-            has_content = job.read is not None and not job.read.is_blank
-            job.add(self._tokenize(text, first, may_be_blank=has_content or not is_last))
-        if self._before is not None and slots is not None:
-            job.record(self._before.stage, inputs[LOGITS].take(slots))
-        if self._own is None:
+        job, outputs = decode(inputs[JOB], Job), dict[str, Any]()
+        if self._stage_before is not None and len(logits := logits_in(inputs)):
+            job.record(self._stage_before, logits)
+        if self._stage is None:
             job.end_pass()
-            return Envelope(job).to_tensors()
-        # An ensemble has no conditional step, and Triton refuses a batch of no rows.
-        batch, shape = job.next_batch(self._own), self.layout.row_shape(self._own.stage)
-        sizes = self.repository.manifest.cuda_graph_rows
-        rows, slots = (shape.padding(1), None) if batch is None else pack(batch, shape, sizes)
-        return {**as_tensors(rows), **Envelope(job, slots=slots).to_tensors()}
+            return {JOB: encode(job)}
+        candidates = decode(inputs[CANDIDATES], Candidates) if CANDIDATES in inputs else None
+        if TEXT in inputs:
+            candidates = self._read(decode(inputs[TEXT], EncodedRequest), job, candidates)
+        if self.name == FIRST_STEP:
+            outputs[CANDIDATES] = encode(candidates) if TEXT in inputs else inputs[CANDIDATES]
+        assert candidates is not None
+        # An ensemble has no conditional step, so an engine with nothing to score is called too.
+        batch = job.next_batch(self._stage, candidates, self._most_rows)
+        outputs |= engine_inputs(self.repository.manifest, self._stage, batch)
+        return outputs | {JOB: encode(job)}
+
+    def _read(self, text: EncodedRequest, job: Job, earlier: Candidates | None) -> Candidates:
+        is_last = len(text.candidates) == job.unread
+        has_content = earlier is not None and not earlier.tokens.is_blank
+        first = len(earlier.copies) if earlier else 0
+        return job.add(self._tokenize(text, first, has_content or not is_last), earlier)
 
 
 class EngineStep(_Step):
-    """Stands where a native backend would, and so takes packed rows, from many calls at once."""
+    """Stands where a native backend would. Triton gathers the calls of many requests for it."""
 
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
@@ -102,20 +122,18 @@ class EngineStep(_Step):
     def answer_all(self, requests: list[Any]) -> Sequence[Tensors | H2ceError]:
         """As one batch. If that fails, each is tried again by itself."""
         try:
-            parts = [from_tensors(Rows, inputs_of(request)) for request in requests]
-            logits = self._score(Rows(*map(np.concatenate, zip(*parts, strict=True))))
+            return self._score([inputs_of(request) for request in requests])
         except Exception as error:
             self._log(error, requests)
             return super().answer_all(requests)
-        borders = np.cumsum([len(part.segments) for part in parts[:-1]], dtype=int)
-        return [{LOGITS: own} for own in np.split(logits, borders)]
 
     def answer(self, inputs: Tensors) -> Tensors:
-        return {LOGITS: self._score(from_tensors(Rows, inputs))}
+        return self._score([inputs])[0]
 
-    def _score(self, rows: Rows) -> Floats:
-        sequences, slots = unpack(rows)
-        logits = np.zeros(rows.cls_offsets.shape, np.float32)
-        if len(slots):
-            logits.put(slots, self._engine(sequences))
-        return logits
+    def _score(self, calls: list[Tensors]) -> list[Tensors]:
+        parts = [sequences_in(inputs) for inputs in calls]
+        batch = Sequences.concatenate([sequences for sequences, _, _ in parts])
+        logits, first = self._engine(batch) if len(batch.lengths) else np.empty(0), 0
+        for _, slots, answer in parts:
+            answer.put(slots, logits[first : (first := first + len(slots))])
+        return [{LOGITS: answer} for _, _, answer in parts]

@@ -92,8 +92,10 @@ def _read(path: Path, derived: Any, version: int) -> Any:
         stored = text_format.Parse(path.read_text(encoding="utf-8-sig"), ModelConfig())
     except (text_format.ParseError, UnicodeError) as error:
         raise ModelError(f"{path}: {error}; mend it, or delete it to get the default") from None
-    if version == 1 and not derived.max_batch_size:  # These were wired otherwise, and had a count.
-        _copy_fields({*_WIRING, "backend"}, derived, stored)
+    if version < 3:  # The steps were wired otherwise.
+        _copy_fields(_WIRING - {"max_batch_size"}, derived, stored)
+    if version == 1 and not derived.max_batch_size:  # These were batched, and had a count.
+        _copy_fields({"max_batch_size", "backend"}, derived, stored)
         if [group.count for group in stored.instance_group] in ([], [1]):
             _copy_fields({"instance_group"}, derived, stored)
     elif version == 1:  # An engine took a whole request, and TensorRT had CUDA graphs.

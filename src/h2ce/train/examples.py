@@ -95,7 +95,7 @@ def pairwise_examples(
     kept = weights > 0
     weights = weights[kept] * np.sqrt(judgements.weights[pairs[kept]].prod(axis=1))
     targets = first_wins[kept].astype(np.float32)
-    sequences, leads = tokens.pairs(template, pairs[kept]), np.subtract(*head_starts[pairs[kept].T])
+    sequences, leads = tokens.spliced(pairs[kept]), np.subtract(*head_starts[pairs[kept].T])
     return Examples(sequences, targets, weights, None, int(sum(~kept)), leads)
 
 

@@ -79,6 +79,8 @@ class FusedEngine:
         )
         if any(values.min(initial=0) < 0 or values.max(initial=0) >= top for values, top in limits):
             raise ValueError("a token's id, type or position is out of range")
+        if sequences.lengths.sum() != len(sequences.token_ids):
+            raise ValueError("the sequences' lengths do not add up to their tokens")
 
     def _slots(self, room: int) -> int:
         return room // (TOKENS_FOR_A_SLOT * self._shape.sides)

@@ -1,7 +1,7 @@
-"""Apply a format to a request."""
+"""Apply a format to a request, one field at a time for all its candidates."""
 
+import math
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,51 +13,61 @@ from h2ce.api.limits import MAX_BOOST
 from h2ce.api.request import EncodedRequest
 from h2ce.fields.columns import REQUEST_FIELDS
 from h2ce.fields.nesting import flattened
-from h2ce.pipeline.arrays import Floats
-from h2ce.pipeline.formats.schema import DISTANCE_KEY, Format, ListField, TextField
+from h2ce.pipeline.arrays import Bools, Doubles, Floats
+from h2ce.pipeline.formats.schema import (
+    DISTANCE_KEY,
+    CandidateError,
+    Format,
+    ListField,
+    TextField,
+)
 
 _decode = msgspec.json.Decoder(dict[str, Any] | str).decode
 _decode_any_number = msgspec.json.Decoder(dict[str, Any] | str, float_hook=float).decode
 _TEXTS = TextField, ListField
 _NOT_TEXT = "id", "boost", *REQUEST_FIELDS
-_MISSING = 0.0, 0.0
 
 
-class RenderedCandidate(NamedTuple):
-    text: str
-    cuttable: list[tuple[int, int]]
-    """The character spans that hold the caller's text. Labels and bucket words lie outside them."""
-    numbers: list[tuple[float, float]]
-    """For each channel (transformed value, 1), or (0, 0) where the number is missing."""
-    given: Sequence[float | None] = ()
-    """Each channel's value before its transform."""
-    is_cut: bool = False
-    """Whether a field's `max_items` or `max_chars` left something out."""
+class _Phrases(NamedTuple):
+    """What one field adds to each candidate's text."""
+
+    whole: list[str]
+    """A separator, the field's label and its words; or nothing."""
+    callers: Sequence[str | None]
+    """The caller's own text, with which the phrase ends."""
 
 
 class RenderedRequest(NamedTuple):
     query: str
-    candidates: list[RenderedCandidate]
+    texts: list[str]
     numbers: Floats
-    """[candidates, channels, 2]"""
+    """[candidates, channels, 2]: the transformed value and 1, or 0 and 0 where it is missing"""
+    given: Doubles
+    """[candidates, channels]: each value before its transform, or NaN"""
     boosts: Floats
+    is_cut: Bools
+    """Whether a field's `max_items` or `max_chars` left something out."""
     is_blank: bool
     """The format reads text, and no candidate has any."""
     lacks_position: bool
     """A candidate has coordinates and no distance, because the user's position is unknown."""
+    phrases: list[_Phrases]
+
+    def cuttable(self, index: int) -> list[tuple[int, int]]:
+        """Where a text has the caller's words. Labels and bucket words lie outside these spans."""
+        spans, end = [], len(self.texts[index])
+        for whole, callers in reversed(self.phrases):
+            if callers and (words := callers[index]):
+                spans.append((end - len(words), end))
+            end -= len(whole[index])
+        return spans[::-1]
 
 
 class Renderer:
     def __init__(self, format: Format) -> None:
         self._format, self._read = format, format.reader(["boost"])
-        # Triton has no tensor of width zero, so a format without numbers has one, always missing.
-        self._no_numbers = [_MISSING] * max(1, len(format.channels))
-        # Looked up once, since they are needed for every field of every candidate.
-        self._fields: list[tuple[Any, str, str, str | None, bool, bool, bool]] = [
-            (f, f.key, f.label, f.missing, f.required, isinstance(f, _TEXTS), f.has_channel)
-            for f in format.fields
-        ]
         self._text_keys = [field.key for field in format.fields if isinstance(field, _TEXTS)]
+        self._required = [field.key for field in format.fields if field.required]
         self._has_distance = DISTANCE_KEY in format.keys
         self._takes_boosts = "boost" not in format.keys  # Or else it is the format's own field.
 
@@ -70,36 +80,77 @@ class Renderer:
             split_position(request.query) if rules.strip_position else (request.query, None)
         )
         origin = Origin(request.position, written)
-        knows_origin, lacks_position, candidates = origin.is_given, False, []
-        boosts = np.zeros(len(request.candidates), np.float32)
-        for index, encoded in enumerate(request.candidates, first):
-            try:
-                record = _decoded(encoded)
-                place, boosts[index - first] = self._place(record, knows_origin)
-                if isinstance(place, str):
-                    candidates.append(RenderedCandidate(place, [(0, len(place))], self._no_numbers))
-                    continue
-                if self._has_distance and "lat" in place and DISTANCE_KEY not in place:
-                    place[DISTANCE_KEY] = origin.distance_km(place["lat"], place["lon"])
-                    lacks_position = not knows_origin
-                candidates.append(self._render(place, record))
-            except (InvalidRequestError, msgspec.DecodeError, UnicodeError) as error:
-                raise InvalidRequestError(f"candidate {index}: {error}") from None
-            except RecursionError:
-                raise InvalidRequestError(f"candidate {index}: JSON nests too deeply") from None
-        is_blank = bool(self._text_keys) and not any(each.cuttable for each in candidates)
+        try:
+            places, boosts = self._places(request.candidates, origin)
+            phrases, numbers, given, is_cut = self._columns(places)
+        except CandidateError as error:
+            raise CandidateError(first + error.index, error.fault) from None
+        is_blank = bool(self._text_keys) and not any(any(each.callers) for each in phrases)
         if is_blank and not may_be_blank:
             self._check_keys(request.candidates)
-        pairs = chain.from_iterable(candidate.numbers for candidate in candidates)
-        numbers = np.fromiter(chain.from_iterable(pairs), np.float32)
-        return RenderedRequest(
-            rules.prefix + query[: rules.max_chars],
-            candidates,
-            numbers.reshape(len(candidates), len(self._no_numbers), 2),
-            boosts,
-            is_blank,
-            lacks_position,
+        start = len(self._format.separator)
+        texts = ["".join(row)[start:] for row in zip(*(p.whole for p in phrases), strict=True)]
+        lacks_position = not origin.is_given and any(
+            isinstance(place, dict) and place.get(DISTANCE_KEY, 0) is None for place in places
         )
+        query = rules.prefix + query[: rules.max_chars]
+        return RenderedRequest(
+            query, texts, numbers, given, boosts, is_cut, is_blank, lacks_position, phrases
+        )
+
+    def _places(
+        self, candidates: Sequence[bytes], origin: Origin
+    ) -> tuple[list[dict[str, Any] | str], Floats]:
+        places, boosts, knows_origin = [], np.zeros(len(candidates), np.float32), origin.is_given
+        for index, encoded in enumerate(candidates):
+            try:
+                place, boosts[index] = self._place(record := _decoded(encoded), knows_origin)
+                if isinstance(place, dict):
+                    if self._has_distance and "lat" in place and DISTANCE_KEY not in place:
+                        place[DISTANCE_KEY] = origin.distance_km(place["lat"], place["lon"])
+                    if self._required:
+                        self._check_required(place, record)
+            except (InvalidRequestError, msgspec.DecodeError, UnicodeError) as error:
+                raise CandidateError(index, error) from None
+            except RecursionError:
+                raise CandidateError(index, "JSON nests too deeply") from None
+            places.append(place)
+        return places, boosts
+
+    def _columns(
+        self, places: list[dict[str, Any] | str]
+    ) -> tuple[list[_Phrases], Floats, Doubles, Bools]:
+        format, count, channels = self._format, len(places), self._format.channels
+        ready = {index: place for index, place in enumerate(places) if isinstance(place, str)}
+        records = [{} if isinstance(place, str) else place for place in places]
+        # Triton has no tensor of width zero, so a format without numbers has one, always missing.
+        given, features = np.full((2, count, len(channels) or 1), math.nan)
+        phrases, is_cut = [], np.zeros(count, bool)
+        for field in format.fields:
+            words, shortened, values = field.column([each.get(field.key) for each in records])
+            if shortened:
+                is_cut[shortened] = True
+            if not isinstance(field, _TEXTS) and field.has_channel:
+                channel = channels.index(field.key)
+                given[:, channel], features[:, channel] = values, field.features(values)
+            opening = format.separator + field.label
+            missing = "" if field.missing is None else opening + field.missing
+            whole = [opening + each if each else "" if each is None else missing for each in words]
+            for index in ready:
+                whole[index] = ""
+            phrases.append(_Phrases(whole, words if isinstance(field, _TEXTS) else ()))
+        if ready:
+            texts = [ready.get(index) for index in range(count)]
+            phrases.append(_Phrases([format.separator + t if t else "" for t in texts], texts))
+        is_present = given == given
+        numbers = np.stack([np.where(is_present, features, 0), is_present], -1, dtype=np.float32)
+        return phrases, numbers, given, is_cut
+
+    def _check_required(self, place: dict[str, Any], record: dict[str, Any] | str) -> None:
+        for key in self._required:
+            if place.get(key) is None and (isinstance(record, str) or record.get(key) is None):
+                name = self._format.name
+                raise InvalidRequestError(f"`{key}` is required by the '{name}' format")
 
     def _place(
         self, record: dict[str, Any] | str, knows_origin: bool
@@ -127,33 +178,6 @@ class Renderer:
                     f"no candidate has a key that the '{self._format.name}' format reads as text "
                     f"({', '.join(self._text_keys)}); they have others, such as {key[:40]!r}"
                 )
-
-    def _render(self, place: dict[str, Any], record: dict[str, Any] | str) -> RenderedCandidate:
-        text, separator, is_cut = "", "", False
-        cuttable, numbers, given = [], [], []
-        for field, key, label, missing, is_required, is_text, has_channel in self._fields:
-            own_words = None
-            if (value := place.get(key)) is None:
-                if is_required and (isinstance(record, str) or record.get(key) is None):
-                    name = self._format.name
-                    raise InvalidRequestError(f"`{key}` is required by the '{name}' format")
-            elif is_text:
-                own_words, is_shortened = field.text(value)
-                is_cut |= is_shortened
-            elif (value := field.checked(value)) is not None:
-                own_words = field.text(value)
-            if has_channel:
-                numbers.append(_MISSING if value is None else (field.feature(value), 1.0))
-                given.append(value)
-            words = missing if value is None or own_words == "" else own_words
-            if words is None:
-                continue
-            text += separator + label
-            if is_text and own_words:
-                cuttable.append((len(text), len(text) + len(words)))
-            text += words
-            separator = self._format.separator
-        return RenderedCandidate(text, cuttable, numbers or self._no_numbers, given, is_cut)
 
 
 def _decoded(encoded: bytes) -> dict[str, Any] | str:

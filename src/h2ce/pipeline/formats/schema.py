@@ -1,18 +1,19 @@
 """What a format file may say. docs/formats.md describes every key."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence, Sized
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import FEATURE_BOUND
-from h2ce.fields.cells import yes_or_no
 from h2ce.fields.place import PLACE_KINDS, PlaceReader
+from h2ce.pipeline.arrays import Bools, Doubles
 from h2ce.storage.versioned import read_versioned
 
 FORMAT_VERSION = 2
@@ -24,6 +25,23 @@ BUILT_IN = sorted([*_FILES, _POISS_WITH_NUMBERS])
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Column(NamedTuple):
+    """One field of all the candidates."""
+
+    words: Sequence[str | None]
+    """Empty where the value is missing, and None where the field has no words for its value."""
+    shortened: list[int]
+    """The candidates whose values are longer than the field allows."""
+    numbers: Doubles = np.empty(0)
+    """NaN where the value is missing."""
+
+
+class CandidateError(InvalidRequestError):
+    def __init__(self, index: int, fault: object) -> None:
+        super().__init__(f"candidate {index}: {fault}")
+        self.index, self.fault = index, fault
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -75,9 +93,9 @@ class _Field(_Table, frozen=True, tag_field="kind"):
 class TextField(_Field, frozen=True, tag="text"):
     max_chars: Count | None = None
 
-    def text(self, value: str) -> tuple[str, bool]:
-        """The words, and whether any were cut."""
-        return (kept := value[: self.max_chars]), kept != value
+    def column(self, values: list[str | None]) -> Column:
+        most, texts = self.max_chars, [value or "" for value in values]
+        return Column([text[:most] for text in texts], _longer_than(most, texts))
 
 
 class ListField(_Field, frozen=True, tag="list"):
@@ -85,10 +103,17 @@ class ListField(_Field, frozen=True, tag="list"):
     join: str = ", "
     underscores_as_spaces: bool = False
 
-    def text(self, value: list[str] | str) -> tuple[str, bool]:
-        kept = value if isinstance(value, str) else value[: self.max_items]
-        joined = kept if isinstance(kept, str) else self.join.join(kept)
-        return joined.replace("_", " ") if self.underscores_as_spaces else joined, kept != value
+    def column(self, values: list[list[str] | str | None]) -> Column:
+        """A string is taken as joined already."""
+        lists = [[value] if isinstance(value, str) else value or [] for value in values]
+        texts = [self.join.join(items[: self.max_items]) for items in lists]
+        if self.underscores_as_spaces:
+            texts = [text.replace("_", " ") for text in texts]
+        return Column(texts, _longer_than(self.max_items, lists))
+
+
+def _longer_than(most: int | None, values: Sequence[Sized]) -> list[int]:
+    return [index for index, value in enumerate(values) if len(value) > most] if most else []
 
 
 class NumberField(_Field, frozen=True, tag="number"):
@@ -119,37 +144,44 @@ class NumberField(_Field, frozen=True, tag="number"):
     def has_channel(self) -> bool:
         return self.transform is not None
 
-    def feature(self, value: float) -> float:
-        if (transform := self.transform) is None:
-            return value
-        value /= transform.unit
-        if transform.function == "log1p":
-            value = math.log1p(value) if value >= 0 else -math.log1p(-value)
-        value = (value - transform.center) / transform.scale
-        return value if abs(value) <= FEATURE_BOUND else math.copysign(FEATURE_BOUND, value)
-
-    def checked(self, value: float) -> float | None:
-        """The value as the model should take it, or None where it stands for a missing one."""
-        if not math.isfinite(value):
-            raise InvalidRequestError(f"`{self.key}` must be finite, not {value}")
-        if self.missing_up_to is not None and value <= self.missing_up_to:
-            return None
-        if self.halve_above is not None and value > self.halve_above:
-            value /= 2
-        if self.min is not None and value < self.min:
-            raise InvalidRequestError(f"`{self.key}` must be at least {self.min:g}, not {value:g}")
-        if self.max is not None and value > self.max:
-            raise InvalidRequestError(f"`{self.key}` must be at most {self.max:g}, not {value:g}")
-        return value
-
-    def text(self, value: float) -> str | None:
+    def column(self, values: list[float | None]) -> Column:
         """The bucket's words; without buckets the digits if there is a label, or else nothing."""
-        if not self.buckets:
-            return f"{round(value, 3):.15g}" if self.label else None
-        for bucket in self.buckets:
-            if bucket.under is None or value < bucket.under:
-                break
-        return bucket.words
+        numbers = self._checked(np.array(values, float))
+        if self.buckets:
+            # NaN sorts last, and so gets the words of a missing value.
+            bounds, wordings = [*(b.under for b in self.buckets[:-1]), np.inf], [*self.wordings, ""]
+            places = np.searchsorted(np.array(bounds), numbers, "right").tolist()
+            return Column([wordings[place] for place in places], [], numbers)
+        digits = "{:.15g}".format if self.label else lambda _: None
+        words = ["" if math.isnan(each) else digits(round(each, 3)) for each in numbers.tolist()]
+        return Column(words, [], numbers)
+
+    def features(self, numbers: Doubles) -> Doubles:
+        if (transform := self.transform) is None:
+            return numbers
+        with np.errstate(over="ignore"):
+            scaled = numbers / transform.unit
+            if transform.function == "log1p":
+                scaled = np.copysign(np.log1p(np.abs(scaled)), scaled)
+            scaled = (scaled - transform.center) / transform.scale
+        return scaled.clip(-FEATURE_BOUND, FEATURE_BOUND)
+
+    def _checked(self, numbers: Doubles) -> Doubles:
+        """As the model should take them, with NaN for each that stands for a missing one."""
+
+        def refuse(is_wrong: Bools, rule: str) -> None:
+            for index in is_wrong.nonzero()[0].tolist():
+                raise CandidateError(index, f"`{self.key}` must be {rule}, not {numbers[index]:g}")
+
+        if self.missing_up_to is not None:
+            numbers[numbers <= self.missing_up_to] = np.nan
+        if self.halve_above is not None:
+            numbers[numbers > self.halve_above] /= 2
+        if self.min is not None:
+            refuse(numbers < self.min, f"at least {self.min:g}")
+        if self.max is not None:
+            refuse(numbers > self.max, f"at most {self.max:g}")
+        return numbers
 
 
 class BooleanField(_Field, frozen=True, tag="boolean"):
@@ -164,14 +196,12 @@ class BooleanField(_Field, frozen=True, tag="boolean"):
     def has_channel(self) -> bool:
         return True
 
-    def feature(self, value: float) -> float:
-        return 1.0 if value else -1.0
+    def column(self, values: list[bool | None]) -> Column:
+        wordings = {True: self.yes, False: self.no, None: ""}
+        return Column([wordings[value] for value in values], [], np.array(values, float))
 
-    def checked(self, value: bool | float | str) -> bool | None:
-        return yes_or_no(self.key, value)
-
-    def text(self, value: float) -> str | None:
-        return self.yes if value else self.no
+    def features(self, numbers: Doubles) -> Doubles:
+        return 2 * numbers - 1
 
 
 Field = TextField | ListField | NumberField | BooleanField
