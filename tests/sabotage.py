@@ -53,6 +53,7 @@ class Sabotage:
         `patience` seconds for a call. With `lag`, a call gets the logits of the last of its shape.
         With `sticky`, a failure breaks its process's CUDA context. `delay` is added to each call.
         `hop` is added to the logits between an engine and the next step. None unsets.
+        Pieces are sized as if the server's pace were `pace`, which is 0 unless it is set.
 
         The query "raise in PLACE" raises there, where PLACE is a key of `_RAISING`.
         """
@@ -75,7 +76,10 @@ class Sabotage:
         if patience := self._number("patience", 0):
             watchdog.LEAST_PATIENCE_SECONDS, watchdog._PATIENCE_IN_USUAL_TIMES = patience, 0
         from h2ce.export.repository import Repository
-        from h2ce.serve import ensemble
+        from h2ce.serve import ensemble, pieces
+
+        tokens = pieces.Amount.tokens
+        pieces.Amount.tokens = lambda own, device, _=0: tokens(own, device, self._number("pace", 0))
 
         ensemble._SECONDS_BETWEEN_GPU_CHECKS = self._number("check_every", 30)
         open_engine = Repository.engine

@@ -24,6 +24,7 @@ from h2ce import Client
 from h2ce.distill.settings import Settings
 from h2ce.serve.address import Address
 from h2ce.serve.supervisor import running_server
+from h2ce.serve.watchdog import TICK_SECONDS
 
 PROJECT = Path(__file__).parents[1]
 SAMPLE_REQUEST = PROJECT / "client" / "request.json"
@@ -148,6 +149,12 @@ def metrics_of(address):
     with urllib.request.urlopen(f"http://127.0.0.1:{address.metrics_port}/metrics") as page:
         lines = (line.rpartition(" ") for line in page.read().decode().splitlines())
         return Counter({name: float(value) for name, _, value in lines if name[0] != "#"})
+
+
+def published_metrics(address):
+    """The front publishes its changes at each tick."""
+    time.sleep(1.5 * TICK_SECONDS)
+    return metrics_of(address)
 
 
 def bare_inputs(query, candidates):

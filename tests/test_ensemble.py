@@ -30,6 +30,7 @@ from tests.support import (
     bare_infer,
     logits_of,
     metrics_of,
+    published_metrics,
     wait_until,
 )
 
@@ -181,13 +182,13 @@ def test_metrics_count_candidates_tokens_cuts_and_refusals(
 ):
     places = ["Sol", "Vela", "long " * 300]
     tiny_client.rerank("bar", [])  # Metrics follow an answer, so let the last test's arrive.
-    before = metrics_of(tiny_server)
+    before = published_metrics(tiny_server)
     tiny_client.rerank("bar", places)
     with pytest.raises(InvalidRequestError):
         tiny_client.rerank("bar", [{"rating": 9}])
     pair_tokens = 'h2ce_tokens_total{stage="pairwise"}'  # The last to be counted.
     wait_until(lambda: metrics_of(tiny_server)[pair_tokens] > before[pair_tokens])
-    after = metrics_of(tiny_server)
+    after = published_metrics(tiny_server)
 
     tokens = load_model(tiny_checkpoint).tokenizer(EncodedRequest.from_arguments("bar", places))
     in_pairs = 6 * (6 + len(tokens.pair_query)) + 4 * tokens.pair_sides.lengths.sum()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
@@ -21,16 +20,16 @@ from tritonclient.utils import InferenceServerException
 from h2ce import Client, InvalidRequestError, OverloadedError, ServerError
 from h2ce.api.limits import MAX_QUEUED_REQUESTS, MAX_TOP_K
 from h2ce.serve.address import Address
-from h2ce.serve.supervisor import MAX_REGION_BYTES
-from h2ce.serve.watchdog import TICK_SECONDS
+from h2ce.serve.supervisor import MAX_REGION_BYTES, running_server
 from tests.places import invented_places
 from tests.sabotage import CALLS_FOR_THE_WHOLE_PATH, CALLS_IN_A_CHECK, Sabotage
 from tests.support import (
     PROJECT,
     assert_same_ranking,
+    at_once,
     bare_infer,
     bare_inputs,
-    metrics_of,
+    published_metrics,
     serve_command,
     wait_until,
 )
@@ -54,8 +53,7 @@ def running(tiny_repository, tmp_path_factory):
         process, url = stack.enter_context(command)
         log = []
         ThreadPoolExecutor(1).submit(log.extend, process.stderr)
-        time.sleep(2 * TICK_SECONDS)  # The gauge is set at each tick.
-        pace = metrics_of(address)[PACE]
+        pace = published_metrics(address)[PACE]
         yield SimpleNamespace(
             process=process,
             engines=engines,
@@ -66,7 +64,7 @@ def running(tiny_repository, tmp_path_factory):
             client=stack.enter_context(Client(url, retries=0)),
             bare=stack.enter_context(triton.InferenceServerClient(url)),
             pace_at_start=pace,
-            metrics=lambda: metrics_of(address),
+            metrics=lambda: published_metrics(address),
         )
 
 
@@ -106,6 +104,23 @@ def test_a_small_request_goes_between_the_pieces_of_a_large_one(
     assert_same_ranking(large.result(), expected)
     assert large.result().tokens == expected.tokens
     assert max(tokens for _, tokens in server.engines.calls()[first:]) <= PIECE + 200
+
+
+def test_fast_engines_take_1000_places_in_one_pass_until_callers_meet(tiny_repository, tmp_path):
+    engines, places = Sabotage(tmp_path).set(pace=600_000), invented_places(1000)
+    address = Address.on_free_ports()
+    with engines.applied(), running_server(tiny_repository, address), Client(address.grpc_url) as c:
+
+        def passes():
+            before = len(engines.calls())
+            c.rerank("bar", places, top_k=0)
+            return len(engines.calls()) - before
+
+        assert passes() == 1
+        engines.set(delay=0.5)
+        at_once(lambda _: c.rerank("bar", SMALL, top_k=0), range(2))
+        engines.set(delay=None)
+        assert passes() > 3
 
 
 def test_a_request_that_is_far_larger_than_its_bytes_suggest_is_held_to_its_guess(server):

@@ -42,13 +42,8 @@ def vocabulary(request, tmp_path_factory):
 
 
 def arrays(tokens):
-    return [
-        *tokens.sequences,
-        tokens.truncated,
-        tokens.pair_query,
-        *tokens.pair_sides,
-        tokens.pair_truncated,
-    ]
+    cuts = tokens.truncated, tokens.pair_truncated
+    return [*tokens.sequences, tokens.pair_query, *tokens.pair_sides, *cuts]
 
 
 @settings(max_examples=100)

@@ -18,6 +18,7 @@ from tests.support import (
     h2ce,
     metrics_of,
     serve_command,
+    wait_until,
 )
 
 OLD, PLACES = Path(__file__).with_name("version_1") / "repository", invented_places(40)
@@ -42,13 +43,16 @@ def test_each_caller_gets_its_own_models_ranking(server, cascade_repository):
     with Client(address.grpc_url) as client, Client(address.grpc_url, model="new.b") as of_new:
         rankings = at_once(lambda name: client.rerank("bar", PLACES, model=name), names)
         for name, ranking in zip(names, rankings, strict=True):
-            assert_same_ranking(ranking, new if name == "new.b" else old)
+            assert_same_ranking(ranking, expected := new if name == "new.b" else old)
+            assert ranking.model == f"{name or 'repository'}@{expected.model[-12:]}"
+        assert old.model[-12:] != new.model[-12:]
         assert_same_ranking(of_new.rerank("bar", PLACES), new)
         assert list(client.models()) == ["repository", "new.b"]
         assert (client.model_info().cascade, bool(of_new.model_info().cascade)) == (None, True)
         with pytest.raises(UnknownModelError, match=r"'newer'; there are repository, new\.b"):
             client.rerank("bar", PLACES, model="newer")
-    assert metrics_of(address)['h2ce_candidates_total{model="new.b"}'] >= 7 * len(PLACES)
+    counted = 'h2ce_candidates_total{model="new.b"}'
+    wait_until(lambda: metrics_of(address)[counted] >= 7 * len(PLACES))
 
 
 @pytest.mark.parametrize("key", ["texts", "documents", "candidates"])

@@ -14,7 +14,7 @@ from h2ce.api.request import (
     check_timeout,
     check_top_n,
 )
-from h2ce.api.result import Ranking
+from h2ce.api.result import Ranking, model_id, model_id_tensor
 from h2ce.api.target import Device, Target
 from h2ce.export.repository import MANIFEST_FILE, Repository
 from h2ce.pipeline.arrays import as_tensors
@@ -23,7 +23,7 @@ from h2ce.pipeline.flow import Budget, Pipeline
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.tokenize import RequestTokenizer
 
-_Loaded = tuple[ModelInfo, RequestTokenizer, Pipeline, Device]
+_Loaded = tuple[ModelInfo, RequestTokenizer, Pipeline, Device, str]
 _TOKENS_BETWEEN_TIMEOUT_CHECKS = {"cpu": 3_072, "cuda": 8_192}
 
 
@@ -42,7 +42,8 @@ class Reranker:
         device: str | None = None,
     ) -> None:
         load = _load_repository if (Path(model) / MANIFEST_FILE).exists() else _load_torch
-        self._info, self._tokenize, self._pipeline, self._device = load(model, format, device)
+        self._info, self._tokenize, self._pipeline, self._device, id = load(model, format, device)
+        self._id = model_id_tensor(id)
 
     def rerank(
         self,
@@ -69,7 +70,7 @@ class Reranker:
             pipeline = replace(pipeline, budget=Budget(piece, piece))
             deadline = Deadline.after(timeout)
         ranked = pipeline(self._tokenize(request), request.plan(self._info.cascade), deadline)
-        return Ranking.from_tensors(as_tensors(ranked), candidates, top_n)
+        return Ranking.from_tensors({**as_tensors(ranked), **self._id}, candidates, top_n)
 
     def model_info(self) -> ModelInfo:
         return self._info
@@ -85,7 +86,8 @@ def _load_repository(
     repository.verify()
     manifest = repository.manifest
     engines = {stage: repository.engine(stage, device) for stage in manifest.layout.stages}
-    return manifest.info, repository.tokenizer(), Pipeline(manifest.layout, engines), device
+    id = model_id(repository.folder.resolve().name, manifest.digest)
+    return manifest.info, repository.tokenizer(), Pipeline(manifest.layout, engines), device, id
 
 
 def _load_torch(name: str | Path, format: str | Path | None, device_name: str | None) -> _Loaded:
@@ -100,4 +102,5 @@ def _load_torch(name: str | Path, format: str | Path | None, device_name: str | 
     }
     label, own_format = model.source.label, model.config.format
     info = ModelInfo(label, own_format, layout.cascade, layout.max_tokens, precision)
-    return info, model.tokenizer, Pipeline(layout, engines), device
+    id = model_id(label.partition("@")[0], model.digest(layout, own_format))
+    return info, model.tokenizer, Pipeline(layout, engines), device, id

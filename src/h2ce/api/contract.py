@@ -54,6 +54,7 @@ RANKED: Specs = {
     "TOKENS": Spec("INT32", (1,)),
     "STAGE": Spec("INT32", (ANY,)),
     "DEGRADED": Spec("BOOL", (1,)),
+    "MODEL_ID": Spec("STRING", (1,)),
 }
 
 

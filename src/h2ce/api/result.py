@@ -4,7 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, overload
 
+import numpy as np
+
 from h2ce.pipeline.arrays import Tensors
+
+_RECORDS = dict, Mapping  # The test for the first is much quicker.
+_HASH_DIGITS = 12
+
+
+def model_id(name: str, digest: str) -> str:
+    return f"{name}@{digest[:_HASH_DIGITS]}"
+
+
+def model_id_tensor(id: str) -> Tensors:
+    return {"MODEL_ID": np.array([id.encode(errors="replace")], object)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,17 +55,19 @@ class Ranking(Sequence[Result]):
 
     The first result's `stage` is then 1 if that was stage 2 alone, and 0 if it was stage 1 too.
     """
+    model: str = ""
+    """The name of the model that answered, then `@` and a short hash of its weights."""
 
     @classmethod
     def from_tensors(
         cls, tensors: Tensors, candidates: Sequence[object], top_n: int | None = None
     ) -> Self:
         order, copeland = tensors["ORDER"][:top_n].tolist(), tensors["COPELAND"].tolist()
-        ids = [each.get("id") if isinstance(each, Mapping) else None for each in candidates]
+        ranked = map(candidates.__getitem__, order)
         results = map(
             Result,
             order,
-            [ids[index] for index in order],
+            [each.get("id") if isinstance(each, _RECORDS) else None for each in ranked],
             tensors["SCORE"].tolist(),
             tensors["POINTWISE"].tolist(),
             copeland + [None] * (len(order) - len(copeland)),
@@ -60,9 +75,8 @@ class Ranking(Sequence[Result]):
             tensors["STAGE"].tolist(),
         )
         preferences = tuple(map(tuple, tensors["PREFERENCES"][:top_n, :top_n].tolist()))
-        return cls(
-            tuple(results), preferences, tensors["TOKENS"].item(), tensors["DEGRADED"].item()
-        )
+        tokens, degraded, model = (tensors[n].item() for n in ("TOKENS", "DEGRADED", "MODEL_ID"))
+        return cls(tuple(results), preferences, tokens, degraded, model.decode())
 
     @property
     def order(self) -> list[int]:

@@ -17,9 +17,8 @@ def print_json(request: Request, ranking: Ranking, rows_in_file: Sequence[int] =
     results = list(map(asdict, ranking))
     for result in results if rows_in_file else ():
         result["index"] = rows_in_file[result["index"]]
-    print(
-        json.dumps({"id": request.id, "results": results, "degraded": ranking.degraded}), flush=True
-    )
+    about = {"degraded": ranking.degraded, "model": ranking.model}
+    print(json.dumps({"id": request.id, "results": results, **about}), flush=True)
 
 
 def print_json_error(request_id: object, error: Exception) -> None:

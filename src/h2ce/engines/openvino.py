@@ -4,12 +4,9 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
-from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Precision
@@ -58,25 +55,18 @@ class OpenVinoEngine(GridEngine):
         names = {TOKEN_VECTORS_INPUT, *GridBatch._fields}
         self._inputs = [min(tensor.names & names) for tensor in model.inputs]
         self._lock = threading.Lock()
-        self._own_request = model.create_infer_request()
         self._requests = openvino.AsyncInferQueue(model, 2 * _STREAMS)
         self._requests.set_callback(
             lambda request, logits: np.copyto(logits, request.get_output_tensor().data)
         )
 
     def score_chunks(self, batches: Iterable[GridBatch]) -> list[Floats]:
-        """A lone chunk is scored on this thread, which spares two waits for another."""
-        first_two, logits = [*islice(batches := iter(batches), 2)], []
+        logits = []
         with self._lock, ExitStack() as then:
-            if len(first_two) == 1:
-                return [self._own_request.infer(self._feed(first_two[0]), share_inputs=True)[0]]
             then.callback(self._requests.wait_all)
-            for batch in chain(first_two, batches):
+            for batch in batches:
+                rounded = batch.rounded_up(self.chunk_tokens // _SIZES_OF_A_CHUNK)
+                inputs = rounded.graph_inputs(self._token_vectors)
                 logits.append(np.full(len(batch.grid), np.nan, np.float32))
-                self._requests.start_async(self._feed(batch), logits[-1])
+                self._requests.start_async([inputs[name] for name in self._inputs], logits[-1])
         return logits
-
-    def _feed(self, batch: GridBatch) -> list[NDArray[Any]]:
-        step = self.chunk_tokens // _SIZES_OF_A_CHUNK
-        inputs = batch.rounded_up(step).graph_inputs(self._token_vectors)
-        return [inputs[name] for name in self._inputs]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
@@ -74,6 +75,12 @@ class Manifest(msgspec.Struct, frozen=True):
     def info(self) -> ModelInfo:
         layout, precision = self.layout, self.target.precision
         return ModelInfo(self.model, self.format, layout.cascade, layout.max_tokens, precision)
+
+    @property
+    def digest(self) -> str:
+        """Of its engines' files, and of the settings that change a ranking as weights do."""
+        files = sorted(each for name, each in self.sha256.items() if not name.endswith(".npz"))
+        return sha256(msgspec.json.encode([files, self.layout, self.format])).hexdigest()
 
 
 @dataclass(frozen=True)

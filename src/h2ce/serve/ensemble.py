@@ -46,8 +46,6 @@ class Costs(NamedTuple):
 
     token: float = 1
     call: float = 0
-    tokens_in_a_second: float = 0
-    """Of its own tokens."""
 
 
 class Ensembles:
@@ -114,7 +112,7 @@ class Ensembles:
         speeds = {name: Speed.of(*test.timings(tokens)) for name, test in tests.items()}
         slowest = min(each.tokens_in_a_second for each in speeds.values())
         self.costs = {
-            name: Costs(slowest / own, slowest * fixed_seconds, own)
+            name: Costs(slowest / own, slowest * fixed_seconds)
             for name, (own, fixed_seconds) in speeds.items()
         }
         self._queue.window = WINDOW.tokens(self._device, slowest)

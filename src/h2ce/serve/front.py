@@ -25,6 +25,7 @@ import msgspec
 from h2ce.api.contract import EXPIRED, OVERLOADED, STOPPING, chosen_model
 from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
 from h2ce.api.request import EncodedRequest
+from h2ce.api.result import model_id_tensor
 from h2ce.pipeline.arrays import Tensors, as_tensors
 from h2ce.pipeline.copeland import Ranked
 from h2ce.pipeline.deadline import Deadline
@@ -131,7 +132,7 @@ class Front(backend.Model):
     def _admit(self, caller: backend.Caller, inputs: Tensors) -> None:
         text = EncodedRequest.from_tensors(inputs)
         name = chosen_model(text.model, list(self._models))
-        served, (cost, call_cost, _) = self._models[name], self._ensembles.costs[name]
+        served, (cost, call_cost) = self._models[name], self._ensembles.costs[name]
         layout = served.repository.manifest.layout
         plan, deadline = text.plan(layout.cascade), Deadline.after(caller.timeout)
         job = Job(layout, plan, len(text.candidates), deadline=deadline)
@@ -207,7 +208,7 @@ class Front(backend.Model):
     def _prepare(self, request: _Request, job: Job) -> None:
         """Set out the request's next call."""
         request.job, request.waiting_since = job, time.monotonic()
-        pace = self._ensembles.costs[request.model].tokens_in_a_second
+        pace = float(self._queue.pace) / request.cost
         is_alone = self._queue.is_alone(request, self._clock())
         budget = budget_for(request.text, self._device, pace, is_alone)
         if job.is_read:
@@ -220,7 +221,7 @@ class Front(backend.Model):
         request.budget = Budget(request.cost * budget.whole, request.cost * budget.piece)
 
     def _answer(self, request: _Request, ranked: Ranked) -> None:
-        request.caller.answer(as_tensors(ranked))
+        request.caller.answer({**as_tensors(ranked), **model_id_tensor(request.served.id)})
         metrics = self._metrics[request.model]
         metrics.candidates.add(len(ranked.order))
         metrics.truncated.add(int(ranked.truncated.sum()))

@@ -9,6 +9,7 @@ import msgspec
 
 from h2ce.api.contract import step_prefix
 from h2ce.api.errors import ModelError
+from h2ce.api.result import model_id
 from h2ce.export.repository import REPOSITORY_VERSION, Repository
 
 _VARIABLE = "H2CE_REPOSITORIES"
@@ -19,6 +20,8 @@ class Served(NamedTuple):
     prefix: str
     """Of its models' names in Triton."""
     repository: Repository
+    id: str
+    """Every answer carries it."""
 
 
 def named_folders(arguments: Sequence[str]) -> dict[str, Path]:
@@ -41,7 +44,8 @@ def lineup(folders: Path | Mapping[str, Path]) -> list[Served]:
     models: list[Served] = []
     for name, folder in named.items():
         repository = Repository.open(folder, beside=[each.repository for each in models])
-        models.append(Served(name, step_prefix(name, list(named)), repository))
+        own_id = model_id(name, repository.manifest.digest)
+        models.append(Served(name, step_prefix(name, list(named)), repository, own_id))
     return models
 
 

@@ -33,7 +33,7 @@ _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 def lay_out(models: Sequence[Served], folder: Path) -> None:
     """Write Triton's files for this machine into a new folder, with links to all the others."""
-    for prefix, repository in (each[1:] for each in models):
+    for _, prefix, repository, _ in models:
         configs = _tuned_configs(repository)
         for config in configs.values():
             for group in config.instance_group if not config.max_batch_size else ():

@@ -10,6 +10,7 @@ from http import HTTPStatus
 from importlib.metadata import version
 from threading import Event
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from fastapi import FastAPI, Request, Response
@@ -132,6 +133,7 @@ class _Api:
         position = origin_in(fields, body.query) if body.position is None else body.position
         ranking = await self._client.rerank(body.query, candidates, position, **options)
         response = _json(body.answer(ranking, name if len(models) > 1 else info.model))
+        response.headers["x-h2ce-model"] = quote(ranking.model, safe="@/")
         if ranking.degraded:
             response.headers["x-h2ce-degraded"] = "true"
         return response

@@ -60,6 +60,7 @@ class OwnAnswer(Struct):
     results: list[Result]
     preferences: list[list[float]]
     degraded: bool
+    model: str
 
 
 class OwnBody(Body, kw_only=True):
@@ -90,7 +91,7 @@ class OwnBody(Body, kw_only=True):
             for each in ranking[: self.top_n or None]
         ]
         preferences = [list(map(_short, row)) for row in ranking.preferences]
-        return OwnAnswer(self.id, results, preferences, ranking.degraded)
+        return OwnAnswer(self.id, results, preferences, ranking.degraded, ranking.model)
 
 
 class TeiResult(Struct, omit_defaults=True):
