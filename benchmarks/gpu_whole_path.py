@@ -1,11 +1,13 @@
 """The GPU check's model as a user meets it: exported, given text, and served over gRPC."""
 
+import operator
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,9 @@ from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.reranker import Reranker
 from h2ce.serve.runtime import embedded_triton
 
-_CALLERS, _CALLS_FOR_A_SECOND, _PLACES_DRAWN = 8, 50, 10_000
+_CALLERS, _PLACES_FOR_A_SECOND, _PLACES_DRAWN = 8, 10_000, 10_000
+_SYLLABLES = list(map("".join, product("bdlmnrst", "aeiou")))
+_NEW_WORDS = map("".join, product(_SYLLABLES, repeat=4))
 
 
 def export_random(shapes: Shapes, tokenizer: Path, device: Device, folder: Path) -> None:
@@ -53,7 +57,8 @@ def export_random(shapes: Shapes, tokenizer: Path, device: Device, folder: Path)
 def in_process(folder: Path, device: Device, watch: Stopwatch) -> Iterator[tuple[str, Any]]:
     start, reranker = time.monotonic(), Reranker(folder, device=str(device))
     yield "start_up_seconds", round(time.monotonic() - start, 1)
-    yield from _latencies(reranker, watch)
+    for case in CASES:
+        yield str(case), _latency(reranker, case, watch)
 
 
 def served(folder: Path, watch: Stopwatch) -> Iterator[tuple[str, Any]]:
@@ -62,23 +67,36 @@ def served(folder: Path, watch: Stopwatch) -> Iterator[tuple[str, Any]]:
         embedded_triton()
     except ServerError as error:
         raise Skipped(error) from None
+    from h2ce.bench.server_view import ServerView
     from h2ce.client.grpc import Client
     from h2ce.serve.address import Address
     from h2ce.serve.supervisor import running_server
 
     start, address = time.monotonic(), Address.on_free_ports()
-    with running_server(folder, address), Client(address.grpc_url, retries=0) as client:
+    with (
+        running_server(folder, address),
+        Client(address.grpc_url, retries=0) as client,
+        closing(ServerView(address.grpc_url)) as view,
+    ):
         yield "start_up_seconds", round(time.monotonic() - start, 1)
-        yield from _latencies(client, watch)
-        for case in CASES[:2]:
-            yield f"{case}, {_CALLERS} callers", _at_once(client, case, watch)
+        timings = [(str(case), partial(_latency, client, case, watch)) for case in CASES]
+        timings += [
+            (f"{c}, {_CALLERS} callers", partial(_at_once, client, c, watch)) for c in CASES
+        ]
+        for name, timing in timings:
+            before, figures = view.counters(), timing()
+            steps = view.step_times_since(before).items()
+            yield (
+                name,
+                figures | {"mean_ms": {step: round(own.compute_ms, 2) for step, own in steps}},
+            )
 
 
-def _latencies(ranker: Any, watch: Stopwatch) -> Iterator[tuple[str, Figures]]:
-    for case in CASES:
-        requests = _requests(case)
-        figures = watch.latency(partial(_send, ranker, case, each) for each in cycle(requests))
-        yield str(case), figures | {"tokens": _send(ranker, case, requests[0]).tokens}
+def _latency(ranker: Any, case: Case, watch: Stopwatch) -> Figures:
+    figures = watch.latency(partial(_send, ranker, case, each) for each in _requests(case))
+    return figures | {
+        "tokens": _send(ranker, case, invented_requests(1, case.candidates)[0]).tokens
+    }
 
 
 def _at_once(client: Any, case: Case, watch: Stopwatch) -> Figures:
@@ -87,24 +105,24 @@ def _at_once(client: Any, case: Case, watch: Stopwatch) -> Figures:
     def logits(request: Request) -> dict[int, float]:
         return {each.index: each.pointwise for each in _send(client, case, request) if each.stage}
 
-    count = max(_CALLERS, int(_CALLS_FOR_A_SECOND * watch.seconds))
-    requests = _requests(case)[: min(count, 5 * _CALLERS)]
-    alone = list(map(logits, requests))
+    count = max(_CALLERS, int(_PLACES_FOR_A_SECOND * watch.seconds / case.candidates))
+    requests = list(islice(_requests(case), count))
     with ThreadPoolExecutor(_CALLERS) as pool:
-        start, together = (
-            time.perf_counter(),
-            list(pool.map(logits, islice(cycle(requests), count))),
-        )
+        start, together = time.perf_counter(), list(pool.map(logits, requests))
         rate = count / (time.perf_counter() - start)
-    pairs = zip(together, cycle(alone), strict=False)
+    pairs = zip(together, map(logits, requests[:_CALLERS]), strict=False)
     error = np.max([abs(own[i] - theirs[i]) for own, theirs in pairs for i in own if i in theirs])
     if not error <= TOLERANCE["fp16"]:
         raise ModelError(f"among other callers, a request's logits were off by {error:.2g}")
     return {"requests_a_second": round(rate, 1), "largest_logit_error": error}
 
 
-def _requests(case: Case) -> list[Request]:
-    return invented_requests(_PLACES_DRAWN // case.candidates, case.candidates)
+def _requests(case: Case) -> Iterator[Request]:
+    """Each name has two words that the cache of token ids has not seen, as a real place has."""
+    for request in cycle(invented_requests(_PLACES_DRAWN // case.candidates, case.candidates)):
+        names = ({"name": f"{next(_NEW_WORDS)} {next(_NEW_WORDS)}"} for _ in request.candidates)
+        places = list(map(operator.or_, request.candidates, names))
+        yield Request(request.query, places, position=request.position)
 
 
 def _send(ranker: Any, case: Case, request: Request) -> Any:

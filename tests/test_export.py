@@ -4,14 +4,22 @@ import json
 import shutil
 import sys
 
+import numpy as np
+import psutil
 import pytest
 import torch
 
 from h2ce import ModelError, Reranker
-from h2ce.api.target import Target
+from h2ce.api.request import EncodedRequest
+from h2ce.api.target import CPU, Target
+from h2ce.engines.torch import TorchEngine
 from h2ce.export import run
 from h2ce.models.checkpoint import load_model
+from h2ce.models.scorer import TOKEN_VECTORS
+from h2ce.pipeline.cascade import Plan
+from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
+from h2ce.serve.lineup import lineup
 from tests.places import invented_places
 from tests.support import PROJECT, assert_same_ranking, contents, served
 
@@ -32,6 +40,30 @@ def test_onnx_runtime_gives_the_same(tiny_checkpoint, tiny_reranker, tmp_path):
     places = invented_places(30)
     with served(tmp_path) as client:
         assert_same_ranking(client.rerank("bar", places), tiny_reranker.rerank("bar", places))
+
+
+def test_token_vectors_are_stored_once_where_stages_share_them(tiny_checkpoint, tmp_path):
+    model, places = load_model(tiny_checkpoint), invented_places(12)
+    first, second = model.weights.values()
+    for has_own in (True, False):
+        second[TOKEN_VECTORS] = first[TOKEN_VECTORS] + has_own
+        run.export(model, tmp_path, Target.chosen("torch", device="cpu"))
+        assert len(list(tmp_path.rglob("token_vectors.npy"))) == 1 + has_own
+        engines = {stage: TorchEngine(model.scorer(stage)) for stage in model.weights}
+        tokens = model.tokenizer(EncodedRequest.from_arguments("bar", places))
+        expected = Pipeline(model.layout, engines)(tokens, Plan()).preferences
+        actual = Reranker(tmp_path).rerank("bar", places).preferences
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_second_model_with_the_same_token_vectors_maps_the_first_ones_file(copy, tiny_repository):
+    _, second = lineup({"first": tiny_repository, "second": copy})
+    engine = second.repository.engine(Stage.POINTWISE, CPU)
+    second.repository.check(Stage.POINTWISE, engine)
+    mapped = {region.path for region in psutil.Process().memory_maps()}
+    assert [
+        str(each / "pointwise/1/token_vectors.npy") in mapped for each in (tiny_repository, copy)
+    ] == [True, False]
 
 
 def test_no_file_holds_a_path_of_the_exporting_machine(tiny_repository):

@@ -51,7 +51,9 @@ def test_with_a_tokenizer_it_times_text_and_the_server(check, tiny_backbone):
     assert (done.returncode, list(report)) == (0, ["card", "from-text", "served"])
     for case in ("100 places, exact", "1000 places, cascade"):
         assert report["served"][case]["tokens"] == report["from-text"][case]["tokens"]
-    assert report["served"]["100 places, exact, 8 callers"]["largest_logit_error"] < FP16
+    at_once = report["served"]["1000 places, cascade, 8 callers"]
+    assert at_once["largest_logit_error"] < FP16
+    assert at_once["mean_ms"]["tokenize"] > 0
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,8 @@ def test_http_chooses_by_model_and_lists_them_in_a_404(server, cascade_repositor
         return server[1].post("/rerank", json={"query": "bar", key: texts, "model": model})
 
     for model, folder in ((None, OLD), ("new.b", cascade_repository)):
-        answer = post(model).json()
+        answer = (response := post(model)).json()
+        assert response.headers["x-h2ce-model"].startswith(f"{model or 'repository'}@")
         results = answer if key == "texts" else answer["results"]
         assert [each["index"] for each in results] == Reranker(folder).rerank("bar", texts).order
     assert (unknown := post("rerank-v3.5")).status_code == 404

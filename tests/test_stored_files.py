@@ -20,7 +20,7 @@ from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.serve import tuning
 from h2ce.serve.address import Address
-from h2ce.serve.lineup import Served, lineup
+from h2ce.serve.lineup import Served, lineup, lineup_in_triton
 from h2ce.serve.runtime import prepare_runtime
 from h2ce.serve.supervisor import running_server
 from tests.support import PROJECT, SAME, contents, h2ce, read_config
@@ -155,6 +155,8 @@ def test_a_stored_plan_loses_its_cuda_graphs_and_keeps_its_tuning(repository, tm
 
 
 def test_one_command_makes_it_fit_for_a_stock_triton(repository, tmp_path):
+    with pytest.raises(ModelError, match="run `h2ce configure`"):
+        lineup_in_triton(repository / "rerank")
     edit(repository / "pairs/config.pbtxt", "count: 1", "count: 2")
     done = h2ce("configure", repository)
     assert (done.returncode, done.stderr.count("\n")) == (0, 1)

@@ -93,15 +93,26 @@ async def sustained(repository: Path) -> str:
 
 
 async def mixed_sizes(repository: Path) -> str:
-    """Each size brings an equal share of the work, by its cost on a server kept busy with it."""
+    """Each size brings an equal share of the work, by its cost on a server kept busy with it.
+
+    A shared machine's speed drifts, so the costs are measured before and after each load.
+    """
     reports = []
     with served(repository) as server:
-        async with AsyncClient(server.url, retries=0) as client:
-            cost = {size: await _seconds_for_each(client, size) for size in SIZES}
+        before = await _costs(server.url)
         for load, timeout in product(MIXED_OVERLOADS, (MIXED_TIMEOUT_SECONDS, None)):
             async with AsyncClient(server.url, timeout, retries=0) as client:
-                reports.append(await _mixed_load(client, cost, load, timeout))
+                calls, seconds = await _mixed_load(client, before, load)
+            after = await _costs(server.url)
+            shares = {size: (before[size] + after[size]) / 2 / seconds for size in SIZES}
+            reports.append(_judged(f"{load} times, timeout {timeout}", calls, shares))
+            before = after
     return "\n  ".join(reports)
+
+
+async def _costs(url: str) -> dict[int, float]:
+    async with AsyncClient(url, retries=0) as client:
+        return {size: await _seconds_for_each(client, size) for size in SIZES}
 
 
 async def _seconds_for_each(client: AsyncClient, size: int) -> float:
@@ -115,8 +126,8 @@ def _send(client: AsyncClient, size: int) -> Awaitable[Any]:
 
 
 async def _mixed_load(
-    client: AsyncClient, cost: dict[int, float], load: int, timeout: float | None
-) -> str:
+    client: AsyncClient, cost: dict[int, float], load: int
+) -> tuple[dict[int, list[Call]], float]:
     calls: dict[int, list[Call]] = {size: [] for size in cost}
 
     async def send(size: int, _: int) -> None:
@@ -129,15 +140,19 @@ async def _mixed_load(
             for size, rate in rates.items()
         )
     )
-    elapsed, parts, shares = time.monotonic() - start, [], []
+    return calls, time.monotonic() - start
+
+
+def _judged(load: str, calls: dict[int, list[Call]], share_of_one: dict[int, float]) -> str:
+    parts, shares = [], []
     for size, own in calls.items():
         answered = [each.seconds for each in own if each.outcome == ANSWERED]
-        shares.append(len(answered) * cost[size] / elapsed)
+        shares.append(len(answered) * share_of_one[size])
         parts.append(
             f"{size} places: {dict(Counter(each.outcome for each in own))}, {shares[-1]:.0%} of "
             f"capacity, within {max(answered, default=math.nan):.1f} s"
         )
-    report = f"{load} times, timeout {timeout}: {sum(shares):.0%} in all; {'; '.join(parts)}"
+    report = f"{load}: {sum(shares):.0%} in all; {'; '.join(parts)}"
     require(sum(shares) >= 0.9 and min(shares) > 0.3 / len(shares), report)
     return report
 

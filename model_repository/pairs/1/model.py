@@ -1,7 +1,7 @@
 """Triton loads this file. The model itself is part of the h2ce package."""
 
-from h2ce.serve.steps import JobStep
+from h2ce.serve.steps import ChoosingStep
 
 
-class TritonPythonModel(JobStep):
+class TritonPythonModel(ChoosingStep):
     pass

@@ -16,7 +16,7 @@ from h2ce.client.calls import models_in, triton_inputs, typed_errors
 from h2ce.pipeline.arrays import Tensors
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.layout import Layout, Stage
-from h2ce.serve.messages import ENSEMBLE, JOB, TEXT, encode, sequences_in
+from h2ce.serve.tensors import ENSEMBLE, JOB, TEXT, encode, sequences_in
 
 _SECONDS_TO_ANSWER = 300
 _SECONDS_TO_RECORD = 0.05  # Triton answers a request first, and counts it afterwards.

@@ -18,7 +18,7 @@ from h2ce.export.repository import Manifest
 from h2ce.pipeline.flow import FIRST_STEP, LAST_STEP, flow
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, MAX_ROWS, RowShape
-from h2ce.serve.messages import (
+from h2ce.serve.tensors import (
     CANDIDATES,
     CANDIDATES_OUT,
     ENSEMBLE,
@@ -38,6 +38,7 @@ _QUEUE_TIMEOUT_SECONDS = 30
 _RECORD = Spec("UINT8", (ANY,))
 _JOB, _CANDIDATES = {JOB: _RECORD}, {CANDIDATES: _RECORD}
 _FIRST_INPUTS = _JOB | dict.fromkeys([TEXT, CANDIDATES], _RECORD._replace(optional=True))
+_CLASSES = {FIRST_STEP: "TokenizeStep", LAST_STEP: "CopelandStep"}
 _SOURCE = '''"""Triton loads this file. The model itself is part of the h2ce package."""
 
 from h2ce.serve.{module} import {name}
@@ -100,7 +101,7 @@ def triton_files(configs: Configs, prefix: str = "") -> dict[str, str]:
     own = {path: each for path, each in configs.items() if not (prefix and each.name == FRONT)}
     files = {path: _as_text(_prefixed(config, prefix)) for path, config in own.items()}
     for model in sorted({config.name for config in own.values()} - {ENSEMBLE}):
-        step = "EngineStep" if model in tuple(Stage) else "JobStep"
+        step = _CLASSES.get(model, "EngineStep" if model in tuple(Stage) else "ChoosingStep")
         module, name = ("front", "Front") if model == FRONT else ("steps", step)
         files[f"{model}/1/model.py"] = _SOURCE.format(module=module, name=name)
     # Triton needs a version folder even for an ensemble, and git and object stores drop empty ones.

@@ -15,23 +15,23 @@ from h2ce.pipeline.pack import LOGITS
 from h2ce.pipeline.sequences import Sequences
 from h2ce.serve import backend
 from h2ce.serve.lineup import Served
-from h2ce.serve.messages import (
+from h2ce.serve.messages import STEP_LOST
+from h2ce.serve.pace import Pace, Speed
+from h2ce.serve.pieces import WINDOW
+from h2ce.serve.queue import Queue
+from h2ce.serve.selftest import SelfTest
+from h2ce.serve.tensors import (
     CANDIDATES_OUT,
     ENSEMBLE,
     JOB,
     JOB_OUT,
     SLOTS,
-    STEP_LOST,
     Record,
     decode,
     encode,
     engine_inputs,
     logits_in,
 )
-from h2ce.serve.pace import Pace, Speed
-from h2ce.serve.pieces import WINDOW
-from h2ce.serve.queue import Queue
-from h2ce.serve.selftest import SelfTest
 from h2ce.serve.watchdog import Watchdog
 
 _CHECKS_TO_FAIL = 3

@@ -35,16 +35,7 @@ from h2ce.serve import backend
 from h2ce.serve.ensemble import Ensembles
 from h2ce.serve.lineup import Served
 from h2ce.serve.log import without_message
-from h2ce.serve.messages import (
-    CANDIDATES,
-    DEVICE,
-    DRAIN,
-    SUPERVISOR,
-    TEXT,
-    Record,
-    Status,
-    encode,
-)
+from h2ce.serve.messages import DEVICE, DRAIN, SUPERVISOR, Status
 from h2ce.serve.metrics import Families, server_metrics
 from h2ce.serve.pace import RecentRatio
 from h2ce.serve.pieces import (
@@ -56,6 +47,7 @@ from h2ce.serve.pieces import (
     tokenizing_cost,
 )
 from h2ce.serve.queue import MAX_CALLS, Capacity, Entry, Queue, Refusal
+from h2ce.serve.tensors import CANDIDATES, TEXT, Record, encode
 from h2ce.serve.watchdog import TICK_SECONDS
 
 _REFUSALS = {

@@ -20,8 +20,8 @@ from h2ce.pipeline.flow import Job, Pipeline
 from h2ce.pipeline.formats.schema import BooleanField, Field, NumberField
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.sequences import Sequences
-from h2ce.serve.messages import CANDIDATES, TEXT, Record, decode, encode
 from h2ce.serve.pace import Timing
+from h2ce.serve.tensors import CANDIDATES, TEXT, Record, decode, encode
 
 _CHECKED_CANDIDATES, _CHECKED_TOP_K = 48, 3
 """Enough for a screen and stage 2 to run."""

@@ -20,9 +20,9 @@ from h2ce.pipeline.pack import LOGITS, MAX_ROWS
 from h2ce.pipeline.sequences import Sequences
 from h2ce.serve.backend import Model, inputs_of, log_error, response
 from h2ce.serve.log import without_message
-from h2ce.serve.messages import (
+from h2ce.serve.messages import INVALID
+from h2ce.serve.tensors import (
     CANDIDATES,
-    INVALID,
     JOB,
     TEXT,
     decode,
@@ -69,43 +69,48 @@ class _Step(Model, ABC):
         log_error(f"{self.name}: {cause}", *(each.request_id() for each in requests))
 
 
-class JobStep(_Step):
-    """Gives a job its text, or the last engine's logits, and makes its batch for the next."""
-
-    def initialize(self, args: dict[str, str]) -> None:
-        super().initialize(args)
-        stages = flow(self.layout)
-        self._stage = stages.get(self.name)
-        self._most_rows = MAX_ROWS if self.repository.manifest.target.reads_rows else None
-        place = [*stages, LAST_STEP].index(self.name)
-        self._stage_before = [None, *stages.values()][place]
-        if self.name == FIRST_STEP:
-            self._tokenize = self.repository.tokenizer()
-            self._tokenize(EncodedRequest.from_arguments("warm up", []))
+class ChoosingStep(_Step):
+    """Records the logits of the engine before it, and chooses what the next one scores."""
 
     def answer(self, inputs: Tensors) -> Tensors:
-        job, outputs = decode(inputs[JOB], Job), dict[str, Any]()
-        if self._stage_before is not None and len(logits := logits_in(inputs)):
-            job.record(self._stage_before, logits)
-        if self._stage is None:
-            job.end_pass()
-            return {JOB: encode(job)}
-        candidates = decode(inputs[CANDIDATES], Candidates) if CANDIDATES in inputs else None
-        if TEXT in inputs:
-            candidates = self._read(decode(inputs[TEXT], EncodedRequest), job, candidates)
-        if self.name == FIRST_STEP:
-            outputs[CANDIDATES] = encode(candidates) if TEXT in inputs else inputs[CANDIDATES]
-        assert candidates is not None
-        # An ensemble has no conditional step, so an engine with nothing to score is called too.
-        batch = job.next_batch(self._stage, candidates, self._most_rows)
-        outputs |= engine_inputs(self.repository.manifest, self._stage, batch)
-        return outputs | {JOB: encode(job)}
+        return self.batch_for(self.job_in(inputs), decode(inputs[CANDIDATES], Candidates))
 
-    def _read(self, text: EncodedRequest, job: Job, earlier: Candidates | None) -> Candidates:
+    def job_in(self, inputs: Tensors) -> Job:
+        job, stages = decode(inputs[JOB], Job), flow(self.layout)
+        if len(logits := logits_in(inputs)):
+            job.record([*stages.values()][[*stages, LAST_STEP].index(self.name) - 1], logits)
+        return job
+
+    def batch_for(self, job: Job, candidates: Candidates) -> Tensors:
+        """An ensemble has no conditional step, so an engine with nothing to score is called too."""
+        stage, manifest = flow(self.layout)[self.name], self.repository.manifest
+        batch = job.next_batch(stage, candidates, MAX_ROWS if manifest.target.reads_rows else None)
+        return {JOB: encode(job), **engine_inputs(manifest, stage, batch)}
+
+
+class TokenizeStep(ChoosingStep):
+    def initialize(self, args: dict[str, str]) -> None:
+        super().initialize(args)
+        self._tokenize = self.repository.tokenizer()
+        self._tokenize(EncodedRequest.from_arguments("warm up", []))
+
+    def answer(self, inputs: Tensors) -> Tensors:
+        job = decode(inputs[JOB], Job)
+        earlier = decode(inputs[CANDIDATES], Candidates) if CANDIDATES in inputs else None
+        if earlier and TEXT not in inputs:
+            return {CANDIDATES: inputs[CANDIDATES], **self.batch_for(job, earlier)}
+        text = decode(inputs[TEXT], EncodedRequest)
         is_last = len(text.candidates) == job.unread
         has_content = earlier is not None and not earlier.tokens.is_blank
         first = len(earlier.copies) if earlier else 0
-        return job.add(self._tokenize(text, first, has_content or not is_last), earlier)
+        candidates = job.add(self._tokenize(text, first, has_content or not is_last), earlier)
+        return {CANDIDATES: encode(candidates), **self.batch_for(job, candidates)}
+
+
+class CopelandStep(ChoosingStep):
+    def answer(self, inputs: Tensors) -> Tensors:
+        (job := self.job_in(inputs)).end_pass()
+        return {JOB: encode(job)}
 
 
 class EngineStep(_Step):

@@ -23,18 +23,11 @@ from h2ce.serve.address import Address
 from h2ce.serve.configs import python_config_name
 from h2ce.serve.lineup import as_environment, lineup
 from h2ce.serve.log import Log
-from h2ce.serve.messages import (
-    DEVICE,
-    DRAIN,
-    ENSEMBLE,
-    REPORT,
-    STEP_LOST,
-    SUPERVISOR,
-    Status,
-)
+from h2ce.serve.messages import DEVICE, DRAIN, REPORT, STEP_LOST, SUPERVISOR, Status
 from h2ce.serve.queue import Capacity
 from h2ce.serve.runtime import prepare_runtime
 from h2ce.serve.scratch import scratch_folder
+from h2ce.serve.tensors import ENSEMBLE
 from h2ce.serve.tuning import lay_out
 from h2ce.serve.watchdog import LEAST_PATIENCE_SECONDS, TICK_SECONDS
 
