@@ -18,6 +18,7 @@ from tests.support import (
     h2ce,
     metrics_of,
     serve_command,
+    wait_until,
 )
 
 OLD, PLACES = Path(__file__).with_name("version_1") / "repository", invented_places(40)
@@ -42,13 +43,16 @@ def test_each_caller_gets_its_own_models_ranking(server, cascade_repository):
     with Client(address.grpc_url) as client, Client(address.grpc_url, model="new.b") as of_new:
         rankings = at_once(lambda name: client.rerank("bar", PLACES, model=name), names)
         for name, ranking in zip(names, rankings, strict=True):
-            assert_same_ranking(ranking, new if name == "new.b" else old)
+            assert_same_ranking(ranking, expected := new if name == "new.b" else old)
+            assert ranking.model == f"{name or 'repository'}@{expected.model[-12:]}"
+        assert old.model[-12:] != new.model[-12:]
         assert_same_ranking(of_new.rerank("bar", PLACES), new)
         assert list(client.models()) == ["repository", "new.b"]
         assert (client.model_info().cascade, bool(of_new.model_info().cascade)) == (None, True)
         with pytest.raises(UnknownModelError, match=r"'newer'; there are repository, new\.b"):
             client.rerank("bar", PLACES, model="newer")
-    assert metrics_of(address)['h2ce_candidates_total{model="new.b"}'] >= 7 * len(PLACES)
+    counted = 'h2ce_candidates_total{model="new.b"}'
+    wait_until(lambda: metrics_of(address)[counted] >= 7 * len(PLACES))
 
 
 @pytest.mark.parametrize("key", ["texts", "documents", "candidates"])
@@ -59,7 +63,8 @@ def test_http_chooses_by_model_and_lists_them_in_a_404(server, cascade_repositor
         return server[1].post("/rerank", json={"query": "bar", key: texts, "model": model})
 
     for model, folder in ((None, OLD), ("new.b", cascade_repository)):
-        answer = post(model).json()
+        answer = (response := post(model)).json()
+        assert response.headers["x-h2ce-model"].startswith(f"{model or 'repository'}@")
         results = answer if key == "texts" else answer["results"]
         assert [each["index"] for each in results] == Reranker(folder).rerank("bar", texts).order
     assert (unknown := post("rerank-v3.5")).status_code == 404

@@ -205,7 +205,7 @@ def test_sampling_follows_the_paper(tiny_backbone, tmp_path):
 
     targets = pointwise_examples(request, random).targets
     assert ((targets > 0).sum(), (targets == 0).sum()) == (16, 16)
-    pairs = pairwise_examples(request, np.arange(10), np.arange(70.0), tokenizer.template, random)
+    pairs = pairwise_examples(request, np.arange(10), np.arange(70.0), random)
     assert ((pairs.leads < 0) == pairs.targets).all()
     assert sorted(pairs.targets) == [0] * 6 + [1] * 6
 

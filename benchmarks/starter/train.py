@@ -30,7 +30,7 @@ from h2ce.models.lora import DOWN, UP
 from h2ce.models.weights import Weights
 from h2ce.pipeline.cascade import Cascade, Contenders, Screen
 from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.sequences import Sequences, Template
+from h2ce.pipeline.sequences import Sequences
 from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, TOP_LABEL
 from h2ce.train.examples import Examples, Labelled, pairwise_examples
 from h2ce.train.gradients import Loss, label_loss, logits_of
@@ -100,7 +100,7 @@ def main(
     loss = partial(_stage_1_loss, sizes[Stage.POINTWISE])
     first = trained(Stage.POINTWISE, weights, lambda batch, _: [batch], loss)
     second = with_second_side(weights | first.learned(), is_anchored=True)
-    pairs = partial(_pairs, first.engine, model.tokenizer.template)
+    pairs = partial(_pairs, first.engine)
     trained(Stage.PAIRWISE, second, pairs, label_loss)
     loss = partial(_screen_loss, sizes[Stage.SCREEN], first)
     trained(Stage.SCREEN, screen, lambda batch, _: [batch], loss)
@@ -129,12 +129,12 @@ def _widened(weights: Weights, rank: int) -> Weights:
 
 
 def _pairs(
-    stage_1: Engine, template: Template, requests: list[Labelled], random: np.random.Generator
+    stage_1: Engine, requests: list[Labelled], random: np.random.Generator
 ) -> Iterable[Examples]:
     logits = stage_1(Sequences.concatenate([each.tokens.sequences for each in requests]))
     for request, own in zip(requests, logits.reshape(len(requests), -1), strict=True):
         contenders = np.argsort(-own, kind="stable")[:3]
-        yield pairwise_examples(request, contenders, ANCHOR * own, template, random)
+        yield pairwise_examples(request, contenders, ANCHOR * own, random)
 
 
 def _stage_1_loss(size: int, logits: Tensor, batch: Sequence[Examples], *_: float) -> Tensor:

@@ -12,7 +12,7 @@ from h2ce.data.files.labels import LabelledRequest
 from h2ce.data.files.records import blamed_on
 from h2ce.data.judgements import Amounts, Judgements
 from h2ce.pipeline.arrays import Bools, Floats, Ints
-from h2ce.pipeline.sequences import Sequences, Template, Tokenized
+from h2ce.pipeline.sequences import Sequences, Tokenized
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.terminal.progress import progress_bar
 
@@ -88,11 +88,7 @@ def pointwise_examples(request: Labelled, random: np.random.Generator) -> Exampl
 
 
 def pairwise_examples(
-    request: Labelled,
-    shortlist: Ints,
-    head_starts: Floats,
-    template: Template,
-    random: np.random.Generator,
+    request: Labelled, shortlist: Ints, head_starts: Floats, random: np.random.Generator
 ) -> Examples:
     """From the candidates that stage 1 lets through. A head start is the anchor times a logit."""
     tokens, judgements = request
@@ -102,7 +98,7 @@ def pairwise_examples(
     kept = weights > 0
     weights = weights[kept] * np.sqrt(judgements.weights[pairs[kept]].prod(axis=1))
     targets = first_wins[kept].astype(np.float32)
-    sequences, leads = tokens.pairs(template, pairs[kept]), np.subtract(*head_starts[pairs[kept].T])
+    sequences, leads = tokens.spliced(pairs[kept]), np.subtract(*head_starts[pairs[kept].T])
     return Examples(sequences, targets, weights, None, int(sum(~kept)), leads)
 
 

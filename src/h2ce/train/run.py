@@ -236,14 +236,14 @@ class _Run:
         self, stage_1: Engine, requests: list[Labelled], randoms: list[np.random.Generator]
     ) -> Iterator[Examples]:
         """Stage 1 scores a whole step's requests at once."""
-        rule, template = _SHORTLISTS[self._recipe.pairs_from], self._model.tokenizer.template
+        rule = _SHORTLISTS[self._recipe.pairs_from]
         sequences = [each.tokens.sequences for each in requests]
         logits = iter(stage_1(Sequences.concatenate(sequences)) if sequences else ())
         for request, random in zip(requests, randoms, strict=True):
             own = np.fromiter(logits, np.float32, len(request.judgements.labels))
             within = np.count_nonzero(own >= own.max() - rule.margin)
             shortlist = np.argsort(-own, kind="stable")[: np.clip(within, 2, rule.count)]
-            yield pairwise_examples(request, shortlist, self._config.anchor * own, template, random)
+            yield pairwise_examples(request, shortlist, self._config.anchor * own, random)
 
 
 def _note_absent_fields(path: Path, requests: Sequence[LabelledRequest], format: Format) -> None:
