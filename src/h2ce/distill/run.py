@@ -24,7 +24,6 @@ from h2ce.models.checkpoint import (
     save_checkpoint,
     weights_file,
 )
-from h2ce.models.scorer import TOKEN_VECTORS
 from h2ce.models.weights import Weights
 from h2ce.pipeline.cascade import Cascade, Contenders, Screen
 from h2ce.pipeline.layout import TWO_STAGES, Stage

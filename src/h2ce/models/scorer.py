@@ -18,7 +18,7 @@ from h2ce.models.families import FAMILIES
 from h2ce.models.head import Head, head_of
 from h2ce.models.quantized import quantized_in
 from h2ce.models.weights import write_weights
-from h2ce.pipeline.arrays import Floats
+from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.grid import GridBatch
 
 TOKEN_VECTORS = "encoder.tokens.weight"
@@ -88,11 +88,18 @@ class Scorer(nn.Module):
         logits: Tensor = self.head(self.encoder(*tokens, attention), numbers)
         return logits
 
-    def score(self, batch: GridBatch, mixed_precision: bool = False) -> Tensor:
-        """Mixed precision is bf16 in the encoder alone. In the head it would blur distances."""
+    def score(
+        self, batch: GridBatch, mixed_precision: bool = False, texts: Ints | None = None
+    ) -> Tensor:
+        """Mixed precision is bf16 in the encoder alone. In the head it would blur distances.
+
+        Where sets of numbers share a text, `texts` has the index of each set's text.
+        """
         device = self.head.logit.weight.device
         *tokens, grid, visible, cells, numbers = (torch.from_numpy(a).to(device) for a in batch)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision):
             pooled = self.encoder(*tokens, GridAttention(grid, visible, cells))
+        if texts is not None:
+            pooled = pooled.index_select(0, torch.from_numpy(texts).to(device))
         logits: Tensor = self.head(pooled, numbers)
         return logits

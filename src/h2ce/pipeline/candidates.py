@@ -26,10 +26,10 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of(cls, tokens: Tokenized) -> Self:
-        texts = _firsts(sequence_keys(tokens.sides))
-        firsts = _firsts(zip(texts.tolist(), tokens.boosts.tolist(), strict=True))
-        distinct = np.flatnonzero(firsts == np.arange(len(firsts)))
-        return cls(tokens, distinct, distinct.searchsorted(firsts), texts)
+        texts = firsts(sequence_keys(tokens.sides))
+        equals = firsts(zip(texts.tolist(), tokens.boosts.tolist(), strict=True))
+        distinct = np.flatnonzero(equals == np.arange(len(equals)))
+        return cls(tokens, distinct, distinct.searchsorted(equals), texts)
 
     def mean_length(self, sides: int) -> int:
         """Of a sequence with one candidate, or with two."""
@@ -46,7 +46,7 @@ def sequence_keys(sequences: Sequences | Sides) -> list[bytes]:
     return [ids[start:end] + numbers[n * size : (n + 1) * size] for n, (start, end) in spans]
 
 
-def _firsts(keys: Iterable[Hashable]) -> Ints:
+def firsts(keys: Iterable[Hashable]) -> Ints:
     """Where each key first occurs."""
     first: dict[Hashable, int] = {}
     return np.fromiter(map(first.setdefault, keys, count()), np.int32)

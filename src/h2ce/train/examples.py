@@ -1,7 +1,8 @@
 """What each stage learns from one request, with labels or with clicks."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import batched, permutations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from h2ce.terminal.progress import progress_bar
 
 SAMPLED_OF_EACH_CLASS = 16
 DRAWN_FOR_PAIRS = 4
+_FEWEST_GROUPS, _LARGEST_GROUP = 500, 32
 
 
 class Labelled(NamedTuple):
@@ -70,6 +72,19 @@ def tokenized(
             found.append(Labelled(tokens, Judgements(labels / highest, weights / usual, looks)))
             advance("")
     return found
+
+
+def in_groups(requests: Sequence[LabelledRequest], is_a_log: bool) -> list[list[int]]:
+    """Pages with one query and the same results are learned together, since their texts are then
+    encoded once. Groups are small in a small log, which would otherwise have too few steps.
+    """
+    size = min(len(requests) // _FEWEST_GROUPS, _LARGEST_GROUP) if is_a_log else 1
+    alike = defaultdict(list)
+    for index, (_, page, judgements) in enumerate(requests):
+        if judgements.weights.any():
+            results = frozenset(str(each.get("id", each.get("name"))) for each in page.records)
+            alike[page.query, results].append(index)
+    return sorted([*group] for own in alike.values() for group in batched(own, max(1, size)))
 
 
 def pointwise_examples(request: Labelled, random: np.random.Generator) -> Examples:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, softplus
 
 from h2ce.models.scorer import Scorer
+from h2ce.pipeline.candidates import firsts, sequence_keys
 from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.sequences import Sequences
 from h2ce.train.examples import Examples
@@ -74,5 +75,9 @@ def _joined(like: Tensor, arrays: Sequence[Any]) -> Tensor:
 
 
 def logits_of(scorer: Scorer, requests: Sequence[Examples], mixed_precision: bool) -> Tensor:
-    sequences = Sequences.concatenate([request.sequences for request in requests])
-    return scorer.score(GridBatch.of(sequences).rounded_up(_TOKEN_STEP), mixed_precision)
+    """A log shows one text again and again with other numbers, and it is encoded only once."""
+    every = Sequences.concatenate([request.sequences for request in requests])
+    keys = sequence_keys(every._replace(numbers=every.numbers[:, :0]))
+    distinct, texts = np.unique(firsts(keys), return_inverse=True)
+    batch = GridBatch.of(every.take(distinct))._replace(numbers=every.numbers)
+    return scorer.score(batch.rounded_up(_TOKEN_STEP), mixed_precision, texts)

@@ -39,6 +39,7 @@ from h2ce.terminal.progress import console
 from h2ce.train.examples import (
     Examples,
     Labelled,
+    in_groups,
     pairwise_examples,
     pointwise_examples,
     tokenized,
@@ -116,6 +117,7 @@ class _Run:
             raise InvalidRequestError(f"--position-bias is for clicks, and {data} has labels")
         _note_absent_fields(data, requests, model.config.format)
         self._requests = tokenized(data, requests, model.tokenizer)
+        self._groups = in_groups(requests, is_a_log=bool(bias))
         judgements = [each.judgements for each in self._requests]
         if recipe.pairwise_epochs and not any(each.has_order for each in judgements):
             raise InvalidRequestError(
@@ -142,10 +144,7 @@ class _Run:
             start = with_scalar_fusion(start)
         # Now, and not at the first save, if it cannot be made.
         self._unfinished.mkdir(parents=True, exist_ok=True)
-        with_candidates = [each for each in self._requests if each.judgements.weights.any()]
-        first = self._train_stage(
-            Stage.POINTWISE, start, with_candidates, partial(map, pointwise_examples)
-        )
+        first = self._train_stage(Stage.POINTWISE, start, self._groups, self._singles)
         if self._model.has_new_head and not self.summary.stages[Stage.POINTWISE].kept_step:
             raise ModelError(
                 "no step did better in validation than the untrained head; train for longer, or "
@@ -203,12 +202,12 @@ class _Run:
             save_checkpoint(folder, config, self._model.tokenizer_file, screens, torch.float16)
         shutil.rmtree(self._unfinished)
 
-    def _train_stage(
+    def _train_stage[Request](
         self,
         stage: Stage,
         start: Weights,
-        requests: list[Labelled],
-        sample: Callable[..., Iterable[Examples]],
+        requests: list[Request],
+        sample: Callable[[list[Request], list[np.random.Generator]], Iterable[Examples]],
     ) -> Trainable:
         config, recipe, workers = self._config, self._recipe, self._workers
         trainable = Trainable(config, stage, start, recipe, workers.device)
@@ -231,6 +230,12 @@ class _Run:
         digest = self._model.digest(config.format, config.base, training, self._fingerprint)
         name = stage if stage is Stage.POINTWISE else f"{stage}-{digest[:16]}"
         return ResumePoint(self._unfinished / f"{name}.safetensors", digest)
+
+    def _singles(
+        self, groups: list[list[int]], randoms: list[np.random.Generator]
+    ) -> Iterator[Examples]:
+        for group, random in zip(groups, randoms, strict=True):
+            yield from (pointwise_examples(self._requests[index], random) for index in group)
 
     def _pairs(
         self, stage_1: Engine, requests: list[Labelled], randoms: list[np.random.Generator]
