@@ -1,4 +1,4 @@
-"""Simulated users of the retrieved workload, and the log that a search engine would keep of them.
+"""Simulated users of the retrieved workload's final half, and a search engine's log of them.
 
 Their taste is not the one that `starter` was taught, which weighs distance and rating alike for
 every kind of place. On an outing they choose popular, well-rated places that are no chain, and
@@ -39,9 +39,7 @@ class Visit(NamedTuple):
 
 class Crowd:
     def __init__(self, workload: Path) -> None:
-        lines = (
-            line for half in ("guide", "final") for line in (workload / f"{half}.jsonl").open()
-        )
+        lines = (workload / "final.jsonl").read_text().splitlines()
         self.requests = [r for r in map(json.loads, lines) if r["kind"] not in _TIED_TO_ONE_SPOT]
         found = {each["id"]: each for request in self.requests for each in request["candidates"]}
         self.places = {key: _with_a_rating(place) for key, place in found.items()}

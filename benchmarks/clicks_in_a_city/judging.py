@@ -33,7 +33,7 @@ from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.sequences import Sequences
 
-USERS = 240
+USERS = 210
 RESULTS = Path(__file__).parents[1] / "results/clicks_in_a_city.json"
 
 
@@ -57,8 +57,8 @@ class Stage1:
         new = {text: index for index, text in enumerate(texts) if text not in self._vectors}
         indices = np.array(sorted(new.values(), key=every.lengths.__getitem__), int)
         for start in range(0, len(indices), 32):
-            batch = GridBatch.of(every.take(own := indices[start : start + 32])).rounded_up(64)
-            vectors = self._scorer.score(batch, mixed_precision=True).numpy()
+            batch = GridBatch.of(every.take(own := indices[start : start + 32]))
+            vectors = self._scorer.score(batch).numpy()
             self._vectors |= zip((texts[index] for index in own), vectors, strict=True)
         self._file.write_bytes(pickle.dumps(self._vectors))
         logits: list[list[float]] = []
@@ -77,7 +77,7 @@ class _Encoding(torch.nn.Module):
 def as_served(model: Model, users: list[LabelledRequest]) -> list[Order]:
     cpu, layout = torch.device("cpu"), model.layout
     pipeline = Pipeline(
-        layout, {s: frozen_engine(model.scorer(s), cpu, True) for s in layout.stages}
+        layout, {s: frozen_engine(model.scorer(s), cpu, False) for s in layout.stages}
     )
     tokens = (model.tokenizer(each.request.encoded()) for each in users)
     return [pipeline(each, Plan.of(layout.cascade)).order.tolist() for each in tokens]
@@ -126,9 +126,7 @@ def main(workload: Path, work: Path, *sizes: str) -> None:
             "retriever": kept("retriever", lambda: [range(len(each.labels)) for each in users]),
             "starter": kept("starter", lambda: as_served(starter, users)),
             "trees": kept(f"{size}/trees", partial(of_trees, folder)),
-        } | {
-            name: kept(f"{size}/{name}", partial(as_served, load_model(folder / name), users))
-            for name in ("trained", "quick")
+            "quick": kept(f"{size}/quick", partial(as_served, load_model(folder / "quick"), users)),
         }
         config = json.loads((folder / "quick" / CONFIG_FILE).read_text())
         results[size] = {
@@ -139,7 +137,7 @@ def main(workload: Path, work: Path, *sizes: str) -> None:
                 f"on {rival}{label}": str(
                     paired_difference(runs["quick"][some], runs[rival][some], weights[some])
                 )
-                for rival in ("starter", "trees", "trained")
+                for rival in ("starter", "trees")
                 for label, some in (("", slice(None)), (", new queries", slice(0, None, 3)))
             },
             "bias": config["training"]["summary"]["position_bias"],

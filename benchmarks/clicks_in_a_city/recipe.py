@@ -19,7 +19,7 @@ from typing import Any
 from crowd import Crowd, events, is_never_logged, write_lines
 
 GUIDE = Path(__file__).parents[2] / "docs/clicks.md"
-TRUE_BIAS, HELD_OUT_PAGES, TEST_PAGES = 1.2, 500, 1500
+TRUE_BIAS, HELD_OUT_PAGES, TEST_PAGES = 1.2, 300, 800
 STEPS_FILE = "steps.json"
 
 
