@@ -23,8 +23,10 @@ from h2ce.distill.run import distill
 from h2ce.evaluate.run import Evaluation, Settings
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.schema import Format, TextField
-from h2ce.train.examples import Examples, pointwise_examples, tokenized
-from h2ce.train.gradients import label_loss
+from h2ce.pipeline.grid import GridBatch
+from h2ce.pipeline.layout import Stage
+from h2ce.train.examples import Examples, in_groups, pointwise_examples, tokenized
+from h2ce.train.gradients import label_loss, logits_of
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
 from tests.places import invented_places
@@ -124,6 +126,29 @@ def test_the_results_that_are_drawn_from_a_page_stand_for_all(tiny_backbone, tmp
     totals = [sum(each.weights[each.examination == own].sum() for each in draws) for own in looks]
     assert totals == pytest.approx([1000] * 5, rel=0.15)
     assert np.mean([len(each.targets) for each in draws]) < 4
+
+
+def test_only_a_large_logs_repeated_pages_are_learned_together(tmp_path):
+    pages = log(1500, queries=2)
+    pages[2]["candidates"][0]["name"] = "Mar"
+    read = read_labelled(write_lines(tmp_path / "log", pages), PositionBias(1)).requests
+    groups = in_groups(read, is_a_log=True)
+    assert groups[:3] == [[0, 4, 6], [1, 3, 5], [2]]
+    assert sorted(index for group in groups for index in group) == [*range(1500)]
+    assert in_groups(read, is_a_log=False) == [[index] for index in range(1500)]
+    assert in_groups(read[:999], is_a_log=True) == [[index] for index in range(999)]
+
+
+def test_a_repeated_text_is_encoded_once_and_keeps_its_own_numbers(tiny_checkpoint, tmp_path):
+    places = [{"name": name, "distance_km": km} for km in (1.1, 2.9) for name in ("bar", "cafe")]
+    page = {"query": "bar", "candidates": [place | {"label": 1} for place in places]}
+    file, model = write_lines(tmp_path / "log", [page]), load_model(tiny_checkpoint)
+    [(tokens, _)] = tokenized(file, read_labelled(file).requests, model.tokenizer)
+    scorer, encoded = model.scorer(Stage.POINTWISE), []
+    expected = scorer.score(GridBatch.of(tokens.sequences))
+    scorer.encoder.register_forward_hook(lambda *call: encoded.append(len(call[-1])))
+    torch.testing.assert_close(logits_of(scorer, [Examples(tokens.sequences, ())], False), expected)
+    assert (encoded, len(expected.unique())) == ([2], 4)
 
 
 def test_a_place_that_moves_down_when_it_closes_says_nothing_of_the_bias(tmp_path):
@@ -348,7 +373,10 @@ def test_pages_alone_give_a_model_that_keeps_its_cascade(tiny_cascade, tmp_path,
     assert "settings were not fitted" in " ".join(summary.lines())
     trained, settings = load_model(tmp_path / "trained"), replace(QUICK_DISTILLING, layers=None)
     assert distill(trained, file, tmp_path / "quick", replace(settings, epochs=0.2)) is None
-    assert "The screen still passes on its best 20%" in capsys.readouterr().err
+    notes = capsys.readouterr().err
+    assert "The screen still passes on its best 20%" in notes
+    phases = "Reading", "Tokenizing", "Validating", "pointwise", "pairwise", "Scoring", "screen"
+    assert {line.split()[0] for line in notes.splitlines()} >= {*phases}
 
     given, quick = load_model(tiny_cascade), load_model(tmp_path / "quick")
     assert trained.config.cascade == given.config.cascade

@@ -30,7 +30,7 @@ def test_the_command_reports_and_leaves_the_model_itself_as_it_was(
     done = h2ce("distill", tiny_checkpoint, varied_file, tmp_path / "out", *options)
     assert done.returncode == 0, done.stderr
     rows = [line.split()[0] for line in done.stdout.splitlines() if line.startswith("  ")]
-    assert rows == ["Arithmetic", "Agreement", "Winner", "nDCG@5", "nDCG@1"]
+    assert rows == ["Arithmetic", "Time", "Agreement", "nDCG@5", "nDCG@1"]
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
     reranker, exact = Reranker(tmp_path / "out"), tiny_reranker.rerank("nearest bar", PLACES)

@@ -42,7 +42,7 @@ def table(folder, *lines):
 
 
 def texts(page):
-    return [each.text for each in Renderer(FORMAT)(page.request.encoded()).candidates]
+    return Renderer(FORMAT)(page.request.encoded()).texts
 
 
 def event(action, search, place, ordinal):

@@ -12,7 +12,6 @@ from h2ce.train.recipe import (
     PairsFrom,
     Recipe,
     Resources,
-    SavePrecision,
 )
 
 
@@ -92,9 +91,6 @@ def train(
         bool, Option("--gradient-checkpointing", help="Recompute activations, to save memory.")
     ] = Resources.gradient_checkpointing,
     save_every: options.SaveEvery = Resources.save_every_seconds,
-    save_precision: Annotated[
-        SavePrecision, Option(help="fp16 halves the checkpoint.")
-    ] = Resources.save_precision,
     places: options.Places = None,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
@@ -122,10 +118,8 @@ def train(
         validations=validations,
         seed=seed,
     )
-    resources = Resources(device, pass_tokens, gradient_checkpointing, save_every, save_precision)
-    reading, start = (
-        options.reading(column, encoding, places),
-        load_model(model, format, to_train=True),
-    )
+    resources = Resources(device, pass_tokens, gradient_checkpointing, save_every)
+    reading = options.reading(column, encoding, places)
+    start = load_model(model, format, to_train=True)
     summary = train(start, data, output, recipe, validation, resources, reading)
     console.print(*summary.lines(), f"Wrote the checkpoint to {output}.", sep="\n")

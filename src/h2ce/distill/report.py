@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from typing import Self
 
 import msgspec
-import numpy as np
 
-from h2ce.evaluate.agreement import CUTOFF
 from h2ce.evaluate.metrics import Difference, paired_difference
 from h2ce.pipeline.cascade import FEWEST_SURVIVORS, Cascade
 from h2ce.pipeline.layout import Stage
@@ -25,27 +23,16 @@ class Report(msgspec.Struct):
     has_stage_2: bool
     arithmetic: float
     """As a share of the exact ranking's."""
+    exact_ms: float
+    cascade_ms: float
     agreement: float
     worst_agreement: float
-    same_first_five: float
-    same_winner: float
-    dropped_winner: float
-    """These five are in percent."""
     quality: dict[str, Quality]
 
     @classmethod
     def of(cls, held_out: HeldOut, cascade: Cascade) -> Self:
         exact, own = held_out.under(Cascade(), is_slow=True), held_out.under(cascade)
         agreement = own.against(exact).ndcg
-        overlaps = [
-            np.isin(theirs.order[:CUTOFF], ours.order[:CUTOFF]).mean()
-            for theirs, ours in zip(exact.rankings, own.rankings, strict=True)
-        ]
-        winners = [ranking.order[0] for ranking in exact.rankings]
-        ranks = [
-            each.order.tolist().index(won) for each, won in zip(own.rankings, winners, strict=True)
-        ]
-        stages = [each.stage[rank] for each, rank in zip(own.rankings, ranks, strict=True)]
         labelled = zip(
             ("nDCG@5", "nDCG@1"),
             held_out.quality(exact) or (),
@@ -53,15 +40,14 @@ class Report(msgspec.Struct):
             strict=False,
         )
         return cls(
-            len(winners),
+            len(agreement),
             cascade,
             Stage.PAIRWISE in held_out.layout.stages,
             own.work / exact.work,
+            held_out.milliseconds(Cascade()),
+            held_out.milliseconds(cascade),
             float(agreement.mean()),
             float(agreement.min()),
-            100 * float(np.mean(overlaps)),
-            100 * ranks.count(0) / len(ranks),
-            100 * stages.count(0) / len(stages),
             {
                 name: Quality(float(was.mean()), paired_difference(now, was))
                 for name, was, now in labelled
@@ -79,11 +65,11 @@ class Report(msgspec.Struct):
         yield f"Against the exact ranking, on the {self.requests:,} requests that it was fitted on:"
         rows = {
             "Arithmetic": f"{1 / self.arithmetic:.1f} times less",
+            "Time": f"{self.cascade_ms:,.0f} ms a request, and not {self.exact_ms:,.0f}, in torch",
             "Agreement": (
                 f"nDCG@5 {self.agreement:.2f} with its scores as gains, and at worst "
-                f"{self.worst_agreement:.2f}; {self.same_first_five:.1f}% of its first five stay"
+                f"{self.worst_agreement:.2f}"
             ),
-            "Winner": f"the same in {self.same_winner:.1f}%, dropped in {self.dropped_winner:.1f}%",
         }
         for name, each in self.quality.items():
             rows[name] = f"{each.exact:.2f} by the labels, and changed by {each.change}"

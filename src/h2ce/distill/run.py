@@ -6,7 +6,6 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import torch
 
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device
@@ -21,6 +20,7 @@ from h2ce.engines.torch import frozen_engine, torch_device, torch_engine
 from h2ce.models.checkpoint import (
     CHECKPOINT_VERSION,
     Model,
+    save_cascade,
     save_checkpoint,
     weights_file,
 )
@@ -36,7 +36,7 @@ from h2ce.train.held_out import HeldOut
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint, check_is_new, unfinished_folder
-from h2ce.train.trainable import Trainable, screen_to_store
+from h2ce.train.trainable import Trainable
 from h2ce.train.workers import Workers
 
 
@@ -182,21 +182,11 @@ def _fit(held_out: HeldOut, given: Screen | None, settings: Settings) -> Cascade
 
 def _publish(model: Model, cascade: Cascade, record: dict[str, object], output: Path) -> None:
     """The model's own stages stay the same to the bit."""
-    own = dict(model.weights)
-    screen = screen_to_store(own.pop(Stage.SCREEN), own[Stage.POINTWISE])
-    config = msgspec.structs.replace(
-        model.config,
-        version=CHECKPOINT_VERSION,
-        stages=model.config.stages if cascade.screen else tuple(own),
-        screen_encoder=model.config.screen_encoder if cascade.screen else None,
-        cascade=cascade,
-        distilling=record,
-    )
-    screens = {Stage.SCREEN: screen} if cascade.screen else {}
+    config = msgspec.structs.replace(model.config, version=CHECKPOINT_VERSION, distilling=record)
     with published_folder(output) as folder:
-        save_checkpoint(folder, config, model.tokenizer_file, screens, torch.float16)
-        for stage, weights in own.items():
+        for stage in config.stages[1:]:
             if (stored := model.source.folder / weights_file(stage)).exists():
                 shutil.copyfile(stored, folder / stored.name)
             else:
-                save_checkpoint(folder, config, model.tokenizer_file, {stage: weights})
+                save_checkpoint(folder, config, model.tokenizer_file, {stage: model.weights[stage]})
+        save_cascade(folder, config, cascade, model, model.weights[Stage.POINTWISE])

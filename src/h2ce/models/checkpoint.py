@@ -162,6 +162,24 @@ def save_checkpoint(
         shutil.copymode(folder / CONFIG_FILE, path)  # safetensors ignores the umask.
 
 
+def save_cascade(
+    folder: Path, config: Config, cascade: Cascade | None, model: Model, stage_1: Weights
+) -> None:
+    """Write `config` with that cascade, and the model's screen if the cascade uses it."""
+    screens = {}
+    if cascade and cascade.screen:
+        screen = screens[Stage.SCREEN] = dict(model.weights[Stage.SCREEN])
+        if screen[TOKEN_VECTORS].equal(stage_1[TOKEN_VECTORS]):
+            del screen[TOKEN_VECTORS]
+    config = msgspec.structs.replace(
+        config,
+        stages=(*screens, *(stage for stage in config.stages if stage is not Stage.SCREEN)),
+        screen_encoder=model.config.screen_encoder if screens else None,
+        cascade=cascade,
+    )
+    save_checkpoint(folder, config, model.tokenizer_file, screens, torch.float16)
+
+
 def base_of(model: Model) -> Base | None:
     """What adapters trained from this model would refer to. A full checkpoint cannot be one."""
     source = model.source

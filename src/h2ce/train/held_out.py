@@ -1,5 +1,6 @@
 """Held-out requests under one plan after another, through the same flow as the server."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
@@ -23,6 +24,7 @@ from h2ce.terminal.progress import progress_bar
 
 FEWEST_LABELLED, FEWEST_CLICKED = 20, 100
 """Requests that can judge a setting. A page's clicks say far less than a request's labels."""
+_TIMED = 5
 
 
 class Measures(NamedTuple):
@@ -50,13 +52,13 @@ class _Remembering:
     """Plans share most of their sequences, so each is scored once."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self.tokens_asked = engine, 0
+        self.engine, self.tokens_asked = engine, 0
         self._logits: dict[bytes, float] = {}
 
     def __call__(self, sequences: Sequences) -> Floats:
         keys = sequence_keys(sequences)
         if new := [index for index, key in enumerate(keys) if key not in self._logits]:
-            logits = self._engine(sequences.take(np.array(new))).tolist()
+            logits = self.engine(sequences.take(np.array(new))).tolist()
             self._logits.update(zip((keys[index] for index in new), logits, strict=True))
         self.tokens_asked += len(sequences.token_ids)
         return np.array([self._logits[key] for key in keys], np.float32)
@@ -101,6 +103,15 @@ class HeldOut:
                 advance("")
         tokens = {stage: engine.tokens_asked for stage, engine in self._engines.items()}
         return Outcome(rankings, layout.work(tokens))
+
+    def milliseconds(self, cascade: Cascade) -> float:
+        """Of a request, where no score is remembered."""
+        engines = {stage: each.engine for stage, each in self._engines.items()}
+        pipeline = Pipeline(replace(self.layout, cascade=cascade), engines)
+        start, timed = time.perf_counter(), self.requests[:_TIMED]
+        for request in timed:
+            pipeline(request, Plan.of(cascade))
+        return 1000 * (time.perf_counter() - start) / len(timed)
 
     def quality(self, outcome: Outcome) -> Measures | None:
         """By the labels, on the requests that have a positive one. Top-1 is nDCG@1, so a near tie

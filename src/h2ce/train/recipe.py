@@ -8,7 +8,6 @@ LORA_LEARNING_RATE = 3e-4
 
 Fusion = Literal["latent", "scalar"]
 PairsFrom = Literal["top-10", "contenders"]
-SavePrecision = Literal["fp32", "fp16"]
 
 
 @dataclass(frozen=True)
@@ -55,4 +54,3 @@ class Resources:
     """A step's gradients add up over passes of this size, or of one request if that is more."""
     gradient_checkpointing: bool = False
     save_every_seconds: float = 300
-    save_precision: SavePrecision = "fp32"

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import torch
 
 from h2ce.api.errors import InvalidRequestError, ModelError
 from h2ce.api.limits import DEFAULT_TOP_K
@@ -24,6 +23,7 @@ from h2ce.models.checkpoint import (
     Config,
     Model,
     base_of,
+    save_cascade,
     save_checkpoint,
 )
 from h2ce.models.head import with_scalar_fusion, with_second_side
@@ -50,11 +50,10 @@ from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint, check_is_new, unfinished_folder
 from h2ce.train.summary import Summary
-from h2ce.train.trainable import Trainable, screen_to_store
+from h2ce.train.trainable import Trainable
 from h2ce.train.validation import Validation
 from h2ce.train.workers import Workers, joined_workers
 
-_SAVED_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
 _SHORTLISTS = {"top-10": Contenders(DEFAULT_TOP_K, math.inf), "contenders": USUAL_CONTENDERS}
 _OF_STAGE_2 = "pairwise_epochs", "pairs_from", "anchor"
 
@@ -186,20 +185,10 @@ class _Run:
     def publish(self) -> None:
         record = self._config.training | {"summary": (summary := self.summary)}
         config = msgspec.structs.replace(self._config, anchor=summary.anchor, training=record)
-        given, screens = self._model, {}
-        if summary.cascade and summary.cascade.screen:
-            stage_1 = given.weights[Stage.POINTWISE] | self._learned[Stage.POINTWISE]
-            screens[Stage.SCREEN] = screen_to_store(given.weights[Stage.SCREEN], stage_1)
-        config = msgspec.structs.replace(
-            config,
-            stages=(*screens, *config.stages),
-            screen_encoder=given.config.screen_encoder if screens else None,
-            cascade=summary.cascade,
-        )
-        dtype = _SAVED_TYPES[self._resources.save_precision]
+        stage_1 = self._model.weights[Stage.POINTWISE] | self._learned[Stage.POINTWISE]
         with published_folder(self._output) as folder:
-            save_checkpoint(folder, config, self._model.tokenizer_file, self._learned, dtype)
-            save_checkpoint(folder, config, self._model.tokenizer_file, screens, torch.float16)
+            save_checkpoint(folder, config, self._model.tokenizer_file, self._learned)
+            save_cascade(folder, config, summary.cascade, self._model, stage_1)
         shutil.rmtree(self._unfinished)
 
     def _train_stage[Request](

@@ -7,7 +7,7 @@ from torch import nn
 
 from h2ce.api.errors import ModelError
 from h2ce.engines.torch import TorchEngine
-from h2ce.models.checkpoint import TOKEN_VECTORS, Config
+from h2ce.models.checkpoint import Config
 from h2ce.models.encoder import SHARING_AN_INPUT
 from h2ce.models.lora import adapter_rank, merge_adapters, without_adapters
 from h2ce.models.scorer import Scorer
@@ -61,12 +61,6 @@ class Trainable:
     def load(self, learned: Weights) -> None:
         for name, parameter in self.parameters.items():
             parameter.data.copy_(learned[name])
-
-
-def screen_to_store(screen: Weights, stage_1: Weights) -> Weights:
-    """Its token vectors are most of it, and are left out where they are stage 1's."""
-    is_shared = torch.equal(screen[TOKEN_VECTORS], stage_1[TOKEN_VECTORS])
-    return {name: each for name, each in screen.items() if name != TOKEN_VECTORS or not is_shared}
 
 
 def _add_adapters(scorer: Scorer, rank: int) -> None:
