@@ -3,16 +3,19 @@
     python benchmarks/clicks_in_a_city/judging.py WORKLOAD WORK PAGES...
 
 New users each get all 100 retrieved places ranked, and a place's gain is its chance of a click.
-Every third user asks a query that no training log holds. It writes results/clicks_in_a_city.json.
+Every third user asks a query that no training log holds. The trees learn from the same log, and
+rerank the places that `starter` put first. It writes results/clicks_in_a_city.json.
 """
 
 import json
 import pickle
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from crowd import Crowd, Visit, is_never_logged
@@ -33,7 +36,7 @@ from h2ce.pipeline.grid import GridBatch
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.sequences import Sequences
 
-USERS = 210
+USERS, RERANKED_BY_TREES = 210, 30
 RESULTS = Path(__file__).parents[1] / "results/clicks_in_a_city.json"
 
 
@@ -98,6 +101,11 @@ def new_users(crowd: Crowd) -> list[LabelledRequest]:
     ]
 
 
+def _with_only(user: LabelledRequest, chosen: Order) -> LabelledRequest:
+    candidates = [user.request.candidates[index] for index in chosen]
+    return user._replace(request=msgspec.structs.replace(user.request, candidates=candidates))
+
+
 def main(workload: Path, work: Path, *sizes: str) -> None:
     users, starter = new_users(Crowd(workload)), load_model("starter")
     stage_1 = Stage1(starter, work / "vectors.pickle")
@@ -107,27 +115,33 @@ def main(workload: Path, work: Path, *sizes: str) -> None:
         [np.sort(each.labels)[:-6:-1] @ (1 / np.log2(np.arange(2, 7))) for each in users]
     )
 
-    def kept(name: str, orders: Any) -> Any:
+    def kept(name: str, rank: Callable[[], list[Order]]) -> Any:
         if not (file := work / f"{name}.json").exists():
-            file.write_text(json.dumps(ndcg(5, graded, orders()).tolist()))
-        return np.array(json.loads(file.read_text()))
+            file.write_text(json.dumps(rank()))
+        return json.loads(file.read_text())
+
+    of_starter = kept("starter", partial(as_served, starter, users))
+    shortlists = [order[:RERANKED_BY_TREES] for order in of_starter]
 
     def of_trees(folder: Path) -> list[Order]:
         reading = Reading(places=folder / "places.csv").for_format(starter.config.format)
         log = read_labelled(folder / "train.ndjson", None, reading).requests
         taught = [each for each in log if each.judgements.has_order]
         trees = TreeRanker(starter.config.format, taught, stage_1(taught))
-        return list(map(trees.order, users, stage_1(users)))
+        asked = list(map(_with_only, users, shortlists))
+        orders = zip(shortlists, map(trees.order, asked, stage_1(asked)), strict=True)
+        return [[shortlist[index] for index in order] for shortlist, order in orders]
 
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     for size in sizes:
         folder = work / size
-        runs = {
-            "retriever": kept("retriever", lambda: [range(len(each.labels)) for each in users]),
-            "starter": kept("starter", lambda: as_served(starter, users)),
+        orders = {
+            "retriever": [range(len(each.labels)) for each in users],
+            "starter": of_starter,
             "trees": kept(f"{size}/trees", partial(of_trees, folder)),
             "quick": kept(f"{size}/quick", partial(as_served, load_model(folder / "quick"), users)),
         }
+        runs = {name: ndcg(5, graded, own) for name, own in orders.items()}
         config = json.loads((folder / "quick" / CONFIG_FILE).read_text())
         results[size] = {
             "nDCG@5": {
