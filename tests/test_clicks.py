@@ -110,6 +110,16 @@ def test_a_tenth_of_shuffled_pages_shows_a_bias_that_is_not_the_usual(tmp_path):
     assert "from shuffled pages" in bias.basis
 
 
+@pytest.mark.parametrize(("first_pages", "is_whole"), [(2000, False), (10, True)])
+def test_a_log_is_read_for_its_bias_until_that_is_sure(
+    tmp_path, monkeypatch, first_pages, is_whole
+):
+    monkeypatch.setattr("h2ce.data.clicks._FIRST_PAGES", first_pages)
+    file = write_lines(tmp_path / "log", [*log(first_pages, 0.5, noise=3), *log(300, 3, noise=3)])
+    bias = read_labelled(file, reading=reading_of("rating")).bias
+    assert (bias.exponent == pytest.approx(0.5, abs=0.1)) != is_whole
+
+
 def test_counts_show_the_bias_as_single_showings_do(tmp_path):
     rows = [("Sol", 1, 1000, 400), ("Sol", 4, 3000, 600), ("Mar", 1, 90, 9), ("Mar", 9, 900, 30)]
     keys = "name", "shown_at", "views", "clicks"

@@ -6,6 +6,7 @@ first depends on its rank alone. The chance of a look is taken to be rank ** -ex
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,7 +21,8 @@ from h2ce.pipeline.formats.schema import DISTANCE_KEY
 
 _USUAL_EXPONENT = 1.0
 _STEEPEST, _HALVINGS = 3.0, 16
-_WIDEST_ERROR, _WIDEST_ERROR_OF_SHUFFLES_ALONE = 0.15, 0.05
+_WIDEST_ERROR, _CLOSE_ENOUGH = 0.15, 0.05
+_FIRST_PAGES = 20_000
 
 
 class Page(NamedTuple):
@@ -55,21 +57,18 @@ def estimate_bias(pages: Sequence[Page], keys_of_model: Collection[str]) -> Posi
     One such group is a shuffled page. Another is one result at several ranks, which rests on
     more assumptions, and so counts only where the shuffled pages are too few.
     """
-    sizes = [len(page.ranks) for page in pages]
-    of_page = np.repeat(np.arange(len(pages)), sizes)
-    are_shuffled = np.repeat([page.is_shuffled for page in pages], sizes)
-    showings = np.concatenate([(page.ranks, page.clicks, page.views) for page in pages], axis=1)
-    exponent, error = _fit(of_page[are_shuffled], *showings[:, are_shuffled])
-    sources = ["shuffled pages"] if are_shuffled.any() else []
-    if error > _WIDEST_ERROR_OF_SHUFFLES_ALONE and not are_shuffled.all():
-        results = np.fromiter(_results(pages, keys_of_model), np.int64, len(of_page))
-        exponent, error = _fit(np.where(are_shuffled, of_page, results), *showings)
-        sources.append("results that moved")
+    shuffled = [page for page in pages if page.is_shuffled]
+    others = [page for page in pages if not page.is_shuffled]
+    (exponent, error), used = _fit(shuffled), 0
+    while error > _CLOSE_ENOUGH and used < len(others):  # A large log is seldom needed whole.
+        used = max(_FIRST_PAGES, 4 * used)
+        exponent, error = _fit(shuffled, others[:used], keys_of_model)
     if error <= _WIDEST_ERROR:
+        sources = ["shuffled pages"] * bool(shuffled) + ["results that moved"] * bool(used)
         return PositionBias(exponent, f"estimated to ±{2 * error:.2f} from {' and '.join(sources)}")
     # Better results are shown first, so clicks fall off at least as steeply as looks do.
     return PositionBias(
-        min(_USUAL_EXPONENT, _fit(of_page, *showings)[0]),
+        min(_USUAL_EXPONENT, _fit(pages)[0]),
         "assumed, since too few results were shuffled or moved; --position-bias sets it",
     )
 
@@ -107,11 +106,16 @@ def _roughly(key: str, value: object) -> object:
 
 
 def _fit(
-    keys: NDArray[np.int_], ranks: Amounts, clicks: Amounts, views: Amounts
+    by_page: Sequence[Page], by_result: Sequence[Page] = (), keys_of_model: Collection[str] = ()
 ) -> tuple[float, float]:
     """The exponent under which each group's clicks most likely fall on the ranks that they did,
     and its standard error. This is the conditional likelihood of Aslanyan and Porwal (2019).
     """
+    if not (pages := [*by_page, *by_result]):
+        return _USUAL_EXPONENT, math.inf
+    numbers = (number for number, page in enumerate(by_page) for _ in page.ranks)
+    keys = np.fromiter(chain(numbers, _results(by_result, keys_of_model)), np.int64)
+    ranks, clicks, views = np.concatenate([(p.ranks, p.clicks, p.views) for p in pages], axis=1)
     groups, log_ranks = np.unique(keys, return_inverse=True)[1], np.log(ranks)
     counts, (low, high) = np.bincount(groups, clicks), (0.0, _STEEPEST)
     for _ in range(_HALVINGS):

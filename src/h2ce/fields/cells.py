@@ -82,9 +82,11 @@ def is_blank(value: object) -> bool:
 
 def yes_or_no(key: str, value: object) -> bool | None:
     """None for no value."""
-    if (word := str(value).strip().lower()) not in (*YES, *_NO) and not is_blank(value):
+    if is_blank(value):
+        return None
+    if (word := str(value).strip().lower()) not in YES and word not in _NO:
         raise ColumnError(key, f" must be true or false, not {str(value)[:40]!r}")
-    return None if is_blank(value) else word in YES
+    return word in YES
 
 
 def is_id_or_url(text: str) -> bool:

@@ -1,6 +1,8 @@
 """Requests whose candidates are judged: each by a `label`, or by whether it was `clicked`."""
 
-from collections.abc import Collection, Mapping
+import gc
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,12 +37,26 @@ class LabelledFile(NamedTuple):
     """Of a click log."""
 
 
+@contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """Python would search the millions of rows of a log for cycles, again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting_garbage()
 def read_labelled(
     path: Path, bias: PositionBias | None = None, reading: Reading = AS_IT_IS
 ) -> LabelledFile:
     """A key that the model reads judges nothing. A log's `bias` is estimated, if not given."""
     found, keys = list(read_requests(path, reading)), reading.keys_of_model
-    given = {key for key in JUDGING_FIELDS if _any_has(key, found)}
+    logged = set[str]().union(*(own for _, request in found for own in request.records))
+    given = {key for key in logged & {*JUDGING_FIELDS} if _any_has(key, found)}
     if "label" in given or not given:
         if {"clicked", "clicks"} & given - keys:
             note(path, "its labels are read, and not its clicks; --column label= reads those")
@@ -54,8 +70,9 @@ def read_labelled(
     pages = pages_of(path, found, told_by, keys)
     with blamed_on(path):
         bias = bias or estimate_bias(pages, keys)
-    placed = zip((where for where, _ in found), pages, strict=True)
-    return LabelledFile([_judged_by_clicks(*each, bias, keys) for each in placed], bias)
+    pages.reverse()  # Each is let go once it is judged, since a log may be large.
+    judged = [_judged_by_clicks(where, pages.pop(), bias, keys) for where, _ in found]
+    return LabelledFile(judged, bias)
 
 
 def labels_of(where: str, request: Request, keys_of_model: Collection[str]) -> Judgements:

@@ -62,31 +62,30 @@ def _page(
     request: Request, slots: list[tuple[float, int]], told_by: str, keys: Collection[str]
 ) -> Page:
     """A row that a join has repeated counts once. Rows of counts add up."""
-    results, counts = request.records, np.zeros((2, len(slots)))
+    results, counts = request.records, list[tuple[float, float]]()
     first_in, are_counts = dict[object, int](), told_by == "views"
     same_as = list(range(len(slots)))
     for index, (result, slot) in enumerate(zip(results, slots, strict=True)):
         try:
-            counts[:, index] = _counts(result) if are_counts else (_is_clicked(result, told_by), 1)
+            counts.append(_counts(result) if are_counts else (_is_clicked(result, told_by), 1))
         except InvalidRequestError as error:
             raise InvalidRequestError(f"candidate {index}: {error}") from None
         key = (_identity(result, keys) or index) if are_counts else slot
         same_as[index] = first = first_in.setdefault(key, index)
         if first != index and not are_counts:
             # Without an id for the search, a row that comes again may be of another search.
-            is_one_page = request.id is not None or not request.rows or counts[0, first]
+            is_one_page = request.id is not None or not request.rows or counts[first][0]
             identity = _identity(result, keys)
             if not (is_one_page and identity and identity == _identity(results[first], keys)):
                 raise InvalidRequestError(
                     f"candidate {index} is shown at {result['shown_at']}, and so is another; each "
                     "page needs a request, or in a table a `query_id` or a `page`, of its own"
                 )
-            counts[0, first], counts[:, index] = counts[0, [first, index]].max(), 0
+            counts[first], counts[index] = max(counts[first], counts[index]), (0, 0)
     is_shuffled = bool(yes_or_no("shuffled", request.fields.get("shuffled")))
     order = np.array(sorted(range(len(slots)), key=slots.__getitem__), int)
-    return Page(
-        request, _ranks(slots), counts[0], counts[1], np.array(same_as, int), order, is_shuffled
-    )
+    clicks, views = np.array(counts, float).reshape(-1, 2).T
+    return Page(request, _ranks(slots), clicks, views, np.array(same_as, int), order, is_shuffled)
 
 
 def _ranks(slots: list[tuple[float, int]]) -> np.typing.NDArray[np.int_]:

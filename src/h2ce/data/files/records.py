@@ -74,11 +74,18 @@ def scan_json(path: Path, reading: Reading) -> Iterator[Scanned]:
     lines, name = reading.lines_of(path), str(path)
     for number, line in enumerate(lines, 1):
         try:
-            value = json.loads(line) if line.strip() else []
+            value = _decoded(line) if line.strip() else []
         except (RecursionError, ValueError):  # A log may be too large to hold, so this comes last.
             yield from _scan_text(path, "".join(["\n" * (number - 1), line, *lines]))
         else:
             yield from _records_in(value, name, number)
+
+
+def _decoded(line: str) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except ValueError:  # The slower parser also reads the NaN that pandas writes.
+        return json.loads(line)
 
 
 def _scan_text(path: Path, text: str) -> Iterator[Scanned]:

@@ -1,5 +1,6 @@
 """Rows that each hold one result of a search, as tables of requests and logs have them."""
 
+import pickle
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from pathlib import Path
@@ -77,7 +78,8 @@ class ResultReader:
     def _once(
         self, headings: tuple[str, ...], cells: Fields, read: Callable[[], Fields], *context: object
     ) -> Fields:
-        key = headings, repr([cells[heading] for heading in headings]), context
+        # The cells as they are would not do: a list has no hash, and 1 equals True.
+        key = headings, pickle.dumps([*map(cells.__getitem__, headings)]), context
         if (fields := self._remembered.get(key)) is None:
             if len(self._remembered) == _MOST_REMEMBERED:
                 self._remembered.clear()
