@@ -111,7 +111,9 @@ def _stream(
 ) -> Iterator[Any]:
     batches = Batches(list(phases.values()), model.tokenizer, places, packages)
     count = min(WORKERS, len(os.sched_getaffinity(0)))
-    return iter(DataLoader(batches, None, num_workers=count, collate_fn=lambda batch: batch))
+    # A tokenizer's caches cannot be pickled, so the workers are forked.
+    workers = partial(DataLoader, num_workers=count, multiprocessing_context="fork")
+    return iter(workers(batches, None, collate_fn=lambda batch: batch))
 
 
 def _widened(weights: Weights, rank: int) -> Weights:
