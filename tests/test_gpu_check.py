@@ -44,6 +44,7 @@ def test_it_runs_without_our_other_dependencies_and_says_what_it_skipped(check):
     assert report["torch-profile"]["100 places, cascade"]
 
 
+@pytest.mark.slow
 def test_with_a_tokenizer_it_times_text_and_the_server(check, tiny_backbone):
     assert "no tokenizer" in check("--steps", "from-text")[1]["from-text"]["skipped"]
     tokenizer = f"--tokenizer={tiny_backbone / 'tokenizer.json'}"

@@ -137,7 +137,7 @@ def test_a_stored_plan_loses_its_cuda_graphs_and_keeps_its_tuning(repository, tm
     plans = {"target": Target("tensorrt", "fp16", "cuda"), "layout": layout}
     (repository / "pointwise/config.pbtxt").unlink()
     with_plans = replace(stored, manifest=structs.replace(stored.manifest, **plans))
-    tuning.lay_out([Served("plans", "", with_plans)], tmp_path / "out")
+    tuning.lay_out([Served("plans", "", with_plans, "")], tmp_path / "out")
 
     served = read_config(tmp_path / "out/pairwise/config.pbtxt")
     assert (served.backend, served.max_batch_size, served.instance_group[0].count) == (
