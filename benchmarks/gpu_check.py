@@ -20,10 +20,10 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
-from gpu_contenders import PaddedTransformers, check_available, has_fp8, load
-from gpu_report import Report, Skipped, Step, require
-from gpu_timing import Stopwatch, kernels_of, tflops_over_time
-from gpu_workload import (
+from gpu.contenders import PaddedTransformers, check_available, has_fp8, load
+from gpu.report import Report, Skipped, Step, require
+from gpu.timing import Stopwatch, kernels_of, tflops_over_time
+from gpu.workload import (
     CASES,
     FULL_SIZE,
     LAYOUT,
@@ -126,13 +126,13 @@ class Check:
 
     def from_text(self) -> Results:
         folder = self._repository
-        from gpu_whole_path import in_process
+        from gpu.whole_path import in_process
 
         yield from in_process(folder, self.device, self.watch)
 
     def served(self) -> Results:
         folder, _ = self._repository, self._memory_in_use()
-        from gpu_whole_path import served
+        from gpu.whole_path import served
 
         yield from served(folder, replace(self.watch, seconds=1.5 * self.watch.seconds))
 
@@ -172,7 +172,7 @@ class Check:
     def _repository(self) -> Path:
         require("msgspec", "rich", "tokenizers", "tritonclient")
         check_available("torch", "fp16", self.device)
-        from gpu_whole_path import export_random
+        from gpu.whole_path import export_random
 
         folder = self.scratch / "repository"
         export_random(self.shapes, self.tokenizer or _cached_tokenizer(), self.device, folder)

@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 from h2ce.api.target import Target
-from h2ce.export.repository import REPOSITORY_VERSION, Manifest
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.layout import TWO_STAGES, Layout
 from h2ce.pipeline.sequences import Template
+from h2ce.repository import REPOSITORY_VERSION, Manifest
 from h2ce.serve.configs import derived_configs, triton_files, write_files
 
 XLM_R = Template(opening=(0,), border=(2, 2), closing=(2,))

@@ -75,7 +75,7 @@ class Sabotage:
     def install(self):
         if patience := self._number("patience", 0):
             watchdog.LEAST_PATIENCE_SECONDS, watchdog._PATIENCE_IN_USUAL_TIMES = patience, 0
-        from h2ce.export.repository import Repository
+        from h2ce.repository import Repository
         from h2ce.serve import ensemble, pieces
 
         tokens = pieces.Amount.tokens

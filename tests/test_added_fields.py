@@ -7,11 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from h2ce import InvalidRequestError, ModelError, Reranker
-from h2ce.api.request import EncodedRequest
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import BooleanField, load_format
 from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.train.recipe import Recipe
 from h2ce.train.run import train
 from tests.places import invented_places

@@ -8,10 +8,10 @@ import pytest
 from transformers import AutoTokenizer
 
 from h2ce import Cut
-from h2ce.api.request import EncodedRequest
 from h2ce.api.target import Target
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.serve.address import Address
 from tests import reference
 from tests.support import SAME, rest_command, serve_command

@@ -19,8 +19,8 @@ from h2ce import (
     UnavailableError,
 )
 from h2ce.api.limits import MAX_CANDIDATES, MAX_TOP_K
-from h2ce.api.request import EncodedRequest
 from h2ce.models.checkpoint import load_model
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.serve.address import Address
 from tests.places import invented_places
 from tests.support import (

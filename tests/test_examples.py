@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+from h2ce.serve.address import Address
 from tests.support import PROJECT, SAMPLE_REQUEST
 
 
@@ -28,3 +29,12 @@ def test_the_demo(tiny_repository):
     printed = output_of("demo.py", tiny_repository, SAMPLE_REQUEST)
     assert "Stage 2" in printed
     assert printed.endswith("Triton stopped.\n")
+
+
+def test_a_search_falls_back_to_the_retriever_when_no_server_answers(tiny_server):
+    ranked = output_of("with_a_retriever.py", 'sush "', tiny_server.grpc_url).splitlines()
+    nobody = Address.on_free_ports().grpc_url
+    retrieved = output_of("with_a_retriever.py", 'sush "', nobody).splitlines()
+    assert "Little Nori" in retrieved
+    assert "Corner Pharmacy" not in retrieved
+    assert set(ranked) <= {*retrieved}

@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from h2ce import ModelError, Reranker
-from h2ce.api.request import EncodedRequest
 from h2ce.api.target import CPU, Target
 from h2ce.engines.torch import TorchEngine
 from h2ce.export import run
@@ -19,6 +18,7 @@ from h2ce.models.scorer import TOKEN_VECTORS
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.serve.lineup import lineup
 from tests.places import invented_places
 from tests.support import PROJECT, assert_same_ranking, contents, served

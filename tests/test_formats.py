@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError, ModelError
 from h2ce.api.limits import FEATURE_BOUND
-from h2ce.api.request import EncodedRequest
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
 from tests import reference

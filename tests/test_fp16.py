@@ -6,7 +6,6 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from h2ce import ModelError
-from h2ce.api.request import EncodedRequest
 from h2ce.api.target import Target
 from h2ce.engines.torch import TorchEngine
 from h2ce.export.run import export
@@ -16,6 +15,7 @@ from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import TWO_STAGES
 from h2ce.pipeline.pack import Rows
+from h2ce.pipeline.request import EncodedRequest
 from tests import reference
 from tests.places import invented_places
 from tests.support import FP16, SAME, logits_of, served

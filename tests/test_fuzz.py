@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError, ModelError
 from h2ce.api.limits import FEATURE_BOUND
-from h2ce.api.request import EncodedRequest
 from h2ce.data.files.catalogue import read_catalogue
 from h2ce.data.files.labels import read_labelled
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.request import EncodedRequest
 from tests.places import invented_places
 from tests.support import PROJECT
 

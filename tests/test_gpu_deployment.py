@@ -150,7 +150,7 @@ def test_a_stage_that_is_served_wrongly_stops_the_server(tiny_fp16, tmp_path, mo
         served(folder, device="cpu"),
     ):
         pass
-    monkeypatch.setattr("h2ce.export.repository.Repository.verify", lambda _: None)
+    monkeypatch.setattr("h2ce.repository.Repository.verify", lambda _: None)
     with (
         pytest.raises(ServerError, match="served pairwise stage is off"),
         served(folder, device="cpu"),

@@ -24,7 +24,7 @@ def test_the_base_install_is_a_working_client_without_torch(wheel, tiny_server, 
     rerank = [scripts / "h2ce", "rerank", SAMPLE_REQUEST, "--json"]
     answer = subprocess.check_output([*rerank, "--url", tiny_server.grpc_url], cwd=tmp_path)
     assert len(json.loads(answer)["results"]) == 12
-    assert "[runtime] extra" in subprocess.run(rerank, capture_output=True, text=True).stderr
+    assert "'.[export]'" in subprocess.run(rerank, capture_output=True, text=True).stderr
 
 
 @pytest.mark.slow

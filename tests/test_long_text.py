@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import ByteLevelBPETokenizer, processors
 
-from h2ce.api.request import EncodedRequest
 from h2ce.pipeline import excerpts
 from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Vocabulary
 from tests import reference

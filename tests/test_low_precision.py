@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError, ModelError, Reranker
-from h2ce.api.request import EncodedRequest
 from h2ce.api.target import Target
 from h2ce.engines.openvino import openvino
 from h2ce.engines.torch import TorchEngine
@@ -22,6 +21,7 @@ from h2ce.export.run import export
 from h2ce.export.trial import agreement
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.request import EncodedRequest
 from tests import reference
 from tests.places import invented_places
 from tests.support import SAME, SAMPLE_REQUEST, h2ce, logits_of, served, write_lines

@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError
-from h2ce.api.request import EncodedRequest
 from h2ce.data.files.catalogue import read_catalogue
 from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.reading import Reading
@@ -23,6 +22,7 @@ from h2ce.data.files.requests import read_requests
 from h2ce.fields.place import PlaceReader
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.serve.rest.documents import as_candidates
 from tests.rendering import each_candidate
 from tests.support import SAME, rest_command, write_lines

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 import pytest
 
 from h2ce import Reranker
-from h2ce.api.request import EncodedRequest
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
+from h2ce.pipeline.request import EncodedRequest
 from tests import reference
 from tests.places import invented_places
 from tests.support import SAME, logits_of, served

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from h2ce import ModelError
 from h2ce.api.limits import MAX_QUEUED_SECONDS
-from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.flow import Budget
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.serve import pieces
 from h2ce.serve.pace import Pace, Speed, Timing
 from h2ce.serve.pieces import TEXT_BYTES, budget_for, budget_while_unread, next_text

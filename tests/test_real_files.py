@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from h2ce import InvalidRequestError
 from h2ce.api.geo import haversine_km
-from h2ce.api.request import EncodedRequest
 from h2ce.data.files.catalogue import read_catalogue
 from h2ce.data.files.reading import Reading
 from h2ce.data.files.requests import read_requests
 from h2ce.fields.points import point_in
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.terminal.tables import print_rows
 from tests.rendering import each_candidate
 from tests.support import h2ce

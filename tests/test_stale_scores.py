@@ -6,9 +6,9 @@ import pytest
 from h2ce import ModelError, ServerError
 from h2ce.api.target import CPU
 from h2ce.engines.parity import Reference
-from h2ce.export.repository import Repository
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import pack
+from h2ce.repository import Repository
 from tests.sabotage import Sabotage
 from tests.support import served
 

@@ -14,10 +14,10 @@ from msgspec import structs
 
 from h2ce import Client, ModelError, Reranker
 from h2ce.api.target import Target
-from h2ce.export.repository import Repository
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.formats.schema import load_format
+from h2ce.repository import Repository
 from h2ce.serve import tuning
 from h2ce.serve.address import Address
 from h2ce.serve.lineup import Served, lineup, lineup_in_triton

@@ -15,10 +15,10 @@ from h2ce.engines.parity import Reference
 from h2ce.engines.tensorrt import TensorRTEngine, tensorrt_log
 from h2ce.export.build import build
 from h2ce.export.plan import PlanBuilder
-from h2ce.export.repository import Repository
 from h2ce.export.run import export
 from h2ce.models.checkpoint import load_model
 from h2ce.pipeline.layout import TWO_STAGES, Stage
+from h2ce.repository import Repository
 from tests.places import invented_places
 from tests.support import FP16, PROJECT, logits_of, read_config, served, without_a_gpu
 

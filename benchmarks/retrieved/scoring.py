@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from h2ce.api.request import EncodedRequest
 from h2ce.engines.base import Engine
 from h2ce.evaluate.metrics import Values, ndcg
-from h2ce.export.repository import Repository
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.candidates import sequence_keys
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.pipeline.sequences import Sequences, Tokenized
+from h2ce.repository import Repository
 from h2ce.terminal.progress import progress_bar
 
 CUTOFFS = 5, 10, 20

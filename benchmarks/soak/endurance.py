@@ -12,7 +12,7 @@ from h2ce import AsyncClient, Ranking
 from h2ce.api.target import TOLERANCE
 from h2ce.bench.load import closed_loop
 from h2ce.bench.workload import invented_requests
-from h2ce.export.repository import Repository
+from h2ce.repository import Repository
 
 REQUESTS, CALLERS, PARTS = 10_000, 4, 5
 MOST_GROWTH = 1.05

@@ -11,8 +11,8 @@ from catalogues import chains, invented, real_catalogues
 from presets import kinds_and_needs, read_translations
 from torch.utils.data import Dataset
 
-from h2ce.api.request import EncodedRequest
 from h2ce.data.judgements import Judgements
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.synthesize.book import KINDS, NEEDS

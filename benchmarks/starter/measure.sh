@@ -14,7 +14,7 @@ python "$here/behind_a_retriever.py" "$work/starter" "$work/$half.jsonl"
 python "$here/cases/draw.py" "$half" "$data/places/monaco.jsonl" "$work/cases.jsonl"
 evaluate cases.jsonl starter --by case --by language
 
-python "$here/../msrd.py" "$data/msrd" "$work/films.jsonl"
+python "$here/../quality/msrd.py" "$data/msrd" "$work/films.jsonl"
 h2ce export cross-encoder/mmarco-mMiniLMv2-L12-H384-v1 "$work/backbone" --format h2ce --precision "$precision"
 evaluate films.jsonl backbone --runs "$work/runs" >/dev/null
 evaluate films.jsonl starter --against "$work/runs/stage-1.run"

@@ -17,8 +17,8 @@ from h2ce.api.errors import (
 from h2ce.api.result import Ranking, Result
 
 if TYPE_CHECKING:
-    from h2ce.api.request import Cut, Position
     from h2ce.client.grpc import AsyncClient, Client, Tls
+    from h2ce.pipeline.request import Cut, Position
     from h2ce.reranker import Reranker
 
 __all__ = [
@@ -45,8 +45,8 @@ __all__ = [
 _MODULE_OF = {
     "AsyncClient": "h2ce.client.grpc",
     "Client": "h2ce.client.grpc",
-    "Cut": "h2ce.api.request",
-    "Position": "h2ce.api.request",
+    "Cut": "h2ce.pipeline.request",
+    "Position": "h2ce.pipeline.request",
     "Reranker": "h2ce.reranker",
     "Tls": "h2ce.client.grpc",
 }

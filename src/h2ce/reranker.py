@@ -5,8 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from h2ce.api.errors import ModelError
-from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import (
+from h2ce.api.result import Ranking, model_id, model_id_tensor
+from h2ce.api.target import Device, Target
+from h2ce.pipeline.arrays import as_tensors
+from h2ce.pipeline.deadline import Deadline
+from h2ce.pipeline.flow import Budget, Pipeline
+from h2ce.pipeline.formats.schema import load_format
+from h2ce.pipeline.model_info import ModelInfo
+from h2ce.pipeline.request import (
     Candidate,
     Cut,
     EncodedRequest,
@@ -14,14 +20,8 @@ from h2ce.api.request import (
     check_timeout,
     check_top_n,
 )
-from h2ce.api.result import Ranking, model_id, model_id_tensor
-from h2ce.api.target import Device, Target
-from h2ce.export.repository import MANIFEST_FILE, Repository
-from h2ce.pipeline.arrays import as_tensors
-from h2ce.pipeline.deadline import Deadline
-from h2ce.pipeline.flow import Budget, Pipeline
-from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.tokenize import RequestTokenizer
+from h2ce.repository import MANIFEST_FILE, Repository
 
 _Loaded = tuple[ModelInfo, RequestTokenizer, Pipeline, Device, str]
 _TOKENS_BETWEEN_TIMEOUT_CHECKS = {"cpu": 3_072, "cuda": 8_192}

@@ -1,1 +1,1 @@
-"""What a caller sees: requests, results, errors and limits."""
+"""What a caller sees: results, errors, limits and tensors."""

@@ -1,10 +1,14 @@
 """The Triton model that callers see: its tensors, and the words that its errors begin with."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from h2ce.api.errors import UnknownModelError
+
+Tensors = Mapping[str, NDArray[Any]]
 
 FRONT = "rerank"
 INFO_MODEL, INFO_PARAMETER, LINEUP_PARAMETER = "tokenize", "model_info", "models"

@@ -6,7 +6,7 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from h2ce.pipeline.arrays import Tensors
+from h2ce.api.contract import Tensors
 
 _RECORDS = dict, Mapping  # The test for the first is much quicker.
 _HASH_DIGITS = 12

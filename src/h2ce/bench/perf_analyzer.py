@@ -10,7 +10,7 @@ from pathlib import Path
 from h2ce.api.contract import FRONT
 from h2ce.api.errors import H2ceError
 from h2ce.api.key import grpc_headers
-from h2ce.api.request import EncodedRequest
+from h2ce.pipeline.request import EncodedRequest
 
 
 def input_data(requests: Sequence[EncodedRequest]) -> str:

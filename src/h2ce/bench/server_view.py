@@ -9,13 +9,12 @@ import msgspec
 import numpy as np
 import tritonclient.grpc as triton
 
-from h2ce.api.contract import FRONT, INFO_MODEL, chosen_model, step_prefix
+from h2ce.api.contract import FRONT, INFO_MODEL, Tensors, chosen_model, step_prefix
 from h2ce.api.key import grpc_headers
-from h2ce.api.request import EncodedRequest
 from h2ce.client.calls import models_in, triton_inputs, typed_errors
-from h2ce.pipeline.arrays import Tensors
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.serve.tensors import ENSEMBLE, JOB, TEXT, encode, sequences_in
 
 _SECONDS_TO_ANSWER = 300

@@ -5,9 +5,9 @@ from random import Random
 from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.api.request import Position
 from h2ce.data.files.reading import AS_IT_IS, Reading
 from h2ce.data.files.requests import Request, read_requests
+from h2ce.pipeline.request import Position
 
 _QUERIES = ["best {} near me", "nearest {}", "{} open late", "cheap {} with a terrace"]
 _KINDS = ["cafe", "bar", "pharmacy", "bakery", "sushi_restaurant", "book_store", "hotel", "museum"]

@@ -13,6 +13,7 @@ from h2ce.cli.distill import distill
 from h2ce.cli.doctor import doctor
 from h2ce.cli.evaluate import evaluate
 from h2ce.cli.export import build, export
+from h2ce.cli.extras import advice
 from h2ce.cli.inspect import inspect
 from h2ce.cli.rerank import rerank
 from h2ce.cli.rest import rest
@@ -49,31 +50,6 @@ app = typer.Typer(
 for command in _COMMANDS:
     app.command()(command)
 
-_EXTRA_WITH_MODULE = {
-    "onnxruntime": "runtime",
-    "tokenizers": "runtime",
-    "psutil": "serve",
-    "huggingface_hub": "export",
-    "onnx": "export",
-    "onnxscript": "export",
-    "safetensors": "export",
-    "torch": "export",
-    "tensorrt": "tensorrt",
-    "cuda": "tensorrt",
-    "ir_measures": "evaluate",
-    "scipy": "evaluate",
-    "fastapi": "rest",
-    "uvicorn": "rest",
-    "prometheus_client": "rest",
-    "matplotlib": "bench",
-    "openvino": "runtime",
-    "xgboost": "tree",
-    "peft": "train",
-    "pyarrow": "parquet",
-    "python_calamine": "excel",
-    "yaml": "rest",
-}
-
 
 def _print_version(asked: bool) -> None:
     if asked:
@@ -90,12 +66,6 @@ def _options(
     """Rerank places by meaning, distance and rating."""
 
 
-def _hint() -> str:
-    return (
-        " or [all], or give a server's --url" if sys.argv[1:2] in (["rerank"], ["evaluate"]) else ""
-    )
-
-
 def main() -> None:
     interrupt_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -105,6 +75,6 @@ def main() -> None:
     except (H2ceError, OSError) as error:
         sys.exit(f"h2ce: {error}")
     except ModuleNotFoundError as error:
-        if (extra := _EXTRA_WITH_MODULE.get(error.name or "")) is None:
+        if (remedy := advice(error.name or "", sys.argv[1:])) is None:
             raise
-        sys.exit(f"h2ce: this needs {error.name}; install h2ce with its [{extra}] extra{_hint()}")
+        sys.exit(f"h2ce: {remedy}")

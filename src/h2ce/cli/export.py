@@ -9,7 +9,7 @@ from h2ce.api.target import Device, DeviceKind, EngineName, Precision, Target
 from h2ce.cli import options
 
 if TYPE_CHECKING:
-    from h2ce.export.repository import Manifest
+    from h2ce.repository import Manifest
 
 Destination = Annotated[Path, Argument(metavar="DIR", help="The repository to write.")]
 

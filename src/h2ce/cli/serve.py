@@ -140,7 +140,7 @@ def serve(
 
 def configure(folder: Folder) -> None:
     """Rewrite a repository's files for Triton in place, for a stock tritonserver to read."""
-    from h2ce.export.repository import Repository
+    from h2ce.repository import Repository
     from h2ce.serve.tuning import rewrite
     from h2ce.terminal.progress import console
 

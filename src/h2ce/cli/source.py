@@ -45,7 +45,7 @@ class Source:
                 yield client
             return
 
-        from h2ce.export.repository import Repository
+        from h2ce.repository import Repository
         from h2ce.reranker import Reranker
 
         folder = self.repository and Repository.open(self.repository).folder

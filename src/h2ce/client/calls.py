@@ -20,6 +20,7 @@ from h2ce.api.contract import (
     PASSING,
     RANKED,
     UNKNOWN_MODEL,
+    Tensors,
 )
 from h2ce.api.errors import (
     AuthenticationError,
@@ -31,10 +32,9 @@ from h2ce.api.errors import (
     UnknownModelError,
 )
 from h2ce.api.key import GRPC_TOKEN_HEADER, KEY_VARIABLE
-from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import Candidate, EncodedRequest
 from h2ce.api.result import Ranking
-from h2ce.pipeline.arrays import Tensors
+from h2ce.pipeline.model_info import ModelInfo
+from h2ce.pipeline.request import Candidate, EncodedRequest
 
 _SECONDS_FOR_CONFIG = 2  # It does not queue, so only a server that hangs takes longer.
 

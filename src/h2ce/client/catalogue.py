@@ -9,10 +9,10 @@ import numpy as np
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import DEFAULT_TOP_K, MAX_CANDIDATES
-from h2ce.api.request import Candidate
 from h2ce.api.result import Ranking, Result
 from h2ce.pipeline.cascade import FEWEST_LEADERS, capped
 from h2ce.pipeline.copeland import falling_scores
+from h2ce.pipeline.request import Candidate
 from h2ce.terminal.progress import progress_bar
 
 

@@ -18,15 +18,6 @@ from h2ce.api.errors import (
 )
 from h2ce.api.key import grpc_headers
 from h2ce.api.limits import DEFAULT_TIMEOUT_SECONDS
-from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import (
-    Candidate,
-    Cut,
-    EncodedRequest,
-    PositionLike,
-    check_timeout,
-    check_top_n,
-)
 from h2ce.api.result import Ranking
 from h2ce.client.calls import (
     Send,
@@ -37,6 +28,15 @@ from h2ce.client.calls import (
     typed_errors,
 )
 from h2ce.client.retries import Failures, Rotation
+from h2ce.pipeline.model_info import ModelInfo
+from h2ce.pipeline.request import (
+    Candidate,
+    Cut,
+    EncodedRequest,
+    PositionLike,
+    check_timeout,
+    check_top_n,
+)
 
 DEFAULT_URL = "127.0.0.1:8001"
 DEFAULT_RETRIES = 3

@@ -25,7 +25,8 @@ from h2ce.storage.versioned import sha256_of
 from h2ce.terminal.progress import progress_bar
 
 if TYPE_CHECKING:
-    from h2ce import Client, Reranker
+    from h2ce.client.grpc import Client
+    from h2ce.reranker import Reranker
 
 AGAINST, TREES = "compared run", "trees"
 

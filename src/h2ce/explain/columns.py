@@ -6,7 +6,6 @@ from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import LatLon
-from h2ce.api.request import EncodedRequest
 from h2ce.data.files.reading import Reading
 from h2ce.data.files.records import Row
 from h2ce.fields.cells import Notation
@@ -14,6 +13,7 @@ from h2ce.fields.columns import ADDRESS_PARTS, REQUEST_FIELDS, Column, flags_for
 from h2ce.fields.place import PLACE_KINDS
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import Format
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.terminal.tables import print_rows, printable
 
 _SAMPLES, _SAMPLE_WIDTH = 3, 24

@@ -8,13 +8,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from h2ce.api.geo import split_position
 from h2ce.api.limits import MAX_CANDIDATES
-from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import EncodedRequest
 from h2ce.api.result import Ranking
 from h2ce.data.files.requests import Request
 from h2ce.explain.charts import MAP_RADIUS, paths, polar_map
 from h2ce.explain.places import shown_places
 from h2ce.pipeline.formats.render import Renderer
+from h2ce.pipeline.model_info import ModelInfo
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.storage.publishing import published
 from h2ce.terminal.tables import printable
 

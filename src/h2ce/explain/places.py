@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from h2ce.api.geo import Origin, split_position
-from h2ce.api.request import lat_lon
 from h2ce.api.result import Ranking, Result
 from h2ce.data.files.requests import Request
+from h2ce.pipeline.request import lat_lon
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.export.draft import write_repository
 from h2ce.export.plan import PlanBuilder
-from h2ce.export.repository import (
+from h2ce.export.trial import TRIAL_FILE, Drawn, Trial
+from h2ce.pipeline.layout import Stage
+from h2ce.repository import (
     REPOSITORY_VERSION,
     TOKENIZER_PATH,
     Manifest,
@@ -21,8 +23,6 @@ from h2ce.export.repository import (
     engine_file,
     reference_file,
 )
-from h2ce.export.trial import TRIAL_FILE, Drawn, Trial
-from h2ce.pipeline.layout import Stage
 from h2ce.terminal.progress import console, nested_progress
 
 CUDA_GRAPH_ROWS = 1, 4, 8, 12, 16

@@ -8,13 +8,13 @@ import msgspec
 
 from h2ce.api.errors import ModelError
 from h2ce.engines.parity import Parity
-from h2ce.export.repository import (
+from h2ce.pipeline.layout import Stage
+from h2ce.repository import (
     MANIFEST_FILE,
     REPOSITORY_VERSION,
     TOKENIZER_PATH,
     Manifest,
 )
-from h2ce.pipeline.layout import Stage
 from h2ce.serve.configs import derived_configs, triton_files, write_files
 from h2ce.storage.publishing import published_folder
 from h2ce.storage.versioned import read_versioned, sha256_of, write_versioned

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from h2ce.api.contract import Tensors
 from h2ce.models.attention import GridAttention, RowAttention
 from h2ce.models.scorer import Scorer
-from h2ce.pipeline.arrays import Tensors, as_tensors
+from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.grid import TOKEN_VECTORS_INPUT, GridBatch
 from h2ce.pipeline.pack import LOGITS, RowShape
 from h2ce.pipeline.sequences import Sequences

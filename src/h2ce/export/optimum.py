@@ -19,7 +19,6 @@ from h2ce.engines.onnxruntime import onnx_engine
 from h2ce.engines.parity import Parity, Reference
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import quiet_exporter
-from h2ce.export.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
 from h2ce.models.checkpoint import TOKENIZER_FILE, text_settings
 from h2ce.models.hub import Located
 from h2ce.pipeline.arrays import Floats, as_tensors, run_starts
@@ -29,6 +28,7 @@ from h2ce.pipeline.pack import LOGITS, RowShape
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.sequences import Sequences
 from h2ce.pipeline.vocabulary import Vocabulary
+from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
 from h2ce.storage.versioned import read_json
 from h2ce.terminal.progress import console
 

@@ -19,7 +19,12 @@ from h2ce.export.build import build
 from h2ce.export.calibration import quantized
 from h2ce.export.draft import write_repository
 from h2ce.export.graph import write_flat_graph, write_row_graph
-from h2ce.export.repository import (
+from h2ce.export.trial import TRIAL_FILE, Drawn, Trial
+from h2ce.models.checkpoint import Model
+from h2ce.models.scorer import Scorer
+from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.probe import probe_sequences
+from h2ce.repository import (
     REPOSITORY_VERSION,
     Manifest,
     engine_file,
@@ -28,11 +33,6 @@ from h2ce.export.repository import (
     token_vectors_file,
     token_vectors_path,
 )
-from h2ce.export.trial import TRIAL_FILE, Drawn, Trial
-from h2ce.models.checkpoint import Model
-from h2ce.models.scorer import Scorer
-from h2ce.pipeline.layout import Stage
-from h2ce.pipeline.probe import probe_sequences
 from h2ce.terminal.progress import console
 
 _EIGHT_BITS = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}

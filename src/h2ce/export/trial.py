@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from h2ce.api.errors import InvalidRequestError, ModelError
-from h2ce.api.request import EncodedRequest
 from h2ce.data.files.reading import Reading
 from h2ce.data.files.records import blamed_on
 from h2ce.data.files.requests import read_requests
@@ -21,6 +20,7 @@ from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Pipeline
 from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.pipeline.sequences import Sequences, Tokenized
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.terminal.progress import progress_bar

@@ -1,16 +1,17 @@
 """Array types, their names as tensors, and runs of unequal length that lie end to end."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from h2ce.api.contract import Tensors
+
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
-Tensors = Mapping[str, NDArray[Any]]
 """Arrays under their Triton names."""
 
 

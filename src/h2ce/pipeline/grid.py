@@ -4,7 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from h2ce.pipeline.arrays import Floats, Ints, Tensors, run_offsets, run_starts
+from h2ce.api.contract import Tensors
+from h2ce.pipeline.arrays import Floats, Ints, run_offsets, run_starts
 from h2ce.pipeline.sequences import Sequences
 
 TOKEN_VECTORS_INPUT = "token_vectors"

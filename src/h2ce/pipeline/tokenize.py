@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from h2ce.api.errors import ModelError
-from h2ce.api.request import Cut, EncodedRequest
 from h2ce.pipeline.arrays import Floats, Ints
 from h2ce.pipeline.excerpts import Excerpt, Span, excerpts
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import Format
+from h2ce.pipeline.request import Cut, EncodedRequest
 from h2ce.pipeline.sequences import Sides, Tokenized
 from h2ce.pipeline.vocabulary import Vocabulary
 from h2ce.pipeline.words import as_bytes

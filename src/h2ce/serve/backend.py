@@ -9,6 +9,7 @@ from typing import Any
 
 import triton_python_backend_utils as triton
 
+from h2ce.api.contract import Tensors
 from h2ce.api.errors import (
     H2ceError,
     InvalidRequestError,
@@ -16,7 +17,6 @@ from h2ce.api.errors import (
     UnavailableError,
     UnknownModelError,
 )
-from h2ce.pipeline.arrays import Tensors
 from h2ce.serve.heartbeat import Heartbeat
 from h2ce.serve.lineup import lineup_in_triton
 from h2ce.serve.messages import INVALID

@@ -14,10 +14,10 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from h2ce.api.contract import ANY, FRONT, INFO_MODEL, INFO_PARAMETER, RANKED, REQUEST, Spec, Specs
 from h2ce.api.target import DeviceKind
-from h2ce.export.repository import Manifest
 from h2ce.pipeline.flow import FIRST_STEP, LAST_STEP, flow
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, MAX_ROWS, RowShape
+from h2ce.repository import Manifest
 from h2ce.serve.tensors import (
     CANDIDATES,
     CANDIDATES_OUT,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from h2ce.api.contract import GIVEN_UP, PASSING, STOPPING
+from h2ce.api.contract import GIVEN_UP, PASSING, STOPPING, Tensors
 from h2ce.api.errors import H2ceError, ServerError, UnavailableError
-from h2ce.pipeline.arrays import Floats, Tensors
+from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.flow import Job
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS

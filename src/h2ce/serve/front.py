@@ -22,15 +22,15 @@ from typing import Any
 
 import msgspec
 
-from h2ce.api.contract import EXPIRED, OVERLOADED, STOPPING, chosen_model
+from h2ce.api.contract import EXPIRED, OVERLOADED, STOPPING, Tensors, chosen_model
 from h2ce.api.errors import H2ceError, InvalidRequestError, UnavailableError
-from h2ce.api.request import EncodedRequest
 from h2ce.api.result import model_id_tensor
-from h2ce.pipeline.arrays import Tensors, as_tensors
+from h2ce.pipeline.arrays import as_tensors
 from h2ce.pipeline.copeland import Ranked
 from h2ce.pipeline.deadline import Deadline
 from h2ce.pipeline.flow import Budget, Job
 from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.serve import backend
 from h2ce.serve.ensemble import Ensembles
 from h2ce.serve.lineup import Served

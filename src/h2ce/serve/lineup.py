@@ -10,7 +10,7 @@ import msgspec
 from h2ce.api.contract import step_prefix
 from h2ce.api.errors import ModelError
 from h2ce.api.result import model_id
-from h2ce.export.repository import REPOSITORY_VERSION, Repository
+from h2ce.repository import REPOSITORY_VERSION, Repository
 
 _VARIABLE = "H2CE_REPOSITORIES"
 

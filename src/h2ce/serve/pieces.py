@@ -4,10 +4,10 @@ from bisect import bisect_right
 from itertools import accumulate
 from typing import NamedTuple
 
-from h2ce.api.request import EncodedRequest
 from h2ce.pipeline.cascade import Plan
 from h2ce.pipeline.flow import Budget, sequence_counts
 from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.request import EncodedRequest
 
 
 class Amount(NamedTuple):

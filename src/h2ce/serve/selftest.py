@@ -10,16 +10,17 @@ from functools import partial
 
 import numpy as np
 
+from h2ce.api.contract import Tensors
 from h2ce.api.errors import ModelError
-from h2ce.api.request import EncodedRequest
 from h2ce.api.target import TOLERANCE
-from h2ce.export.repository import Repository
-from h2ce.pipeline.arrays import Floats, Tensors
+from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.candidates import Candidates
 from h2ce.pipeline.flow import Job, Pipeline
 from h2ce.pipeline.formats.schema import BooleanField, Field, NumberField
 from h2ce.pipeline.layout import Stage
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.pipeline.sequences import Sequences
+from h2ce.repository import Repository
 from h2ce.serve.pace import Timing
 from h2ce.serve.tensors import CANDIDATES, TEXT, Record, decode, encode
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from h2ce.api.contract import Tensors
 from h2ce.api.errors import H2ceError, InvalidRequestError
-from h2ce.api.request import EncodedRequest
 from h2ce.api.target import CPU
-from h2ce.pipeline.arrays import Tensors
 from h2ce.pipeline.candidates import Candidates
 from h2ce.pipeline.flow import FIRST_STEP, LAST_STEP, Job, flow
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, MAX_ROWS
+from h2ce.pipeline.request import EncodedRequest
 from h2ce.pipeline.sequences import Sequences
 from h2ce.serve.backend import Model, inputs_of, log_error, response
 from h2ce.serve.log import without_message

@@ -7,14 +7,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from h2ce.pipeline.arrays import Floats, Ints, Tensors, as_tensors, from_tensors
+from h2ce.api.contract import Tensors
+from h2ce.pipeline.arrays import Floats, Ints, as_tensors, from_tensors
 from h2ce.pipeline.flow import FIRST_STEP, LAST_STEP
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.pack import LOGITS, Rows, pack, unpack
 from h2ce.pipeline.sequences import Sequences
 
 if TYPE_CHECKING:  # `h2ce bench` reads these messages, and has no tokenizer installed.
-    from h2ce.export.repository import Manifest
+    from h2ce.repository import Manifest
 
 ENSEMBLE = "ensemble"
 TEXT, CANDIDATES, JOB, SEQUENCES, SLOTS = "TEXT", "CANDIDATES", "JOB", "SEQUENCES", "SLOTS"

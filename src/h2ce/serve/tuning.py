@@ -12,7 +12,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from h2ce.api.contract import FRONT, INFO_MODEL, LINEUP_PARAMETER
 from h2ce.api.errors import ModelError
-from h2ce.export.repository import MANIFEST_FILE, REPOSITORY_VERSION, Repository
+from h2ce.repository import MANIFEST_FILE, REPOSITORY_VERSION, Repository
 from h2ce.serve.configs import (
     Configs,
     add_native_defaults,

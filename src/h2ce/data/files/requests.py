@@ -10,7 +10,6 @@ import msgspec
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import split_position
 from h2ce.api.limits import MAX_CANDIDATES
-from h2ce.api.request import EncodedRequest, lat_lon
 from h2ce.data.files.places import FilePlaces
 from h2ce.data.files.reading import AS_IT_IS, INSPECT, Reading, suffix_of
 from h2ce.data.files.records import BadRecord, Row, Scanned, note
@@ -20,6 +19,7 @@ from h2ce.fields import columns
 from h2ce.fields.columns import JUDGING_FIELDS, USER_FIELDS, column_of, flags_for, key_of
 from h2ce.fields.nesting import flattened
 from h2ce.fields.position import origin_in
+from h2ce.pipeline.request import EncodedRequest, lat_lon
 from h2ce.terminal.tables import printable
 
 _OF_THE_ENGINE = ["score"]

@@ -10,7 +10,6 @@ import numpy as np
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import Origin, split_position
 from h2ce.api.limits import MAX_BOOST
-from h2ce.api.request import EncodedRequest
 from h2ce.fields.columns import REQUEST_FIELDS
 from h2ce.fields.nesting import flattened
 from h2ce.pipeline.arrays import Bools, Doubles, Floats
@@ -21,6 +20,7 @@ from h2ce.pipeline.formats.schema import (
     ListField,
     TextField,
 )
+from h2ce.pipeline.request import EncodedRequest
 
 _decode = msgspec.json.Decoder(dict[str, Any] | str).decode
 _decode_any_number = msgspec.json.Decoder(dict[str, Any] | str, float_hook=float).decode

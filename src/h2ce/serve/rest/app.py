@@ -28,9 +28,9 @@ from h2ce.api.errors import (
     UnknownModelError,
 )
 from h2ce.api.key import key_bytes
-from h2ce.api.model_info import ModelInfo
 from h2ce.client.grpc import AsyncClient
 from h2ce.fields.position import origin_in
+from h2ce.pipeline.model_info import ModelInfo
 from h2ce.serve.log import without_message
 from h2ce.serve.rest.connections import HAS_KEY
 from h2ce.serve.rest.dialects import DIALECT_WITH_KEY, Body, CohereBody, OwnBody, TeiBody

@@ -12,11 +12,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from h2ce.api.errors import InvalidRequestError
-from h2ce.api.model_info import ModelInfo
-from h2ce.api.request import Candidate, Cut
 from h2ce.api.result import Ranking, Result
 from h2ce.pipeline.arrays import falling
 from h2ce.pipeline.formats.schema import Format
+from h2ce.pipeline.model_info import ModelInfo
+from h2ce.pipeline.request import Candidate, Cut
 from h2ce.serve.rest.documents import Document, as_candidates, as_text
 
 _TEI_ERROR_TYPES = {

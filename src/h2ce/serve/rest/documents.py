@@ -13,9 +13,9 @@ import yaml
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.limits import MAX_RANK_FIELDS, MAX_REQUEST_BYTES, MAX_TEXT_BYTES
-from h2ce.api.request import Candidate, check_count, check_size
 from h2ce.fields.place import PlaceReader
 from h2ce.pipeline.formats.schema import Format
+from h2ce.pipeline.request import Candidate, check_count, check_size
 
 Document = str | dict[str, Any]
 

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from h2ce.api.limits import MAX_CANDIDATES, MAX_QUEUED_REQUESTS
-from h2ce.api.model_info import ModelInfo
+from h2ce.pipeline.model_info import ModelInfo
 
 _TYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 

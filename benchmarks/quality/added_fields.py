@@ -1,6 +1,6 @@
 """Draw rule-labelled requests whose places have a price level and say whether they are open.
 
-python benchmarks/added_fields.py REQUESTS CANDIDATES CATALOGUE... >FILE
+python benchmarks/quality/added_fields.py REQUESTS CANDIDATES CATALOGUE... >FILE
 
 Half ask for one of those, and a place that does not meet the wish then falls below all that do.
 The rest are as `h2ce synthesize` draws them, which is what keeps a model's old skills.

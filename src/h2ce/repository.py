@@ -11,13 +11,13 @@ import msgspec
 import numpy as np
 
 from h2ce.api.errors import ModelError
-from h2ce.api.model_info import ModelInfo
 from h2ce.api.target import Device, EngineName, Target
 from h2ce.engines.base import Engine
 from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.tensorrt import Platform, TensorRTEngine
 from h2ce.pipeline.formats.schema import Format
 from h2ce.pipeline.layout import Layout, Stage
+from h2ce.pipeline.model_info import ModelInfo
 from h2ce.pipeline.pack import MAX_ROWS
 from h2ce.pipeline.tokenize import RequestTokenizer
 from h2ce.pipeline.vocabulary import Preparation, Vocabulary

@@ -1,6 +1,6 @@
 """The paper's ablation on people's labels. Run it again to resume.
 
-python benchmarks/ablation.py MSRD_FOLDER WORK_FOLDER [PRECISION]
+python benchmarks/quality/ablation.py MSRD_FOLDER WORK_FOLDER [PRECISION]
 
 PRECISION is bf16, for a processor that has it, or fp32.
 """

@@ -1,21 +1,22 @@
 """Write requests of 1,000 places, drawn at random, on which each precision is timed.
 
-python benchmarks/random_places.py DATA_FOLDER OUTPUT_FOLDER
+python benchmarks/speed/random_places.py DATA_FOLDER OUTPUT_FOLDER
 """
 
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
+from typing import Any
 
-from msrd import Request, write_requests
+import msgspec
 
 from h2ce.data.files.catalogue import read_catalogue
 
 PLACES_FOR_A_QUERY = 1000
 
 
-def among_places(catalogue: Path) -> Iterator[Request]:
+def among_places(catalogue: Path) -> Iterator[dict[str, Any]]:
     """Each query over a sample of one city, asked from one of its places."""
     random, places = Random(0), read_catalogue(catalogue)
     _, *queries = Path(__file__).with_name("everyday_queries.txt").read_text("utf-8").splitlines()
@@ -26,7 +27,8 @@ def among_places(catalogue: Path) -> Iterator[Request]:
 
 def main(data: Path, output: Path) -> None:
     output.mkdir(parents=True, exist_ok=True)
-    write_requests(output / "places-test.jsonl", among_places(data / "places/boulder.parquet"))
+    requests = among_places(data / "places/boulder.parquet")
+    (output / "places-test.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(requests))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """`starter` in process, as it is and exported: its start-up, its command and a request.
 
-python benchmarks/in_process.py REPOSITORY requests.jsonl [PYTHON OF AN EARLIER RELEASE]
+python benchmarks/speed/in_process.py REPOSITORY requests.jsonl [PYTHON OF AN EARLIER RELEASE]
 """
 
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 _REQUESTS, _ROUNDS = 8, 2
-SAMPLE = Path(__file__).parents[1] / "client/request.json"
+SAMPLE = Path(__file__).parents[2] / "client/request.json"
 
 
 def measure(model: str, path: str) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from gpu_report import Skipped, require
-from gpu_workload import LAYOUT
 
+from gpu.report import Skipped, require
+from gpu.workload import LAYOUT
 from h2ce.api.errors import ModelError
 from h2ce.api.target import Device, EngineName, Precision
 from h2ce.engines.base import Engine, GridEngine

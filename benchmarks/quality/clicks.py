@@ -1,6 +1,6 @@
 """Train on simulated clicks, with and without the correction, and on the labels behind them.
 
-python benchmarks/clicks.py MSRD_FOLDER WORK_FOLDER [VARIANT...]
+python benchmarks/quality/clicks.py MSRD_FOLDER WORK_FOLDER [VARIANT...]
 
 With variants, it only trains those, so that several can train at once. Run it again to resume.
 """

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
+from h2ce.api.contract import Tensors
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import LatLon, check_order, checked_point
 from h2ce.api.limits import (
@@ -21,7 +22,6 @@ from h2ce.api.limits import (
 )
 from h2ce.fields.columns import POINT_FIELDS, column_of
 from h2ce.fields.position import NamedPoint, point_of
-from h2ce.pipeline.arrays import Tensors
 from h2ce.pipeline.cascade import Cascade, Plan
 
 

@@ -1,6 +1,6 @@
 """What bf16 and int8 cost in nDCG@5, on people's labels: the Movie Search Ranking Dataset.
 
-python benchmarks/precision_quality.py MSRD_FOLDER
+python benchmarks/quality/precision_quality.py MSRD_FOLDER
 """
 
 import sys

@@ -1,6 +1,6 @@
 """What serving costs beside the engines, and what large requests and long text cost others.
 
-python benchmarks/serving_costs.py REPOSITORY REQUESTS
+python benchmarks/speed/serving_costs.py REPOSITORY REQUESTS
 """
 
 import sys
@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import psutil
+import stopwatch
 from tritonclient.grpc import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
@@ -20,8 +21,8 @@ from h2ce.api.contract import FRONT
 from h2ce.bench.server_view import ServerView
 from h2ce.client.calls import triton_inputs
 from h2ce.data.files.requests import Request, read_requests
-from h2ce.export.repository import Repository
 from h2ce.pipeline.layout import Stage
+from h2ce.repository import Repository
 from h2ce.serve.address import Address
 from h2ce.serve.supervisor import running_server
 
@@ -31,9 +32,8 @@ MERGED, TRIALS, TIMEOUT_SECONDS = 10, 8, 0.2
 def seconds(
     client: Client, request: Request, top_k: int | None = None, exact: bool = False
 ) -> float:
-    start = time.perf_counter()
-    client.rerank(request.query, request.candidates, request.position, top_k, exact=exact)
-    return time.perf_counter() - start
+    asked = request.query, request.candidates, request.position, top_k
+    return stopwatch.seconds(lambda: client.rerank(*asked, exact=exact))
 
 
 def print_overhead(client: Client, view: ServerView, requests: Sequence[Request]) -> None:
@@ -78,16 +78,18 @@ def print_waits(client: Client, url: str, usual: Sequence[Request], large: Reque
     small = Request(large.query, large.candidates[:3], position=large.position)
     inputs, behind, late = triton_inputs(large.encoded().to_tensors()), [], []
     with ThreadPoolExecutor(1) as pool, InferenceServerClient(url) as bare:
+
+        def time_out() -> None:
+            with suppress(InferenceServerException):
+                bare.infer(FRONT, inputs, timeout=round(TIMEOUT_SECONDS * 1e6))
+
         for trial in range(TRIALS):
             unit = median(seconds(client, each) for each in usual[trial::TRIALS][:4])
             ahead = pool.submit(seconds, client, large)
             time.sleep(0.01 + unit * trial / TRIALS / 2)  # So that it meets each part of a piece.
             behind.append(seconds(client, small) / unit)
             ahead.result()
-            start = time.perf_counter()
-            with suppress(InferenceServerException):
-                bare.infer(FRONT, inputs, timeout=round(TIMEOUT_SECONDS * 1e6))
-            late.append((time.perf_counter() - start - TIMEOUT_SECONDS) / unit)
+            late.append((stopwatch.seconds(time_out) - TIMEOUT_SECONDS) / unit)
             seconds(client, small)  # It waits for the piece that was begun.
     for name, units in (("3 places just after 1,000", behind), ("A reply past its timeout", late)):
         print(f"{name}: median {median(units):.3f} usual requests, at most {max(units):.3f}")

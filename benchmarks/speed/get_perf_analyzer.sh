@@ -1,6 +1,6 @@
 #!/bin/sh
 # Put a perf_analyzer that runs on Debian 12 in FOLDER, without root or a GPU:
-#   benchmarks/get_perf_analyzer.sh FOLDER
+#   benchmarks/speed/get_perf_analyzer.sh FOLDER
 # The perf-analyzer package needs glibc 2.38, and on an older system pip installs an empty one.
 # This takes the program from an older tritonclient, and its CUDA runtime from the embedded Triton.
 set -eu

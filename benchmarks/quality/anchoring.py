@@ -1,6 +1,6 @@
 """The ablation's two-stage rows, with the paper's stage 2 and with an anchored one.
 
-python benchmarks/anchoring.py MSRD_FOLDER WORK_FOLDER [DEVICE [BACKBONE]]
+python benchmarks/quality/anchoring.py MSRD_FOLDER WORK_FOLDER [DEVICE [BACKBONE]]
 
 Both are trained over one stage 1, in fp32. Run it again to resume.
 """

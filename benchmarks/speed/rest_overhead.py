@@ -1,6 +1,6 @@
 """What the HTTP rerank API adds to a request of 100 places, against gRPC, turn by turn.
 
-python benchmarks/rest_overhead.py [GRPC_HOST:PORT [REST_HOST:PORT]]
+python benchmarks/speed/rest_overhead.py [GRPC_HOST:PORT [REST_HOST:PORT]]
 
 The places differ only in their ids, so the model scores one, and its noise does not hide the rest.
 """
@@ -8,21 +8,14 @@ The places differ only in their ids, so the model scores one, and its noise does
 import http.client
 import json
 import sys
-import time
-from collections.abc import Callable
 
 import numpy as np
+from stopwatch import in_turns
 
 from h2ce import Client
 from h2ce.bench.workload import invented_requests
 
 TURNS, WARM_UP = 600, 50
-
-
-def milliseconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return 1000 * (time.perf_counter() - start)
 
 
 def main(grpc_url: str = "127.0.0.1:8001", rest_url: str = "127.0.0.1:8080") -> None:
@@ -40,7 +33,7 @@ def main(grpc_url: str = "127.0.0.1:8001", rest_url: str = "127.0.0.1:8080") -> 
 
     with Client(grpc_url) as client:
         calls = (lambda: client.rerank(query, places)), over_http
-        times = np.array([list(map(milliseconds, calls)) for _ in range(TURNS)])[WARM_UP:]
+        times = 1000 * in_turns([calls] * TURNS)[WARM_UP:]
     grpc, rest = np.median(times, axis=0)
     low, added, high = np.percentile(times[:, 1] - times[:, 0], [25, 50, 75])
     print(f"gRPC {grpc:.1f} ms, HTTP {rest:.1f} ms: it adds {added:.2f} ({low:.2f} to {high:.2f})")

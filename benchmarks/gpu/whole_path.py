@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gpu_report import Figures, Skipped, require
-from gpu_timing import Stopwatch
-from gpu_workload import CASES, LAYOUT, Case, Shapes, random_scorer
 
+from gpu.report import Figures, Skipped, require
+from gpu.timing import Stopwatch
+from gpu.workload import CASES, LAYOUT, Case, Shapes, random_scorer
 from h2ce.api.errors import ModelError, ServerError
 from h2ce.api.target import TOLERANCE, Device, Target
 from h2ce.bench.workload import invented_requests
@@ -23,11 +23,11 @@ from h2ce.data.files.requests import Request
 from h2ce.engines.parity import Parity, Reference
 from h2ce.engines.torch import TorchEngine, torch_device
 from h2ce.export.draft import write_repository
-from h2ce.export.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.probe import probe_sequences
 from h2ce.pipeline.vocabulary import Vocabulary
+from h2ce.repository import REPOSITORY_VERSION, Manifest, engine_file, reference_file
 from h2ce.reranker import Reranker
 from h2ce.serve.runtime import embedded_triton
 

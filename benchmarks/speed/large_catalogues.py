@@ -1,6 +1,6 @@
 """How the time and memory of reading a catalogue, and of `synthesize`, grow with its rows.
 
-python benchmarks/large_catalogues.py PLACES.jsonl
+python benchmarks/speed/large_catalogues.py PLACES.jsonl
 
 The places are repeated under other names, and a fiftieth get a category that few others have, so
 that the words and the categories grow with the rows too.

@@ -1,19 +1,20 @@
 """ModernBERT in our own encoder, against the same model through Optimum, and against transformers.
 
-python benchmarks/modernbert.py requests.jsonl WORK_FOLDER PYTHON_WITH_THE_OPTIMUM_EXTRA
+python benchmarks/speed/modernbert.py requests.jsonl WORK_FOLDER PYTHON_WITH_THE_OPTIMUM_EXTRA
 
 The model is ModernBERT-base with a seeded head. Both exports run in process, in FP32, in turns.
 """
 
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from stopwatch import in_turns
 
 from h2ce import Reranker
 from h2ce.api.target import Target
@@ -70,15 +71,14 @@ def main(requests: str, work: str, python: str) -> None:
         with torch.inference_mode():
             inputs = tokenizer([query] * len(texts), texts, padding=True, return_tensors="pt")
             expected = theirs(**inputs).logits[:, 0].numpy()
-        errors, seconds = {}, {name: list[float]() for name in rerankers}
+        errors = {}
         for name, reranker in rerankers.items():
             ranking = reranker.rerank(query, texts)
             errors[name] = np.abs(expected[ranking.order] - [r.pointwise for r in ranking]).max()
-        for case in own:
-            for name, reranker in rerankers.items():
-                start = time.perf_counter()
-                reranker.rerank(*case)
-                seconds[name].append(time.perf_counter() - start)
+        turns = in_turns(
+            [partial(each.rerank, *case) for each in rerankers.values()] for case in own
+        )
+        seconds = dict(zip(rerankers, turns.T, strict=True))
         print(f"{title}, the longest of {inputs.input_ids.shape[1]} tokens:")
         for name, times in seconds.items():
             ratios = np.divide(seconds["optimum"], times)

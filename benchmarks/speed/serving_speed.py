@@ -1,6 +1,6 @@
 """How fast a server is around its engines, with a model so small that all else shows.
 
-python benchmarks/serving_speed.py WORK_FOLDER CATALOGUE... [--earlier PYTHON]
+python benchmarks/speed/serving_speed.py WORK_FOLDER CATALOGUE... [--earlier PYTHON]
 
 PYTHON has another release of h2ce. It runs this file too, with its own export, server and client,
 and the two take turns. No place is sent twice to one server, so none is in its cache of token ids.
@@ -11,7 +11,6 @@ import json
 import random
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -21,6 +20,8 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
+from stopwatch import seconds
+
 from h2ce import Client
 from h2ce.bench.server_view import ServerView
 from h2ce.data.files.catalogue import read_catalogue
@@ -29,6 +30,7 @@ from h2ce.serve.supervisor import running_server
 
 Places = list[dict[str, Any]]
 
+QUERY = "best cafe nearby"
 KEYS = "id", "name", "categories", "address", "lat", "lon"
 SIX_CONTENDERS: dict[str, Any] = {"top_k": 6, "half_matrix": True}
 
@@ -69,9 +71,15 @@ def distinct_places(catalogues: list[Path]) -> Places:
 
 
 def milliseconds(client: Client, places: Places) -> float:
-    start, position = time.perf_counter(), {key: places[0][key] for key in ("lat", "lon")}
-    client.rerank("best cafe nearby", places, position, **SIX_CONTENDERS)
-    return 1000 * (time.perf_counter() - start)
+    position = {key: places[0][key] for key in ("lat", "lon")}
+    return 1000 * seconds(partial(client.rerank, QUERY, places, position, **SIX_CONTENDERS))
+
+
+def send_all(client: Client, callers: int, requests: list[Places]) -> tuple[list[float], float]:
+    """Each request's milliseconds, and the requests answered in a second."""
+    times, send = list[float](), partial(milliseconds, client)
+    with ThreadPoolExecutor(callers) as pool:
+        return times, len(requests) / seconds(lambda: times.extend(pool.map(send, requests)))
 
 
 def take_turns(folder: Path) -> None:
@@ -84,10 +92,8 @@ def take_turns(folder: Path) -> None:
         closing(ServerView(address.grpc_url)) as view,
     ):
         for callers, requests in map(json.loads, sys.stdin):
-            with ThreadPoolExecutor(callers) as pool:
-                before, start = view.counters(), time.perf_counter()
-                times = list(pool.map(partial(milliseconds, client), requests))
-                rate = len(requests) / (time.perf_counter() - start)
+            before = view.counters()
+            times, rate = send_all(client, callers, requests)
             steps = {name: each.compute_ms for name, each in view.step_times_since(before).items()}
             print(json.dumps({"ms": times, "rate": rate, "steps": steps}), flush=True)
 

@@ -1,6 +1,7 @@
 """The Movie Search Ranking Dataset, as labelled requests. docs/development.md has the layout.
 
-`python benchmarks/msrd.py MSRD_FOLDER OUTPUT` writes a seeded sample of dev, each film as a `name`.
+`python benchmarks/quality/msrd.py MSRD_FOLDER OUTPUT` writes a seeded sample of dev, in which
+each film is a `name`.
 """
 
 import csv

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from gpu_report import Figures
-from gpu_workload import LAYOUT, Case, Shapes, random_request
 
+from gpu.report import Figures
+from gpu.workload import LAYOUT, Case, Shapes, random_request
 from h2ce.engines.base import Engine
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.flow import Pipeline
