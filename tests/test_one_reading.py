@@ -3,12 +3,8 @@
 import csv
 import json
 import math
-import struct
-import warnings
-from contextlib import suppress
 
 import httpx
-import numpy as np
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -20,29 +16,10 @@ from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.reading import Reading
 from h2ce.data.files.requests import read_requests
 from h2ce.fields.place import PlaceReader
-from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
-from h2ce.pipeline.request import EncodedRequest
 from h2ce.serve.rest.documents import as_candidates
-from tests.rendering import each_candidate
+from tests.rendering import EMPTY_POINT, H2CE, HERE, SOL, as_llama_index, rendered, seen
 from tests.support import SAME, rest_command, write_lines
-
-HERE = {"lat": 48.137, "lon": 11.576}
-H2CE = load_format("h2ce")
-SOL = {"name": "Sol", "categories": ["sushi"], "rating": 4.9, "review_count": 900}
-SOL |= {"lat": 48.14, "lon": 11.58}
-
-
-def rendered(places, format=H2CE, position=HERE):
-    return Renderer(format)(EncodedRequest.from_arguments("sushi", places, position))
-
-
-def seen(*places, **options):
-    return each_candidate(rendered(places, **options))
-
-
-def as_llama_index(metadata, text):
-    return "\n".join(f"{key}: {value}" for key, value in metadata.items()) + f"\n\n{text}"
 
 
 def spelt(keys, values):
@@ -55,7 +32,6 @@ def pair(lat, lon):
     return st.sampled_from([{lat: north, lon: east} for north, east in points])
 
 
-EMPTY_POINT = "0101000000000000000000F87F000000000000F87F"
 RECORDS = st.tuples(
     st.sampled_from(
         [{"name": "Sol"}, {"Title": "Café: 9"}, {"name": "places/X1", "display_name": "No"}]
@@ -145,65 +121,6 @@ def test_a_place_that_was_read_reads_as_itself_on_the_quick_path_too(record):
 
 
 @pytest.mark.parametrize(
-    ("record", "place"),
-    [
-        (
-            {"name": "Sol", "Rating": 4.9, "reviewCount": 900, "category": "sushi"},
-            {"name": "Sol", "rating": 4.9, "review_count": 900, "categories": ["sushi"]},
-        ),
-        ({"title": "Sushi Bar"} | HERE, {"name": "Sushi Bar"} | HERE),
-        ({"name": "Sol", "rating": 0, "review_count": 0}, {"name": "Sol"}),
-        ({"name": "Sol", "rating": -1, "lat": 0, "lon": 0}, {"name": "Sol"}),
-        ({"name": "Sol", "rating": math.nan, "address": math.nan}, {"name": "Sol"}),
-        (SOL | {"title": "Luna", "stars": 2, "type": "x", "location": "1,2"}, SOL),
-        ({"name": "n/a", "title": "Sol", "rating": -1, "stars": 4}, {"name": "Sol", "rating": 4}),
-        ({"name": "https://x.org/1", "displayName": {"text": "Sol"}}, {"name": "Sol"}),
-        ({"name": "Sol", "lat": 0, "lon": 0, "geo": "48.137,11.576"}, {"name": "Sol"} | HERE),
-        ({"title": "Sol", "place": "ChIJN1t_tDeuEmsRUsoyG83frY4", "brand": "Q37158"}, "Sol"),
-        ({"title": "Sol", "source": {"name": "OSM"}, "owner": {"name": "Ana"}}, "Sol"),
-        ({"name": "Sol", "reviews": [{"text": "Good"}], "category_id": 4}, "Sol"),
-        (
-            {"name": "Sol", "geom": struct.pack("<BI2d", 1, 1, 11.576, 48.137)},
-            {"name": "Sol"} | HERE,
-        ),
-        ({"address": "2 Ulm Rd", "city": "Ulm"}, {"address": "2 Ulm Rd, Ulm"}),
-        (
-            {"address": "2 Elm Rd, Ulm TX 75001", "city": "Ulm"},
-            {"address": "2 Elm Rd, Ulm TX 75001"},
-        ),
-        (
-            {"category": "b2b_science_and_technology"},
-            {"categories": ["b2b science and technology"]},
-        ),
-        ({"name": "Sol", "x": 3}, "Sol"),
-        ({"name": "Sol", "x": 691_000, "y": 5_334_000}, "Sol"),
-        ({"type": "Feature", "geometry": None, "properties": SOL}, SOL),
-    ],
-)
-def test_a_record_is_read_as_this_place(record, place):
-    assert seen(record) == seen(place)
-
-
-def test_an_id_is_the_name_if_nothing_else_is():
-    assert seen({"name": "www.sol.de", "Rating": 3})[0].text == "www.sol.de; average"
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"title": "Sol", "displayName": "Luna"},
-        {"name": "Sol", "reviewCount": 900, "num_reviews": 9},
-        {"name": "Sol", "stars": 4, "avg_rating": 2},
-        {"name": "Sol", "distance_m": 900, "distance_mi": 9},
-    ],
-)
-def test_two_other_keys_that_disagree_are_refused_by_name(keys):
-    *_, first, second = keys
-    with pytest.raises(InvalidRequestError, match=f"candidate 1: `{second}` .* than `{first}`"):
-        seen(SOL, keys)
-
-
-@pytest.mark.parametrize(
     "shape",
     [
         EMPTY_POINT,
@@ -266,35 +183,6 @@ def test_an_eleventh_category_is_flagged(tiny_client):
     assert flags == {0: False, 1: True}
 
 
-def test_places_with_no_text_under_any_known_key_are_refused():
-    with pytest.raises(InvalidRequestError, match="such as 'bezeichnung'"):
-        seen({"bezeichnung": "Sol"} | HERE)
-
-
-def test_other_names_and_attributes_are_bounded_and_cost_nothing_where_absent():
-    assert seen(SOL) == seen(SOL, format=H2CE.as_of(1))
-    [many] = seen({"name": "Sol", "other_names": ["x"] * 99, "attributes": ["y"] * 99})
-    assert many.is_cut
-    assert (many.text.count("x"), many.text.count("y")) == (5, 10)
-
-
-def test_the_usual_tags_give_other_names_and_attributes():
-    tags = {"name": "Sol", "name:de": "Sonne", "name:en": "Sun", "brand": "Orlo", "name:es": "Sol"}
-    tags |= {"brand:wikidata": "Q1", "name:etymology": "x", "tourism": "hotel", "stars": "4"}
-    tags |= {"diet:gluten_free": "only", "diet:vegan": "no", "wheelchair": "yes", "dog": "no"}
-    expected = "Sol; Sun, Orlo, Sonne; hotel; gluten free, wheelchair accessible"
-    assert seen({"tags": tags})[0].text == expected
-
-
-def test_a_key_that_a_stored_format_declares_is_that_field_alone(tmp_path):
-    (path := tmp_path / "format.toml").write_text(
-        'version = 1\nname = "own"\nextends = "h2ce"\n'
-        '[[fields]]\nkind = "list"\nkey = "attributes"\n[[fields]]\nkind = "text"\nkey = "brand"'
-    )
-    record = {"name": "Sol", "attributes": "a|b", "wifi": True, "brand": "Orlo", "aka": "Luna"}
-    assert seen(record, format=load_format(path))[0].text == "Sol; a|b; Orlo"
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -315,41 +203,6 @@ def test_a_written_place_that_cannot_be_read_is_refused_with_the_way_to_send_it(
     assert "json.dumps" in answer.text
 
 
-def test_other_text_with_a_colon_stays_text():
-    texts = ["Sushi: The Bar", "Name: Sol", "Sushi: The Bar\n\nOpen daily.", "Title: A\nand more"]
-    assert as_candidates(texts, H2CE) == texts
-    poiss, text = load_format("poiss"), "Name: Sol; Categories: bar; Address: Tal 3\nCity: Ulm"
-    assert as_candidates([text], poiss) == [text]
-    assert seen({"text": text, "boost": 1}, format=poiss) == seen(text, format=poiss)
-
-
-def test_a_nodes_text_is_its_name_unless_its_metadata_has_one():
-    metadata = {"rating": 4.9, "location": HERE, "file_name": "a.csv", "categories": ["a, b"]}
-    node = as_candidates([as_llama_index(metadata, "Sol")], H2CE)
-    assert seen(*node) == seen({"name": "Sol", "rating": 4.9, "categories": ["a, b"]} | HERE)
-
-
-@pytest.mark.parametrize("odd", ["@context", "Price ($)", "# of seats"])
-def test_a_written_place_may_start_with_any_key(odd):
-    place = {"name": "Sol", "rating": 4.9}
-    record = {odd: "x"} | place
-    documents = [yaml.dump(record, sort_keys=False), as_llama_index(record, "Sol")]
-    assert [seen(each) for each in as_candidates(documents, H2CE)] == [seen(place)] * 2
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"place_type": ""},
-        {"Category Icon": "cafe.png", "category": "nan"},
-        {"chain": "No", "branch": "Yes", "name_src": "osm"},
-    ],
-    ids=str,
-)
-def test_a_key_that_only_resembles_a_field_changes_nothing(keys):
-    assert seen({"place_name": "Sol"} | keys) == seen({"name": "Sol"})
-
-
 def test_a_body_may_start_with_a_byte_order_mark(api):
     body = json.dumps({"query": "sushi", "texts": ["Sol"]}).encode("utf-8-sig")
     assert api.post("/rerank", content=body).status_code == 200
@@ -361,47 +214,3 @@ def test_a_boost_is_passed_on(folder):
     documents = as_candidates([*documents_of(record), *beside_text], H2CE)
     ways = [*from_each_file(folder, record, Reading()), *documents]
     assert {float(each["boost"]) for each in ways} == {1.5}
-
-
-HEADINGS = (
-    "name title text brand branch city address addresses categories type cuisine attributes wifi "
-    "rating stars reviews review_count lat lon x y geom geometry geometries coordinates location "
-    "lat_lon pickup_lat distance distance_m display_name osm_type place_name place_type tags"
-)
-KEYS = st.sampled_from(HEADINGS.split())
-SCALARS = st.sampled_from(
-    [
-        *(
-            None,
-            True,
-            0,
-            -1,
-            4.5,
-            1e308,
-            10**400,
-            math.inf,
-            math.nan,
-            "",
-            "n/a",
-            "1,200",
-            "٣",
-            "4 km",
-        ),
-        *("Point", "Polygon", "MultiLineString", "GeometryCollection", "Feature", "1,2", "[1, 2]"),
-        *("POINT (1", "POINT Z (1 2 3)", "POLYGON ((1 2))", "LINESTRING (nan 1, inf 2)"),
-        *(EMPTY_POINT, "01" + "ff" * 20, "010800000000000000"),
-    ]
-)
-VALUES = st.recursive(
-    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner), max_leaves=6
-)
-SHAPES = st.fixed_dictionaries({"type": SCALARS, "coordinates": VALUES})
-
-
-@settings(max_examples=400)
-@given(st.dictionaries(KEYS, VALUES | SHAPES, max_size=4))
-def test_any_record_is_a_place_or_is_refused(record):
-    for document in documents_of(record):
-        with warnings.catch_warnings(action="error"), suppress(InvalidRequestError):
-            found = rendered(as_candidates([document], H2CE), position=(48.1, 11.5))
-            assert np.isfinite(found.numbers).all()

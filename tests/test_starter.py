@@ -140,10 +140,12 @@ def test_it_is_right_on_everyday_queries_in_any_letter_case(client, line):
     assert_same_ranking(client.rerank(query.swapcase(), places), ranking)
 
 
-def test_real_requests_give_the_same_served_and_in_process(client):
-    lines = data_file("requests.jsonl").read_text(encoding="utf-8").splitlines()
+@pytest.mark.parametrize("source", ["invented", "real"])
+def test_the_server_gives_what_the_model_does_in_process(client, source):
+    requests = [{"query": query, "candidates": invented_places(40)} for query in ("cafe", "sush")]
+    if source == "real":
+        requests = map(json.loads, data_file("requests.jsonl").read_bytes().splitlines())
     in_torch = Reranker("starter")
-    assert lines
-    for request in map(json.loads, lines):
+    for request in requests:
         arguments = request["query"], request["candidates"], request.get("position")
         assert_same_ranking(client.rerank(*arguments), in_torch.rerank(*arguments))

@@ -25,19 +25,27 @@ def bench(
     served_model: options.ServedModel = None,
     mode: Annotated[list[Mode] | None, Option(help="May be repeated.", show_default="all")] = None,
     runs: Annotated[int, Option(min=1, help="Timed requests in a run.")] = Settings.runs,
-    warm_up: Annotated[int, Option(min=0, help="Untimed ones before it.")] = Settings.warm_up,
+    warm_up: Annotated[
+        int, Option(min=0, help="Untimed requests before a run.")
+    ] = Settings.warm_up,
     top_k: options.TopK = None,
     exact: options.Exact = False,
     callers: Annotated[
         list[int] | None,
-        Option(min=1, help="A level of the sweep; may be repeated.", show_default="1 to 16"),
+        Option(
+            min=1, help="Callers at once in the sweep. May be repeated.", show_default="1 to 16"
+        ),
     ] = None,
     p99_ms: Annotated[
         float | None,
-        Option(min=0.001, help="The bound under Poisson load.", show_default="5 medians"),
+        Option(
+            min=0.001,
+            help="The latency that 99% of Poisson requests must meet.",
+            show_default="5 medians",
+        ),
     ] = None,
     poisson_requests: Annotated[
-        int, Option(min=1, help="At each rate.")
+        int, Option(min=1, help="The requests to send at each rate.")
     ] = Settings.poisson_requests,
     trials: Annotated[int, Option(min=1, help="How many rates to try.")] = Settings.trials,
     json: Annotated[Path | None, Option(dir_okay=False, help="Write every sample here.")] = None,
@@ -47,7 +55,7 @@ def bench(
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Measure a running server's latency, and the load that it holds."""
+    """Measure a running server's latency and capacity."""
     import asyncio
 
     import msgspec
@@ -107,7 +115,7 @@ def perf_analyzer(
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Run NVIDIA's perf_analyzer against a server, with its input made from requests."""
+    """Run NVIDIA's perf_analyzer against a server."""
     from h2ce.bench.perf_analyzer import run_perf_analyzer
     from h2ce.bench.workload import read_workload
 

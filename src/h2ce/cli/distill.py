@@ -14,7 +14,7 @@ def distill(
     model: options.Model,
     requests: Annotated[
         Path,
-        Argument(exists=True, dir_okay=False, help="Like those to be served; labels optional."),
+        Argument(exists=True, dir_okay=False, help="Requests like those that you serve."),
     ],
     output: options.NewCheckpoint,
     format: options.Format = None,
@@ -31,31 +31,34 @@ def distill(
         Option(
             exists=True,
             dir_okay=False,
-            help="Fit the cascade on these.",
+            help="Requests on which to measure the loss.",
             show_default="a fifth of the queries",
         ),
     ] = None,
     max_loss: Annotated[
         float,
         Option(
-            min=0, callback=finite, help="The points of nDCG@5, and of top-1, that may be lost."
+            min=0, callback=finite, help="The quality to give up for speed, in points of nDCG@5."
         ),
     ] = Settings.max_loss,
     contenders: Annotated[
         int | None,
         Option(
-            min=0, max=DEFAULT_TOP_K, help="The most that stage 2 compares.", show_default="fitted"
+            min=0,
+            max=DEFAULT_TOP_K,
+            help="The most candidates that stage 2 compares.",
+            show_default="fitted",
         ),
     ] = None,
     contender_margin: Annotated[
         float,
-        Option(min=0, callback=finite, help="With --contenders: how many logits from the best."),
+        Option(min=0, callback=finite, help="A contender's greatest distance from the best logit."),
     ] = Settings.contender_margin,
     tokens: Annotated[
-        int, Option(min=1, help="The most that the model scores to teach the screen.")
+        int, Option(min=1, help="The most tokens that the screen learns from.")
     ] = Settings.tokens,
     epochs: Annotated[
-        float, Option(callback=above_zero, help="The screen's passes over them.")
+        float, Option(callback=above_zero, help="How often the screen reads those tokens.")
     ] = Settings.epochs,
     layers: Annotated[
         int | None,
@@ -74,7 +77,7 @@ def distill(
         ),
     ] = None,
     step_candidates: Annotated[
-        int, Option(min=1, help="In one step of the optimiser. Give a GPU 512.")
+        int, Option(min=1, help="Candidates in one training step. Give a GPU 512.")
     ] = Settings.step_candidates,
     learning_rate: Annotated[float, Option(callback=above_zero)] = Settings.learning_rate,
     mixed_precision: options.MixedPrecision = Settings.mixed_precision,
@@ -84,7 +87,7 @@ def distill(
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Give a model a cascade: nearly the same ranking for less work. Repeat it to resume."""
+    """Make a model faster, by giving it a screen. Run the command again to resume."""
     from h2ce.distill.run import distill
     from h2ce.distill.student import load_student
     from h2ce.models.checkpoint import load_model

@@ -1,5 +1,5 @@
 def doctor() -> None:
-    """Say which engines, GPUs and Triton this machine can use, and how to add the rest."""
+    """Show what this machine can run, and what to install."""
     from h2ce.cli.machine import findings
 
     for name, is_usable, detail in findings():

@@ -20,7 +20,7 @@ def export(
     format: options.Format = None,
     engine: Annotated[
         EngineName | None,
-        Option(help="What runs the model.", show_default="the fastest that suits"),
+        Option(help="The library that will run the model.", show_default="the fastest that suits"),
     ] = None,
     precision: Annotated[
         Precision | None, Option(show_default="fp32 on a CPU, fp16 on a GPU")
@@ -31,12 +31,12 @@ def export(
     ] = None,
     calibration: Annotated[
         Path | None,
-        Option(exists=True, dir_okay=False, help="For 8 bits: requests like those to be served."),
+        Option(exists=True, dir_okay=False, help="Sample requests, which int8 and fp8 need."),
     ] = None,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Write a model as a Triton model repository, checked against the model itself."""
+    """Compile a model for serving. The result is checked against the model itself."""
     target, reading = Target.chosen(engine, precision, device), options.reading(column, encoding)
 
     from h2ce.export.run import export
@@ -66,7 +66,7 @@ def build(
     ] = None,
     calibration: Annotated[
         Path | None,
-        Option(exists=True, dir_okay=False, help="For 8 bits: the requests that export was given."),
+        Option(exists=True, dir_okay=False, help="For int8 and fp8: the export's sample requests."),
     ] = None,
     cuda_graphs: Annotated[
         bool, Option("--cuda-graphs", help="Have Triton replay small batches as CUDA graphs.")

@@ -17,7 +17,7 @@ def inspect(
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Show how each column of a file is read, and the text that a model gets. It loads no model."""
+    """Show how a file's columns are read. It also prints the text that a model would get."""
     from h2ce.data.files.records import Row
     from h2ce.data.files.rows import place_rows
     from h2ce.explain.columns import print_columns

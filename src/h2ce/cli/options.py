@@ -20,12 +20,12 @@ TopK = Annotated[
     Option(
         min=0,
         max=MAX_TOP_K,
-        help="How many stage 2 compares; 0 skips it.",
+        help="Compare so many of the best candidates in pairs (stage 2). 0 skips that.",
         show_default="the model's own choice",
     ),
 ]
 Exact = Annotated[
-    bool, Option("--exact", help="No cascade: score every candidate, and compare the top ten.")
+    bool, Option("--exact", help="Take no shortcut: the full model scores every candidate.")
 ]
 
 # Files.
@@ -34,10 +34,10 @@ Columns = Annotated[
     Option(
         "--column",
         metavar="FIELD=HEADING",
-        help="Read a field from this column, or with no HEADING from none. May be repeated.",
+        help="Read a field from this column. FIELD= leaves the field out. May be repeated.",
     ),
 ]
-Encoding = Annotated[str, Option(help="Of the files that are read, such as cp1252 or utf-16.")]
+Encoding = Annotated[str, Option(help="The input files' encoding, such as cp1252 or utf-16.")]
 PositionBias = Annotated[
     float | None,
     Option(
@@ -66,7 +66,8 @@ ServedModel = Annotated[
 ]
 UseTls = Annotated[bool, Option("--tls", help="Connect to --url over TLS.")]
 TlsCa = Annotated[
-    Path | None, Option(exists=True, dir_okay=False, help="The same, trusting this certificate.")
+    Path | None,
+    Option(exists=True, dir_okay=False, help="Connect over TLS, and trust this certificate."),
 ]
 Timeout = Annotated[float, Option(help="Seconds that a server may take over one request.")]
 Repository = Annotated[
@@ -101,7 +102,7 @@ ApiKey = Annotated[
     Option(
         envvar=KEY_VARIABLE,
         callback=_usable_key,
-        help="Callers need it on the rerank API, and on any port beyond loopback.",
+        help="The key that callers need on the HTTP rerank API, and on any port beyond loopback.",
     ),
 ]
 MaxBodyBytes = Annotated[int, Option(min=1, help="The rerank API's limit on a request.")]

@@ -25,11 +25,13 @@ if TYPE_CHECKING:
 def rerank(
     file: Annotated[
         Path | None,
-        Argument(exists=True, dir_okay=False, help="Requests: JSON, a table or Parquet."),
+        Argument(exists=True, dir_okay=False, help="A file of requests: JSON, a table or Parquet."),
     ] = None,
     places: Annotated[
         Path | None,
-        Option(exists=True, dir_okay=False, help="Or a catalogue: a table, JSON or Parquet."),
+        Option(
+            exists=True, dir_okay=False, help="Rank every place in this catalogue, for --query."
+        ),
     ] = None,
     query: Annotated[str | None, Option(help="What to look for among --places.")] = None,
     near: Annotated[str | None, Option(metavar="LAT,LON", help="Where the user is.")] = None,
@@ -45,17 +47,19 @@ def rerank(
     top_k: options.TopK = None,
     exact: options.Exact = False,
     half_matrix: Annotated[
-        bool, Option("--half-matrix", help="Compare the top 10, or --top-k, in one order only.")
+        bool, Option("--half-matrix", help="Compare each pair in one order only.")
     ] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one line of JSON a request.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print one line of JSON for each request.")
+    ] = False,
     html: Annotated[
         Path | None, Option(dir_okay=False, help="Also write a page that explains each ranking.")
     ] = None,
-    rows: Annotated[int, Option(min=1, help="The most rows in a table.")] = 15,
+    rows: Annotated[int, Option(min=1, help="Print at most so many results for a request.")] = 15,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Rerank each request in a file, or a catalogue for one query, on a server or in process."""
+    """Rerank requests, or a catalogue of places."""
     from h2ce.cli.output import print_json, print_json_error, print_table
     from h2ce.client.catalogue import rank_all
     from h2ce.data.files.catalogue import places_by_row

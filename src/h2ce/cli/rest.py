@@ -24,7 +24,7 @@ def rest(
     top_k: options.TopK = None,
     exact: options.Exact = False,
 ) -> None:
-    """Serve the HTTP rerank API alone, in front of Triton servers that run elsewhere."""
+    """Serve the HTTP rerank API alone. It calls h2ce servers that run elsewhere."""
     from h2ce.client.grpc import AsyncClient, Tls
     from h2ce.serve.process import prepare_to_serve
     from h2ce.serve.rest.server import running_api

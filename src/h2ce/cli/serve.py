@@ -34,15 +34,16 @@ def serve(
     tls_cert: options.TlsCert = None,
     tls_key: options.TlsKey = None,
     rest_port: Annotated[
-        int | None, Option(min=1, max=65535, help="Also serve the HTTP rerank API, here.")
+        int | None, Option(min=1, max=65535, help="Also serve the HTTP rerank API, on this port.")
     ] = None,
     rest_host: Annotated[
-        str | None, Option(help="Where that API alone listens.", show_default="--host")
+        str | None,
+        Option(help="The address on which the HTTP rerank API listens.", show_default="--host"),
     ] = None,
     rest_timeout: options.Timeout = DEFAULT_TIMEOUT_SECONDS,
     rest_top_k: options.TopK = None,
     rest_exact: Annotated[
-        bool, Option("--rest-exact", help="That API uses no cascade, unless asked.")
+        bool, Option("--rest-exact", help="Make `exact` the HTTP rerank API's default.")
     ] = False,
     api_key: options.ApiKey = None,
     max_body_bytes: options.MaxBodyBytes = MAX_BODY_BYTES,
@@ -58,18 +59,25 @@ def serve(
     max_queued_tokens: Annotated[
         int | None,
         Option(
-            min=1, envvar="H2CE_MAX_QUEUED_TOKENS", help="Refuse requests while this many wait."
+            min=1,
+            envvar="H2CE_MAX_QUEUED_TOKENS",
+            help="Refuse requests while so many tokens are queued.",
         ),
     ] = None,
     max_queued_requests: Annotated[
-        int, Option(min=1, envvar="H2CE_MAX_QUEUED_REQUESTS", help="The same, by count.")
+        int,
+        Option(
+            min=1,
+            envvar="H2CE_MAX_QUEUED_REQUESTS",
+            help="Refuse requests while so many are queued.",
+        ),
     ] = MAX_QUEUED_REQUESTS,
     drain_seconds: Annotated[
         float, Option(min=0, help="How long stopping waits for the requests in flight.")
     ] = DEFAULT_TIMEOUT_SECONDS,
     device: Annotated[
         DeviceKind | None,
-        Option(help="cpu tries a GPU repository without one.", show_default="the repository's"),
+        Option(help="Give cpu to try a GPU export with no GPU.", show_default="the repository's"),
     ] = None,
     triton: Annotated[
         Path | None,
@@ -82,7 +90,7 @@ def serve(
         ),
     ] = None,
 ) -> None:
-    """Serve repositories with Triton. Ctrl-C or SIGTERM finishes the requests in flight."""
+    """Serve exported models. After Ctrl-C or SIGTERM, the server finishes its requests."""
     from h2ce.client.grpc import AsyncClient
     from h2ce.serve.address import Address, is_loopback
     from h2ce.serve.lineup import named_folders
@@ -139,7 +147,7 @@ def serve(
 
 
 def configure(folder: Folder) -> None:
-    """Rewrite a repository's files for Triton in place, for a stock tritonserver to read."""
+    """Update an export's Triton configs. Only a stock tritonserver needs this."""
     from h2ce.repository import Repository
     from h2ce.serve.tuning import rewrite
     from h2ce.terminal.progress import console

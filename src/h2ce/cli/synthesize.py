@@ -15,13 +15,13 @@ def synthesize(
     output: Annotated[Path, Option("--output", "-o", help="The JSON Lines file to write.")],
     requests: Annotated[int, Option(min=1, help="How many requests to draw.")] = 2000,
     candidates: Annotated[
-        int, Option(min=2, max=MAX_CANDIDATES, help="The most places in each.")
+        int, Option(min=2, max=MAX_CANDIDATES, help="The most places in a request.")
     ] = 50,
     seed: int = 0,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
-    """Turn catalogues of places into rule-labelled requests to train on."""
+    """Make training requests from your places. Rules give them their labels."""
     from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL
     from h2ce.synthesize.run import synthesize
     from h2ce.terminal.progress import console
