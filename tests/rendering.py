@@ -1,6 +1,9 @@
 """What a format makes of each candidate, in a form that `==` can compare."""
 
+import json
 from typing import NamedTuple
+
+import yaml
 
 from h2ce.pipeline.formats.render import Renderer
 from h2ce.pipeline.formats.schema import load_format
@@ -34,3 +37,11 @@ def seen(*places, **options):
 
 def as_llama_index(metadata, text):
     return "\n".join(f"{key}: {value}" for key, value in metadata.items()) + f"\n\n{text}"
+
+
+def documents_of(record):
+    written = json.dumps(record)
+    return [
+        *(record, written, {"text": written}, yaml.dump(record, sort_keys=False)),
+        *(as_llama_index({"source": "osm"}, written), as_llama_index(record, "Open daily.")),
+    ]

@@ -6,7 +6,6 @@ import math
 
 import httpx
 import pytest
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,7 +17,16 @@ from h2ce.data.files.requests import read_requests
 from h2ce.fields.place import PlaceReader
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.serve.rest.documents import as_candidates
-from tests.rendering import EMPTY_POINT, H2CE, HERE, SOL, as_llama_index, rendered, seen
+from tests.rendering import (
+    EMPTY_POINT,
+    H2CE,
+    HERE,
+    SOL,
+    as_llama_index,
+    documents_of,
+    rendered,
+    seen,
+)
 from tests.support import SAME, rest_command, write_lines
 
 
@@ -79,14 +87,6 @@ def from_each_file(folder, record, reading):
     row = logged | record
     for path in (write_lines(folder / "c.jsonl", [row]), write_table(folder / "c.csv", row)):
         yield read_labelled(path, reading=reading).requests[0].request.candidates[0]
-
-
-def documents_of(record):
-    written = json.dumps(record)
-    return [
-        *(record, written, {"text": written}, yaml.dump(record, sort_keys=False)),
-        *(as_llama_index({"source": "osm"}, written), as_llama_index(record, "Open daily.")),
-    ]
 
 
 @settings(max_examples=150)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from h2ce import InvalidRequestError
 from h2ce.pipeline.formats.schema import load_format
 from h2ce.serve.rest.documents import as_candidates
-from tests.rendering import EMPTY_POINT, H2CE, HERE, SOL, rendered, seen
+from tests.rendering import EMPTY_POINT, H2CE, HERE, SOL, documents_of, rendered, seen
 
 
 @pytest.mark.parametrize(
