@@ -34,7 +34,7 @@ def test_the_command_reports_and_leaves_the_model_itself_as_it_was(
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
     reranker, exact = Reranker(tmp_path / "out"), tiny_reranker.rerank("nearest bar", PLACES)
-    assert reranker.rerank("nearest bar", PLACES, exact=True) == exact
+    assert replace(reranker.rerank("nearest bar", PLACES, exact=True), model=exact.model) == exact
     ranking = reranker.rerank("nearest bar", PLACES)
     assert len(ranking.preferences) == 3
     assert exact[0].index in [result.index for result in ranking if result.stage]
@@ -85,7 +85,7 @@ def test_a_plain_model_needs_no_labels_and_may_have_a_student(tmp_path):
     reranker = Reranker(tmp_path / "out")
     assert {result.stage for result in reranker.rerank("bar", texts)} == {0, 1}
     plain = Reranker(tmp_path / "plain", "text").rerank("bar", texts)
-    assert reranker.rerank("bar", texts, exact=True) == plain
+    assert replace(reranker.rerank("bar", texts, exact=True), model=plain.model) == plain
 
 
 def test_a_students_own_screen_is_the_start_whatever_its_format(tiny_backbone, tiny_cascade):

@@ -44,12 +44,25 @@ def test_lora_teaches_both_stages_and_stores_only_what_it_learned(
     tiny_backbone, labelled_file, tmp_path
 ):
     settings = "--format h2ce --lora-rank 2 --epochs 4 --pairwise-epochs 4 --dropout 0"
-    settings += " --head-learning-rate 3e-3 --mixed-precision"
+    settings += " --head-learning-rate 3e-3"
     done = h2ce("train", tiny_backbone, labelled_file, tmp_path, *settings.split())
     assert done.returncode == 0, done.stderr
     assert "pairwise 40/40 loss" in done.stderr
     assert "encoder.tokens.weight" not in load_file(tmp_path / "pointwise.safetensors")
     assert min(share_of_pairs_in_order(Reranker(tmp_path))) > 0.85
+
+
+def test_mixed_precision_learns_what_full_precision_does(tiny_checkpoint, labelled_file, tmp_path):
+    """A few steps only, since bf16 is very slow on a processor that lacks it."""
+    folders, places = [tiny_checkpoint, tmp_path / "fp32", tmp_path / "bf16"], invented_places(20)
+    recipe = Recipe(epochs=0.2, pairwise_epochs=0.1, lora_rank=2, dropout=0)
+    for folder, is_mixed in zip(folders[1:], (False, True), strict=True):
+        own = replace(recipe, mixed_precision=is_mixed)
+        train(load_model(tiny_checkpoint), labelled_file, folder, own)
+    given, full, mixed = (
+        np.array(logits_of(Reranker(folder).rerank("bar", places))) for folder in folders
+    )
+    assert 0 < np.abs(mixed - full).max() < np.abs(given - full).max() / 4
 
 
 def test_adapters_refuse_a_base_that_has_changed(tiny_backbone, labelled_file, tmp_path):

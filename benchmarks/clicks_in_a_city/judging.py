@@ -28,6 +28,7 @@ from h2ce.data.judgements import Judgements
 from h2ce.engines.torch import frozen_engine
 from h2ce.evaluate.metrics import Order, grades, ndcg, paired_difference
 from h2ce.evaluate.tree import TreeRanker
+from h2ce.models.attention import GridAttention
 from h2ce.models.checkpoint import CONFIG_FILE, Model, load_model
 from h2ce.pipeline.arrays import Floats
 from h2ce.pipeline.cascade import Plan
@@ -46,7 +47,6 @@ class Stage1:
     def __init__(self, model: Model, file: Path) -> None:
         self._tokenize, self._scorer = model.tokenizer, model.scorer(Stage.POINTWISE)
         self._head, self._file = self._scorer.head, file
-        self._scorer.set_submodule("head", _Encoding())
         self._vectors: dict[bytes, Floats] = (
             pickle.loads(file.read_bytes()) if file.exists() else {}
         )
@@ -61,7 +61,8 @@ class Stage1:
         indices = np.array(sorted(new.values(), key=every.lengths.__getitem__), int)
         for start in range(0, len(indices), 32):
             batch = GridBatch.of(every.take(own := indices[start : start + 32]))
-            vectors = self._scorer.score(batch).numpy()
+            *tokens, grid, visible, cells, _ = map(torch.from_numpy, batch)
+            vectors = self._scorer.encoder(*tokens, GridAttention(grid, visible, cells)).numpy()
             self._vectors |= zip((texts[index] for index in own), vectors, strict=True)
         self._file.write_bytes(pickle.dumps(self._vectors))
         logits: list[list[float]] = []
@@ -70,11 +71,6 @@ class Stage1:
             pooled = torch.from_numpy(np.array([self._vectors[text] for text in texts[start:end]]))
             logits.append(self._head(pooled, torch.from_numpy(every.numbers[start:end])).tolist())
         return logits
-
-
-class _Encoding(torch.nn.Module):
-    def forward(self, pooled: torch.Tensor, numbers: Floats) -> torch.Tensor:
-        return pooled.float()
 
 
 def as_served(model: Model, users: list[LabelledRequest]) -> list[Order]:

@@ -11,7 +11,6 @@ import msgspec
 from h2ce.api.errors import InvalidRequestError
 from h2ce.api.geo import split_position
 from h2ce.api.limits import MAX_CANDIDATES
-from h2ce.api.request import EncodedRequest, lat_lon
 from h2ce.data.files.lookup import lookup_for
 from h2ce.data.files.reading import AS_IT_IS, Reading, suffix_of
 from h2ce.data.files.records import BadRecord, Row, Scanned, Tally, note
@@ -23,6 +22,7 @@ from h2ce.fields.cells import Notation, id_in
 from h2ce.fields.columns import JUDGING_FIELDS, SHOWING_FIELDS, USER_FIELDS, column_of, key_of
 from h2ce.fields.nesting import flattened
 from h2ce.fields.position import origin_in
+from h2ce.pipeline.request import EncodedRequest, lat_lon
 
 _OWN_KEYS = "query", "candidates", "id", "position"
 _CHOSEN_OF_A_REQUEST = "query", "candidates", "position", "weight", "shuffled"
