@@ -18,7 +18,8 @@ from h2ce.api.geo import haversine_km
 from h2ce.data.files.labels import read_labelled
 from h2ce.data.files.reading import Reading
 
-PAGES, QUERIES, SEEDS = 4000, 40, 5
+PAGES, QUERIES, SEEDS = 4000, 40, 3
+KINDS = "kind", "cuisine", "dish", "product"
 
 
 def leaning_to_near(visits: Iterator[Visit]) -> Iterator[Visit]:
@@ -33,7 +34,7 @@ def main(workload: Path, work: Path) -> None:
     crowd, reading = Crowd(workload), Reading(places=work / "places.csv")
     work.mkdir(parents=True, exist_ok=True)
     crowd.write_catalogue(work / "places.csv")
-    of_kinds = {each["query"]: each for each in crowd.requests if each["kind"] == "kind"}
+    of_kinds = {each["query"]: each for each in crowd.requests if each["kind"] in KINDS}
     for shuffled, true_bias in ((share, bias) for share in (0.1, 0) for bias in (0.5, 1, 1.5)):
         found = []
         for seed in map(str, range(SEEDS)):
