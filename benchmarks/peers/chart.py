@@ -1,4 +1,4 @@
-"""Quality against time, with every contender on it."""
+"""Charts of a race, with every contender on them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +9,25 @@ from matplotlib.ticker import NullFormatter, ScalarFormatter
 from race import Row
 
 _MARKERS = {"fp32": "o", "bf16": "s", "int8": "^"}
+
+
+def draw_times(rows: Sequence[Row], path: Path) -> None:
+    """For the README, so in a stranger's words. It takes the rows in fp32."""
+    names = {
+        "The paper on padded OpenVINO": "Fastest other software, no shortcuts",
+        "h2ce, exact": "h2ce, no shortcuts",
+        "h2ce, cascade": "h2ce, by default",
+    }
+    ms = {row["name"]: np.median(row["ms"]) for row in rows if row["precision"] == "fp32"}
+    figure = Figure(figsize=(7, 1.9), layout="constrained")
+    axes, colours = figure.subplots(), ["#999999", "#6cc3a0", "#0b7a55"]
+    bars = axes.barh([*names.values()], [ms[name] for name in names], color=colours)
+    axes.bar_label(bars, fmt="{:,.0f} ms", padding=4)
+    axes.set(xticks=[], title="Median time to rank 100 places, on two CPU cores")
+    axes.invert_yaxis()
+    axes.margins(x=0.15)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=110)
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:

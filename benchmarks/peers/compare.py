@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from chart import draw
+from chart import draw, draw_times
 from contenders import Case, Contender, earlier_h2ce, h2ce_server, in_process, infinity, llama_cpp
 from race import Row, race, ratios, tune
 
@@ -129,6 +129,8 @@ def main() -> None:
     print(*ratios(rows), sep="\n")
     if options.distilled and not options.fastest:
         draw(rows, options.output.with_suffix(".png"))
+    elif not options.distilled and "fp32" in options.precisions:
+        draw_times(rows, options.output.with_suffix(".png"))
 
 
 if __name__ == "__main__":
