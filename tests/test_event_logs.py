@@ -171,3 +171,38 @@ def test_a_choice_of_column_applies_to_the_file_that_has_it(folder):
     assert texts(read(path, places, id="key", name="called")[0]) == ["Sol 1", "Sol 2"]
     with pytest.raises(InvalidRequestError, match="no column `nope`"):
         read(path, places, id="key", name="called", rating="nope")
+
+
+def search(ids, **more):
+    asked = {"query_id": "q", "user_query": "bar", "user_lat": 41.15, "user_lon": -8.6}
+    return asked | {"shown_ids": list(ids)} | more
+
+
+def act(action="click", **more):
+    return {"query_id": "q", "action_name": action} | more
+
+
+@pytest.mark.parametrize(
+    ("events", "labels", "ranks"),
+    [
+        ([search("123"), act(object_id=2, shown_ids=["1", "2"])], [0, 1, 0], [1, 2, 3]),
+        ([search("12", page=1), search("3", page=2), act(ordinal=1, page=2)], [0, 0, 1], [1, 2, 1]),
+        ([search("123"), act(ordinal=0), act(ordinal=1)], [1, 1, 0], [1, 2, 3]),
+        ([search("789123"), act(object_id=1)], [1, 0, 0], [4, 5, 6]),
+        ([act(object_id=1, user_lat=48, user_lon=11), search("123")], [1, 0, 0], [1, 2, 3]),
+        ([{"action_name": "page_view"}, search("123"), act(object_id=3)], [0, 0, 1], [1, 2, 3]),
+        ([act(object_id=3, label="result card"), search("123")], [0, 0, 1], [1, 2, 3]),
+    ],
+)
+def test_a_click_lands_on_its_own_result_at_its_own_rank(folder, events, labels, ranks):
+    [page] = read(write_lines(folder / "events.ndjson", events), folder / "places.csv")
+    assert (page.labels, page.request.position) == (labels, (41.15, -8.6))
+    np.testing.assert_allclose(1 / page.judgements.examination, ranks)
+
+
+def test_an_events_own_type_and_position_are_not_the_places(folder):
+    own = {"type": "track", "lat": 41.15, "lon": -8.6}
+    shown = [act("impression", object_id=n, ordinal=n, **own) for n in (1, 2)]
+    path = write_lines(folder / "events.ndjson", [search("12"), *shown, act(object_id=2)])
+    [page] = read(path, folder / "places.csv")
+    assert texts(page) == ["Sol; nearby; excellent", "Mar; steps away; average"]

@@ -23,12 +23,13 @@ def pages_of(
     path: Path, found: Sequence[tuple[str, Request]], told_by: str, keys: Collection[str]
 ) -> list[Page]:
     """`told_by` is the key that marks a click, or `views` for counts. `keys` are the model's."""
-    ranks = [[amount_in(each.get("shown_at")) for each in request.records] for _, request in found]
+    shown_in = [request.records + request.unknown for _, request in found]
+    ranks = [[amount_in(each.get("shown_at")) for each in results] for results in shown_in]
     firsts = Counter(min((rank or 0 for rank in own), default=None) for own in ranks)
     top, pages = 0 if firsts[0] > firsts[1] else 1, []
-    for (where, request), own in zip(found, ranks, strict=True):
+    for (where, request), results, own in zip(found, shown_in, ranks, strict=True):
         with blamed_on(where, request.rows):
-            pages.append(_page(request, _slots(request, own, top, keys), told_by, keys))
+            pages.append(_page(request, _slots(results, own, top, keys), told_by, keys))
     if not any(page.clicks.any() for page in pages):
         raise InvalidRequestError(
             f"{path} has no result that was `clicked`; --column clicked=HEADING reads another "
@@ -42,11 +43,11 @@ def pages_of(
 
 
 def _slots(
-    request: Request, ranks: Sequence[float | None], top: int, keys: Collection[str]
+    results: list[dict[str, Any]], ranks: Sequence[float | None], top: int, keys: Collection[str]
 ) -> list[tuple[float, int]]:
     """Each result's page of the search, and its rank from 1."""
     slots = []
-    for index, (result, rank) in enumerate(zip(request.records, ranks, strict=True)):
+    for index, (result, rank) in enumerate(zip(results, ranks, strict=True)):
         if rank is None or rank % 1 or not top <= rank <= _LOWEST_RANK:
             given = result.get("shown_at")
             raise InvalidRequestError(
@@ -63,6 +64,7 @@ def _page(
 ) -> Page:
     """A row that a join has repeated counts once. Rows of counts add up."""
     results, counts = request.records, list[tuple[float, float]]()
+    ranks, slots = _ranks(slots)[: len(results)], slots[: len(results)]
     first_in, are_counts = dict[object, int](), told_by == "views"
     same_as = list(range(len(slots)))
     for index, (result, slot) in enumerate(zip(results, slots, strict=True)):
@@ -85,7 +87,7 @@ def _page(
     is_shuffled = bool(yes_or_no("shuffled", request.fields.get("shuffled")))
     order = np.array(sorted(range(len(slots)), key=slots.__getitem__), int)
     clicks, views = np.array(counts, float).reshape(-1, 2).T
-    return Page(request, _ranks(slots), clicks, views, np.array(same_as, int), order, is_shuffled)
+    return Page(request, ranks, clicks, views, np.array(same_as, int), order, is_shuffled)
 
 
 def _ranks(slots: list[tuple[float, int]]) -> np.typing.NDArray[np.int_]:

@@ -26,6 +26,7 @@ from h2ce.pipeline.request import EncodedRequest, lat_lon
 
 _OWN_KEYS = "query", "candidates", "id", "position"
 _CHOSEN_OF_A_REQUEST = "query", "candidates", "position", "weight", "shuffled"
+_RECORDS_TO_TELL_BY = 1000
 _OF_EVENTS, _OF_A_SEARCH = {"action", "shown_ids"}, {"query_id", "session_id"}
 
 
@@ -40,6 +41,8 @@ class Request(msgspec.Struct):
     """The whole record, with the keys that ranking ignores, such as `intent`."""
     rows: list[str] = []
     """In a table: where each candidate is."""
+    unknown: list[dict[str, Any]] = []
+    """Results that were left out, since the catalogue lacks them. They still took up ranks."""
 
     @property
     def records(self) -> list[dict[str, Any]]:
@@ -93,10 +96,20 @@ def scan_requests(
         return as_rows(path, scan_records(path, reading), reading)
 
     records = rows() if is_table else scan_records(path, reading)
+
+    def headings_of(record: object) -> list[str]:
+        own = record if isinstance(record, dict) else {}
+        return [*own] if is_table else [*map(reading.heading_for, flattened(own))]
+
+    def fields_of(record: object) -> set[str]:
+        return {c.field for c in map(column_of, headings_of(record)) if c} - reading.keys_of_model
+
     first = list(islice(records, 1))
     record = first[0][1] if first and isinstance(first[0][1], dict) else {}
-    headings = [*record] if is_table else [*map(reading.heading_for, flattened(record))]
-    fields = {c.field for c in map(column_of, headings) if c} - reading.keys_of_model
+    headings, fields = headings_of(record), fields_of(record)
+    if "action" in fields and "query" not in fields:  # A stray event tells nothing of the file.
+        first += islice(records, _RECORDS_TO_TELL_BY)
+        fields = next((own for _, each in first if "query" in (own := fields_of(each))), fields)
     # A log of events may start with the record of a search, which lists no places.
     is_bare = not is_table and list not in map(type, record.values()) and "shown_at" not in fields
     is_judged = bool(fields & {*JUDGING_FIELDS} - {"shown_at"})
@@ -194,6 +207,7 @@ def _look_up(
             candidates[index] = place | own
         elif isinstance(own, dict) and telling.isdisjoint(own):
             tally.add("results whose id is not in the catalogue, left out", row_of(index))
+            request.unknown.append(own)
             continue
         else:
             tally.add("results that are not in the catalogue, with their own fields", row_of(index))

@@ -10,8 +10,11 @@ from h2ce.data.files.places import FilePlaces
 from h2ce.data.files.reading import Reading
 from h2ce.fields.cells import Notation
 from h2ce.fields.columns import (
+    POINT_FIELDS,
+    REQUEST_FIELDS,
     SEARCH_FIELDS,
     SHOWING_FIELDS,
+    Rank,
     is_displaced,
     is_of_availability,
     key_of,
@@ -86,6 +89,15 @@ class ResultReader:
             fields = self._remembered[key] = read()
         return fields
 
+    def _may_be_the_events_own(self, heading: str) -> bool:
+        """As a `type`, a `label` or a `lat` may. A catalogue says where the place is."""
+        column = self.file.reader.column(heading)
+        assert column is not None
+        if column.field in ("lat", "lon", *POINT_FIELDS):
+            return self._reading.places is not None
+        is_vague = column.rank > Rank.OTHER and column.field not in ("id", *REQUEST_FIELDS)
+        return is_vague or column.field == "label"
+
     def _parts(self, headings: tuple[str, ...]) -> _Parts:
         self.headings |= dict.fromkeys(headings)
         columns = {h: self.file.reader.column(h) for h in headings if not is_displaced(h, headings)}
@@ -93,6 +105,7 @@ class ResultReader:
         others = [heading for heading in columns if heading not in fields]
         if self._are_events:  # Their times, ids and the like describe the event, and not the place.
             others = list(filter(is_of_availability, others))
+            fields = {h: f for h, f in fields.items() if not self._may_be_the_events_own(h)}
             if [*fields.values()].count("id") > 1:
                 fields = {h: field for h, field in fields.items() if key_of(unwrapped(h)) != "id"}
         ours = {h: field for h, field in fields.items() if field not in self._reading.keys_of_model}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from h2ce.api.errors import InvalidRequestError
 from h2ce.data.files.reading import INSPECT, Reading
@@ -30,6 +31,8 @@ class Search:
     rows: list[str] = field(default_factory=list)
     """Where each result is."""
     clicks: list[Row] = field(default_factory=list)
+    lists: dict[Any, Any] = field(default_factory=dict)
+    """The ids that the engine returned, by page."""
 
 
 def searches_in(
@@ -78,10 +81,14 @@ def _joined(
     searches, chosen = dict[object, Search](), reading.chosen_actions
     for where, cells in rows:
         own = read.search(where, cells, notation)
-        action = None if "shown_ids" in own else own.get("action")
-        if not (kind := columns.kind_of_action(str(action), chosen) if action else "search"):
-            tally.add(f"`{str(action)[:40]}` events, left out", where)
+        action = str(own.get("action") or "search")
+        kind, ids = columns.kind_of_action(action, chosen), own.get("shown_ids")
+        kind = "search" if ids and kind != "click" else kind
+        if not kind or (kind == "search" and not ids and "query" not in own):
+            tally.add(f"`{action[:40]}` events, left out", where)
             continue
+        if kind == "click" and key_of(action) != "click":
+            tally.add(f"`{action[:40]}` events, counted as clicks", where)
         if "query_id" not in own and not {"session_id", "query"} <= own.keys():
             tally.add("events with no `query_id`, left out", where)
             continue
@@ -90,7 +97,9 @@ def _joined(
             search = searches[key] = Search(where, in_any_spelling(cells), own)
         search.own = own | search.own
         if kind == "search":
-            _add_record(search, where, cells)
+            _add_record(search, where, cells, own)
+            if ids and search.lists.setdefault(id_in(search.cells.pop("page", None)), ids) != ids:
+                tally.add("second lists of ids for one page of a search, left out", where)
         elif kind == "click":
             search.clicks.append((where, read.result(where, cells, notation)))
         else:
@@ -98,10 +107,13 @@ def _joined(
             search.rows.append(where)
     # An engine lists all that it returned, which may be more than the page showed.
     has_impressions = any(each.results for each in searches.values())
+    clicks = (click for each in searches.values() for _, click in each.clicks)
+    top = 0 if any(id_in(each.get("shown_at")) == "0" for each in clicks) else 1
     for search in searches.values():
-        if (ids := search.own.pop("shown_ids", None)) and not has_impressions:
-            listed = enumerate(ids if isinstance(ids, list) else items_in(ids), 1)
-            search.results = [{"id": each, "shown_at": rank} for rank, each in listed]
+        for page, ids in () if has_impressions else search.lists.items():
+            listed = enumerate(ids if isinstance(ids, list) else items_in(ids), top)
+            of_page = {"page": page} if page else {}
+            search.results += [{"id": each, "shown_at": rank} | of_page for rank, each in listed]
             search.rows = [search.where] * len(search.results)
         _mark_clicks(search, tally)
         if not (search.results and "query" in search.own):
@@ -109,10 +121,11 @@ def _joined(
     return [each for each in searches.values() if each.results and "query" in each.own]
 
 
-def _add_record(search: Search, where: str, cells: Fields) -> None:
-    """It describes no place, so any position in it is the user's."""
+def _add_record(search: Search, where: str, cells: Fields, own: Fields) -> None:
+    """It wins over the events. It describes no place, so any position in it is the user's."""
+    search.own |= own
     search.cells |= in_any_spelling(cells)
-    if search.own.keys().isdisjoint(USER_FIELDS):
+    if own.keys().isdisjoint(USER_FIELDS):
         with blamed_on(where):
             point = origin_in({unwrapped(key): cell for key, cell in cells.items()}, "")
         search.own |= {"user_lat": point.lat, "user_lon": point.lon} if point else {}
@@ -123,7 +136,8 @@ def _mark_clicks(search: Search, tally: Tally) -> None:
         result["clicked"] = False
     for where, click in search.clicks:
         matches = search.results if click.keys() & {"id", "name", "shown_at"} else []
-        is_known = False
+        is_known, page = False, id_in(click.get("page"))
+        matches = [each for each in matches if page == id_in(each.get("page"))] or matches
         for key in "id", "name", "shown_at":  # Each later key only narrows what an earlier found.
             if (value := id_in(click.get(key))) and matches and key in matches[0]:
                 same = [each for each in matches if id_in(each.get(key)) == value]
