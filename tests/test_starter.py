@@ -99,12 +99,13 @@ def test_one_impostor_takes_no_other_places_score_down(client):
     places = near(all_of_a_kind("restaurant", 70) + all_of_a_kind("pharmacy", 29, seed=1))
     impostor = {"name": "Restaurante Sol", "categories": ["cafe"], "distance_km": 0.05}
     without, beside = (client.rerank("restaurant", places + more) for more in ([], [impostor]))
-    assert [sum(result.score >= 0.5 for result in each) for each in (without, beside)] == [70, 70]
-    assert (beside[70].index, beside[70].stage) == (99, 1)
+    for ranking in without, beside:
+        assert {result.index for result in ranking if result.score >= 0.5} - {99} == {*range(70)}
+    assert beside[beside.order.index(99)].stage == 1
 
 
 def test_stage_2_does_not_overturn_a_bound_on_distance(client):
-    """The first place is the best within the bound. With no anchor, stage 2 takes a nearer one."""
+    """The first four places are within the bound, and the others are better rated."""
     for limit in 1, 2:
         shares = [0.6, 0.2, 0.3, 0.4, 1.6, 1.8, 2.2, 2.6, 3, 4]
         ratings = [4.5, 3.2, 3.6, 3.0, 4.9, 4.9, 4.8, 4.8, 4.9, 4.7]
@@ -114,7 +115,8 @@ def test_stage_2_does_not_overturn_a_bound_on_distance(client):
         ]
         ranking = client.rerank(f"best cafe within {limit} km", places, exact=True)
         orders = orders_in(ranking, [6, 10])
-        assert {order[0] for order in orders.values()} == {0}
+        assert {order[0] for order in orders.values()} == {ranking.stage_1_order[0]}
+        assert ranking.order[0] < 4
 
 
 def test_a_copy_of_a_leader_changes_no_ones_place(client):

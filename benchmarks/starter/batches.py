@@ -1,5 +1,6 @@
-"""The requests of every step, drawn and tokenized by worker processes while the GPU trains."""
+"""The requests of every step, drawn and tokenized as training asks for them."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from catalogues import chains, invented, real_catalogues
 from presets import kinds_and_needs, read_translations
-from torch.utils.data import Dataset
 
 from h2ce.data.judgements import Judgements
 from h2ce.pipeline.request import EncodedRequest
@@ -34,11 +34,11 @@ class Phase(NamedTuple):
     is_for_pairs: bool = False
 
 
-class Batches(Dataset[Examples | list[Labelled]]):
+class Batches:
     """A step's requests are one table of equal rows, unless pairs are to be made of them."""
 
     def __init__(
-        self, phases: list[Phase], tokenizer: RequestTokenizer, places: Path, packages: Path
+        self, phases: Iterable[Phase], tokenizer: RequestTokenizer, places: Path, packages: Path
     ) -> None:
         self._steps = [phase for phase in phases for _ in range(phase.steps)]
         self._tokenizer, self._random = tokenizer, Random()
@@ -50,10 +50,10 @@ class Batches(Dataset[Examples | list[Labelled]]):
         terms += [term for term in terms if term.language == "en"]
         self._kinds, self._needs = [*KINDS, *kinds], terms + NEEDS * (2 * len(terms) // len(NEEDS))
 
-    def __len__(self) -> int:
-        return len(self._steps)
+    def __iter__(self) -> Iterator[Examples | list[Labelled]]:
+        return map(self._batch, range(len(self._steps)))
 
-    def __getitem__(self, step: int) -> Examples | list[Labelled]:
+    def _batch(self, step: int) -> Examples | list[Labelled]:
         self._random.seed(step)
         phase = self._steps[step]
         requests = [self._request(phase.candidates) for _ in range(phase.requests)]
@@ -73,7 +73,7 @@ class Batches(Dataset[Examples | list[Labelled]]):
 
     @cached_property
     def _generators(self) -> list[RequestGenerator]:
-        """Each worker invents places of its own, at its first step."""
+        """The invented places are drawn at the first step, from its seed."""
         more = list(invented(self._kinds, list(chain(*self._real)), self._brands, self._random))
         known = self._random, self._kinds, self._needs
         return [RequestGenerator(places, *known) for places in [*self._real, more]]

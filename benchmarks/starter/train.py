@@ -1,13 +1,12 @@
 """Train the starter's stage 1, its anchored stage 2 and its screen. train.sh fetches the inputs.
 
-It drives the loop of `h2ce train` and `h2ce distill` itself, since reading millions of requests
-from files would take several times as long as learning from them.
+It drives the loop of `h2ce train` itself, so that every step gets new requests, and so that the
+loss can count a wrong place that comes first.
 """
 
 import argparse
 import math
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,21 +18,17 @@ import torch
 from batches import Batches, Phase
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import DataLoader
 
-from h2ce.distill.settings import Settings
-from h2ce.distill.student import new_screen
 from h2ce.engines.base import Engine
-from h2ce.models.checkpoint import CHECKPOINT_VERSION, Model, load_model, save_checkpoint
+from h2ce.models.checkpoint import CHECKPOINT_VERSION, load_model, save_checkpoint
 from h2ce.models.head import with_second_side
-from h2ce.models.lora import DOWN, UP
 from h2ce.models.weights import Weights
 from h2ce.pipeline.cascade import Cascade, Contenders, Screen
 from h2ce.pipeline.layout import Stage
 from h2ce.pipeline.sequences import Sequences
 from h2ce.synthesize.rules import LOWEST_RELEVANT_LABEL, TOP_LABEL
 from h2ce.train.examples import Examples, Labelled, pairwise_examples
-from h2ce.train.gradients import Loss, label_loss, logits_of
+from h2ce.train.gradients import Loss, label_loss
 from h2ce.train.loop import StageTraining
 from h2ce.train.recipe import Recipe, Resources
 from h2ce.train.resume import ResumePoint
@@ -41,41 +36,38 @@ from h2ce.train.trainable import Trainable
 from h2ce.train.workers import Workers
 
 PHASES = {
-    Stage.POINTWISE: Phase(steps=3000, requests=256, candidates=8),
-    Stage.PAIRWISE: Phase(steps=200, requests=192, candidates=8, is_for_pairs=True),
-    Stage.SCREEN: Phase(steps=2500, requests=160, candidates=12),
+    Stage.POINTWISE: Phase(steps=900, requests=8, candidates=6),
+    Stage.PAIRWISE: Phase(steps=40, requests=6, candidates=6, is_for_pairs=True),
+    Stage.SCREEN: Phase(steps=800, requests=16, candidates=6),
 }
-ADAPTERS = Recipe(batch_size=1, lora_rank=32, dropout=0, mixed_precision=True)
+ADAPTERS = Recipe(batch_size=1, lora_rank=16, dropout=0)
 RECIPES = {
-    Stage.POINTWISE: replace(ADAPTERS, learning_rate=1e-3, head_learning_rate=1.5e-3),
-    Stage.PAIRWISE: replace(ADAPTERS, learning_rate=3e-4),
-    Stage.SCREEN: replace(ADAPTERS, lora_rank=None, learning_rate=6e-4),
+    Stage.POINTWISE: replace(ADAPTERS, learning_rate=4e-4, head_learning_rate=3e-4),
+    Stage.PAIRWISE: replace(ADAPTERS, learning_rate=2e-4, head_learning_rate=3e-4),
+    Stage.SCREEN: replace(ADAPTERS, lora_rank=None, learning_rate=1e-4, head_learning_rate=3e-4),
 }
-SCREEN = Settings(layers=3, feed_forward=128)
-ANCHOR, CONTENDERS, SURVIVING_SHARE = 1.0, Contenders(3, 0.5), 0.12
-"""The last two were chosen on the guide half of the retrieved workload."""
-WORKERS = 14
+ANCHOR, CASCADE = 1.0, Cascade(Contenders(3, 0.5), Screen(share=0.12, cost=0.1493))
+"""The cascade was chosen on the guide half of the retrieved workload, by retrieved/fit.py."""
 _ORDER_WEIGHT, _CLEAR_GAP = 3.0, 0.01
 
 
 def main(
     start: Path, places: Path, packages: Path, output: Path, device: str, share: float
 ) -> None:
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Each worker has a core, and no more.
     model = load_model(start, "h2ce", to_train=True)
-    shape, screen = new_screen(model, model, SCREEN)
-    cost = round(shape.products_for_a_token / model.config.encoder.products_for_a_token, 4)
     phases = {key: own._replace(steps=math.ceil(share * own.steps)) for key, own in PHASES.items()}
     config = msgspec.structs.replace(
         model.config,
         version=CHECKPOINT_VERSION,
-        screen_encoder=shape,
-        cascade=Cascade(CONTENDERS, Screen(SURVIVING_SHARE, cost)),
+        cascade=CASCADE,
         anchor=ANCHOR,
         training={stage: phases[stage]._asdict() | {"recipe": RECIPES[stage]} for stage in phases},
         distilling={},
     )
-    model, batches = replace(model, config=config), _stream(model, phases, places, packages)
+    model, batches = (
+        replace(model, config=config),
+        iter(Batches(phases.values(), model.tokenizer, places, packages)),
+    )
     output.mkdir(parents=True)
 
     def trained(stage: Stage, weights: Weights, teach: Callable[..., Any], loss: Loss) -> Trainable:
@@ -91,43 +83,26 @@ def main(
         )
         training.fit(trainable, point)
         point.path.unlink()
-        own = {stage: trainable.learned()}
-        save_checkpoint(output, config, model.tokenizer_file, own, torch.float16)
+        own = trainable.learned()
+        if stage is not Stage.PAIRWISE:  # That one starts anew.
+            own = _halfway(model.weights[stage], own)
+        save_checkpoint(output, config, model.tokenizer_file, {stage: own}, torch.float16)
         return trainable
 
     sizes = {stage: phase.candidates for stage, phase in phases.items()}
-    weights = _widened(model.weights[Stage.POINTWISE], ADAPTERS.lora_rank or 0)
-    loss = partial(_stage_1_loss, sizes[Stage.POINTWISE])
+    weights = model.weights[Stage.POINTWISE]
+    loss = partial(_ranking_loss, sizes[Stage.POINTWISE])
     first = trained(Stage.POINTWISE, weights, lambda batch, _: [batch], loss)
     second = with_second_side(weights | first.learned(), is_anchored=True)
     pairs = partial(_pairs, first.engine)
     trained(Stage.PAIRWISE, second, pairs, label_loss)
-    loss = partial(_screen_loss, sizes[Stage.SCREEN], first)
-    trained(Stage.SCREEN, screen, lambda batch, _: [batch], loss)
+    loss = partial(_ranking_loss, sizes[Stage.SCREEN])
+    trained(Stage.SCREEN, model.weights[Stage.SCREEN], lambda batch, _: [batch], loss)
 
 
-def _stream(
-    model: Model, phases: dict[Stage, Phase], places: Path, packages: Path
-) -> Iterator[Any]:
-    batches = Batches(list(phases.values()), model.tokenizer, places, packages)
-    count = min(WORKERS, len(os.sched_getaffinity(0)))
-    # A tokenizer's caches cannot be pickled, so the workers are forked.
-    workers = partial(DataLoader, num_workers=count, multiprocessing_context="fork")
-    return iter(workers(batches, None, collate_fn=lambda batch: batch))
-
-
-def _widened(weights: Weights, rank: int) -> Weights:
-    """The added half of each adapter counts for nothing until it learns."""
-    wider, random = dict(weights), torch.Generator().manual_seed(0)
-    for layer in (name.removesuffix(DOWN) for name in weights if name.endswith(DOWN)):
-        down, up = weights[layer + DOWN], weights[layer + UP]
-        added, width = rank - len(down), down.shape[1]
-        fresh = torch.randn(added, width, generator=random) / math.sqrt(3 * width)
-        wider |= {
-            layer + DOWN: torch.cat([down, fresh]),
-            layer + UP: functional.pad(up, (0, added)),
-        }
-    return wider
+def _halfway(start: Weights, end: Weights) -> Weights:
+    """A short run forgets some of what the start knew. The mean of the two keeps most of both."""
+    return {name: (start[name].float() + each.half().float()) / 2 for name, each in end.items()}
 
 
 def _pairs(
@@ -139,25 +114,13 @@ def _pairs(
         yield pairwise_examples(request, contenders, ANCHOR * own, random)
 
 
-def _stage_1_loss(size: int, logits: Tensor, batch: Sequence[Examples], *_: float) -> Tensor:
+def _ranking_loss(size: int, logits: Tensor, batch: Sequence[Examples], *_: float) -> Tensor:
     """That of `h2ce train --order-weight`, and one more term for a wrong place that comes first."""
     logits, labels = logits.view(-1, size), logits.new_tensor(batch[0].targets).view(-1, size)
     ahead = ((labels[:, :, None] - labels[:, None]) / _CLEAR_GAP).clamp(0, 1)
     order = (ahead * functional.softplus(logits[:, None] - logits[:, :, None])).sum() / ahead.sum()
     each = functional.binary_cross_entropy_with_logits(logits, labels)
     return each + _ORDER_WEIGHT * order + _wrong_first(logits, labels)
-
-
-def _screen_loss(
-    size: int, stage_1: Trainable, logits: Tensor, batch: Sequence[Examples], *_: float
-) -> Tensor:
-    """That of `h2ce distill`, and the same further term."""
-    with torch.no_grad():
-        taught = logits_of(stage_1.scorer, batch, mixed_precision=True).view(-1, size)
-    logits, labels = logits.view(-1, size), logits.new_tensor(batch[0].targets).view(-1, size)
-    ours, theirs = logits.log_softmax(1), taught.log_softmax(1)
-    divergence = functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
-    return functional.huber_loss(logits, taught) + divergence + _wrong_first(logits, labels)
 
 
 def _wrong_first(logits: Tensor, labels: Tensor) -> Tensor:
@@ -171,6 +134,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for folder in "start", "places", "packages", "output":
         parser.add_argument(folder, type=Path)
-    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--share", type=float, default=1, help="of the steps, for a trial")
     main(**vars(parser.parse_args()))
