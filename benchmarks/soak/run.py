@@ -1,4 +1,4 @@
-"""The long trials of a live server. Each prints its figures, or ends the run with its fault.
+"""The long trials of a live server. Each prints its figures, or the bound that it missed.
 
 python benchmarks/soak/run.py REPOSITORY [TRIAL ...]
 """
@@ -17,8 +17,14 @@ TRIALS = {each.__name__: each for each in (*UNDER_LOAD, faults, pauses, fuzz, re
 
 
 def main(repository: str, *names: str) -> None:
+    missed = []
     for name in names or TRIALS:
-        print(f"{name}: {asyncio.run(TRIALS[name](Path(repository)))}", flush=True)
+        try:
+            print(f"{name}: {asyncio.run(TRIALS[name](Path(repository)))}", flush=True)
+        except SystemExit as miss:
+            print(f"{name}: {miss}", flush=True)
+            missed.append(name)
+    sys.exit(f"These trials missed their bounds: {', '.join(missed)}" if missed else 0)
 
 
 if __name__ == "__main__":
