@@ -225,7 +225,7 @@ def test_evaluate_puts_the_cascade_beside_the_exact_model(server, tiny_checkpoin
     assert with_it["cascade"]["change"]["mean"] == pytest.approx(change)
     assert (cascade_row["run"], with_it["cascade"]["contenders"]) == ("cascade", 4)
     assert without["cascade"] is None
-    assert "to stage 1, and 4.0 a request" in h2ce("evaluate", path, sources[0]).stdout
+    assert "to stage 1, and 4.0 a request" in h2ce("evaluate", path, sources[0], "--details").stdout
 
 
 def test_bench_keeps_the_papers_protocol_exact_and_adds_the_default(server, tmp_path):

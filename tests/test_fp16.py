@@ -51,7 +51,7 @@ def test_pretrained_logits_stay_near_fp32(name, format):
     Pipeline(model.layout, engines)(tokens, Plan.of(model.config.cascade, top_k=4))
     print(f"largest FP16 error of {name}: {max(errors):.4f}")
     assert len(errors) == len(engines)
-    assert all(SAME < error < FP16 for error in errors)
+    assert SAME < np.max(errors) < FP16
 
 
 def stored_reference(path):

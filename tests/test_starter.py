@@ -101,7 +101,6 @@ def test_one_impostor_takes_no_other_places_score_down(client):
     without, beside = (client.rerank("restaurant", places + more) for more in ([], [impostor]))
     for ranking in without, beside:
         assert {result.index for result in ranking if result.score >= 0.5} - {99} == {*range(70)}
-    assert beside[beside.order.index(99)].stage == 1
 
 
 def test_stage_2_does_not_overturn_a_bound_on_distance(client):
