@@ -89,7 +89,10 @@ def serve_command(repository, options=(), program=PROGRAM, address=None):
     command = [*program, "serve", repository, *port_options(address), *options]
     with subprocess.Popen(command, cwd=repository, stderr=subprocess.PIPE, text=True) as process:
         try:
-            assert any(line.startswith("Ready") for line in process.stderr)
+            log = []
+            while not (line := process.stderr.readline()).startswith("Ready"):
+                assert line, "".join(log)
+                log.append(line)
             yield process, address.grpc_url
         finally:
             process.terminate()
