@@ -16,7 +16,7 @@ import h2ce
 Place = dict[str, Any]
 
 USER = h2ce.Position(lat=48.137, lon=11.576)
-CANDIDATES, RANK_WEIGHT, LOWEST_SCORE = 100, 0.25, 0.2
+CANDIDATES, RANK_WEIGHT, LOWEST_SCORE = 100, 0.25, 0.1
 
 with Path(__file__).with_name("places.csv").open(encoding="utf-8") as file:
     catalogue: list[Place] = list(csv.DictReader(file))
